@@ -1,0 +1,92 @@
+"""From image files and raw pixels to square RGB arrays."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from oneshot_fl.data.messages import progress
+from oneshot_fl.data.source import Split
+from oneshot_fl.data.trees import Tree
+from oneshot_fl.errors import UserError
+
+# Pillow knows many more, and hands some (EPS) to outside programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+
+
+class UnreadableImagesError(UserError):
+    def __init__(self, failures: list[str]) -> None:
+        super().__init__("\n".join(failures))
+        self.failures = failures
+
+
+def decode_image(content: bytes, size: int) -> np.ndarray:
+    """An image file's bytes as upright uint8 RGB, size × size × 3. UserError says why not."""
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            return _resized(_as_rgb(ImageOps.exif_transpose(image)), size)
+    except UnidentifiedImageError as error:
+        expected = f"not one of {', '.join(_FORMATS)}"
+        raise UserError(expected if content else "empty file") from error
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        raise UserError(str(error) or type(error).__name__) from error
+
+
+def file_split(tree: Tree, files: Sequence[str], labels: Sequence[int]) -> Split:
+    """A split whose images are files in `tree`."""
+
+    def load(indices: np.ndarray, size: int) -> np.ndarray:
+        rows = {files[index]: row for row, index in enumerate(indices)}
+        images = np.empty((len(indices), size, size, 3), np.uint8)
+        failures = []
+        with progress(f"Decoding {len(rows):,} images", len(rows)) as advance:
+            for file in tree.in_reading_order(rows):
+                try:
+                    images[rows[file]] = decode_image(tree.read(file), size)
+                except UserError as error:
+                    failures.append(f"{file}: {error}")
+                advance(1)
+        if failures:
+            raise UnreadableImagesError(sorted(failures))
+        return images
+
+    return Split(np.asarray(labels, np.int64), load)
+
+
+def array_split(pixels: np.ndarray, labels: np.ndarray) -> Split:
+    """A split whose images are in memory as uint8, N × H × W or N × H × W × 3."""
+
+    def load(indices: np.ndarray, size: int) -> np.ndarray:
+        if pixels.shape[1:] == (size, size, 3):
+            return np.ascontiguousarray(pixels[indices])
+        images = np.empty((len(indices), size, size, 3), np.uint8)
+        with progress(f"Resizing {len(indices):,} images", len(indices)) as advance:
+            for row, index in enumerate(indices):
+                images[row] = _resized(Image.fromarray(pixels[index]).convert("RGB"), size)
+                advance(1)
+        return images
+
+    return Split(np.asarray(labels, np.int64), load)
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips at 255, which turns a 16-bit image white.
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or pixels.max() > 65_535:
+            raise ValueError("pixels do not fit in 16 bits; save it with 8 or 16 bits")
+        image = Image.fromarray(np.rint(pixels / 257).astype(np.uint8))
+    if image.has_transparency_data:
+        # Dropping alpha would show whatever colour hides under transparent pixels.
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _resized(image: Image.Image, size: int) -> np.ndarray:
+    if image.size != (size, size):
+        image = image.resize((size, size), Image.Resampling.BICUBIC)
+    return np.asarray(image)

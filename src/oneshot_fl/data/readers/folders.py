@@ -1,0 +1,68 @@
+"""Image files in `train/<class>/` and `test/<class>/`."""
+
+from posixpath import join
+
+from oneshot_fl.data.decode import file_split
+from oneshot_fl.data.messages import note, some_of
+from oneshot_fl.data.source import Source, Split
+from oneshot_fl.data.trees import Tree
+
+# Any other file has to decode, so that photos in an unknown format are not lost unnoticed.
+_SIDECARS = (".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".xmp", ".log")
+
+
+def read(tree: Tree, root: str) -> Source:
+    return read_class_folders(tree, join(root, "train"), join(root, "test"))
+
+
+def read_class_folders(tree: Tree, train_folder: str, test_folder: str) -> Source:
+    problems: list[str] = []
+    train = images_by_class(tree, train_folder, problems)
+    test = images_by_class(tree, test_folder, problems)
+    return labelled_source(tree, train, test, problems)
+
+
+def images_by_class(tree: Tree, folder: str, problems: list[str]) -> dict[str, list[str]]:
+    """The image files under each class folder. Adds what is wrong with them to `problems`."""
+    classes, loose = tree.listing(folder)
+    loose = [join(folder, file) for file in loose]
+    found = {name: list(tree.walk(join(folder, name))) for name in classes}
+    images = {name: _without_sidecars(files) for name, files in found.items()}
+
+    everything = loose + [file for files in found.values() for file in files]
+    if sidecars := [file for file in everything if _is_sidecar(file)]:
+        note(f"Skipped, as they are not images: {some_of(sidecars)}")
+    if unlabelled := _without_sidecars(loose):
+        problems.append(f"Files outside any class folder: {some_of(unlabelled)}. Move them.")
+    if empty := [join(folder, name) for name, files in images.items() if not files]:
+        problems.append(f"Classes with no image: {some_of(empty)}. Fill or remove these folders.")
+    return images
+
+
+def labelled_source(
+    tree: Tree, train: dict[str, list[str]], test: dict[str, list[str]], problems: list[str]
+) -> Source:
+    if unseen := sorted(set(test) - set(train)):
+        problems.append(
+            f"Test classes that are not among the training classes: {some_of(unseen)}. "
+            "Check their spelling, or add training images."
+        )
+    # Unseen classes get labels too, so that their unreadable files are reported in the same go.
+    labels = {name: label for label, name in enumerate([*train, *unseen])}
+
+    def split(images: dict[str, list[str]]) -> Split:
+        return file_split(
+            tree,
+            [file for files in images.values() for file in files],
+            [labels[name] for name, files in images.items() for _ in files],
+        )
+
+    return Source(list(train), split(train), split(test), problems)
+
+
+def _is_sidecar(file: str) -> bool:
+    return file.lower().endswith(_SIDECARS)
+
+
+def _without_sidecars(files: list[str]) -> list[str]:
+    return [file for file in files if not _is_sidecar(file)]
