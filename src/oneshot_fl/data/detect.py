@@ -1,13 +1,184 @@
-"""Which format a path holds."""
+"""Finding a dataset at a user's path. Runs when the config is read, so it imports little."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from posixpath import join
 
+from oneshot_fl.data.catalog import BUILT_IN, check_class_count
+from oneshot_fl.data.layouts import EXPECTED, Layout, is_part_of_a_set, layouts_in, official_archive
+from oneshot_fl.data.messages import some_of
+from oneshot_fl.data.trees import (
+    ARCHIVE_SUFFIXES,
+    Folder,
+    Tree,
+    check_archive,
+    check_head,
+    open_tree,
+)
 from oneshot_fl.errors import UserError
+
+FORMATS = tuple(EXPECTED)
+_SEARCH_DEPTH = 2  # reaches MNIST/raw from torchvision's root
+_SPLIT_FOLDERS = {"train", "test", "val"}
+_OFFICIAL_FORMATS = {
+    "mnist": "idx",
+    "fashion_mnist": "idx",
+    "cifar10": "cifar",
+    "cifar100": "cifar",
+    "svhn": "svhn",
+    "tiny_imagenet": "tiny_imagenet",
+}
 
 
 def detect_format(name: str, path: Path, format: str | None) -> str:
-    if not path.exists():
-        raise UserError(f"datasets.{name}.path is {path}, which does not exist. Correct the path.")
-    if not ((path / "train").is_dir() and (path / "test").is_dir()):
-        raise UserError(f"datasets.{name}.path is {path}, which lacks train/ and test/ folders.")
-    return "folders"
+    """The format of the dataset at `path`, or a UserError that says what is there instead."""
+    with open_dataset(name, path, format, open_official=False) as (_, layout):
+        return layout.format
+
+
+@contextmanager
+def open_dataset(
+    name: str, path: Path, format: str | None, *, open_official: bool = True
+) -> Iterator[tuple[Tree, Layout]]:
+    """Yield the folder or archive that holds the dataset, and where in it the dataset is."""
+    _check_request(name, path, format)
+    if path.is_dir():
+        folder = Folder(path)
+        found = list(_search(folder, "", _SEARCH_DEPTH))
+        archives = [file for file in folder.listing("")[1] if _is_archive(file)]
+        if not found and len(archives) == 1:
+            path /= archives[0]
+        else:
+            layout = _choose(name, folder, found, format)
+            if not layout.archived:
+                yield folder, layout
+                return
+            path /= layout.root
+
+    if not open_official and (official := official_archive(path.name)):
+        check_archive(path)
+        parent = Folder(path.parent)
+        yield parent, _choose(name, parent, [official], format)
+        return
+    with open_tree(path) as archive:
+        yield archive, _choose(name, archive, list(_search(archive, "", _SEARCH_DEPTH)), format)
+
+
+def _check_request(name: str, path: Path, format: str | None) -> None:
+    if format is not None and format not in FORMATS:
+        raise UserError(f"datasets.{name}.format is {format!r}. Use one of {', '.join(FORMATS)}.")
+    try:
+        path.stat()
+    except FileNotFoundError:
+        raise UserError(
+            f"datasets.{name}.path is {path}, but {path.absolute()} does not exist. "
+            "Correct the path" + (", or remove it." if name in BUILT_IN else ".")
+        ) from None
+    except OSError as error:
+        raise UserError(f"datasets.{name}.path is {path}: {error.strerror}.") from error
+    if path.is_file() and is_part_of_a_set(path.name):
+        raise UserError(
+            f"datasets.{name}.path is {path}, which is only one of the dataset's files. "
+            f"Set it to the folder, {path.parent}."
+        )
+
+
+def _is_archive(file: str) -> bool:
+    return file.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def _search(tree: Tree, root: str, depth: int) -> Iterator[Layout]:
+    yield from layouts_in(tree, root)
+    folders, files = tree.listing(root)
+    if isinstance(tree, Folder):
+        yield from filter(None, (official_archive(join(root, file)) for file in files))
+    for folder in folders if depth else ():
+        if folder not in _SPLIT_FOLDERS:
+            with suppress(UserError):  # closed to this user, as lost+found is
+                yield from _search(tree, join(root, folder), depth - 1)
+
+
+def _choose(name: str, tree: Tree, found: list[Layout], format: str | None) -> Layout:
+    fitting = [layout for layout in found if _fits(name, layout, format)]
+    if not fitting:
+        raise UserError(_nothing_fits(name, tree, found, format))
+
+    def rank(layout: Layout) -> tuple[bool, ...]:
+        is_named_one = layout.dataset == name
+        is_at_path = layout.root == ""
+        return not is_named_one, not is_at_path, bool(layout.missing), layout.archived
+
+    best = min(fitting, key=rank)
+    # A guess is safe only if all else that was found is a copy of the same dataset.
+    if best.dataset != name and best.root != "":
+        complete = [layout for layout in (fitting if format else found) if not layout.missing]
+        if len({layout.dataset or layout.root for layout in [best, *complete]}) > 1:
+            raise UserError(
+                f"{tree.path} holds several datasets: {_describe(found)}.\n"
+                f"Set datasets.{name}.path to one of them."
+            )
+    _check(name, tree, best)
+    return best
+
+
+def _fits(name: str, layout: Layout, format: str | None) -> bool:
+    if format not in (None, layout.format):
+        return False
+    if name not in BUILT_IN or layout.format == "folders":
+        return True
+    return layout.format == _OFFICIAL_FORMATS.get(name) and layout.dataset in (name, None)
+
+
+def _check(name: str, tree: Tree, layout: Layout) -> None:
+    where = tree.path / layout.root
+    if layout.missing:
+        raise UserError(
+            f"{where} lacks {', '.join(layout.missing)}; it holds {_contents(tree, layout.root)}.\n"
+            f"The format {layout.format} needs {EXPECTED[layout.format]}. "
+            f"Add what is missing, or correct datasets.{name}.path."
+        )
+    if isinstance(tree, Folder):
+        for file in layout.files:
+            check_head(tree.path / file)
+    if layout.format in ("folders", "tiny_imagenet") and not layout.archived:
+        for part in ("train", "test") if layout.format == "folders" else ("train",):
+            if not tree.listing(join(layout.root, part))[0]:
+                raise UserError(
+                    f"{where / part} has no class folders; it holds "
+                    f"{_contents(tree, join(layout.root, part))}.\n"
+                    f"Put each image in {part}/<class>/."
+                )
+        check_class_count(name, tree.listing(join(layout.root, "train"))[0], where)
+
+
+def _nothing_fits(name: str, tree: Tree, found: list[Layout], format: str | None) -> str:
+    if format:
+        formats = [format]
+    elif name in BUILT_IN:
+        formats = [known for known in FORMATS if known in ("folders", _OFFICIAL_FORMATS.get(name))]
+    else:
+        formats = list(FORMATS)
+    lines = [
+        f"{tree.path} does not hold {name}" + (f" in the format {format}." if format else "."),
+        f"Found: {_describe(found) if found else _contents(tree, '')}.",
+        "Expected" + (" one of:" if len(formats) > 1 else ":"),
+        *(f"  {known}: {EXPECTED[known]}" for known in formats),
+        f"Correct datasets.{name}.path" + (f" or datasets.{name}.format." if format else "."),
+    ]
+    return "\n".join(lines)
+
+
+def _describe(layouts: list[Layout]) -> str:
+    return some_of(
+        [
+            f"{layout.dataset or 'a dataset'} in the format {layout.format}"
+            + (f" ({layout.root})" if layout.root else "")
+            for layout in layouts
+        ]
+    )
+
+
+def _contents(tree: Tree, folder: str) -> str:
+    folders, files = tree.listing(folder)
+    return some_of([f"{name}/" for name in folders] + files) or "nothing"

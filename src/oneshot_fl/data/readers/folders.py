@@ -3,6 +3,7 @@
 from posixpath import join
 
 from oneshot_fl.data.decode import file_split
+from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.messages import note, some_of
 from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.trees import Tree
@@ -11,28 +12,29 @@ from oneshot_fl.data.trees import Tree
 _SIDECARS = (".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".xmp", ".log")
 
 
-def read(tree: Tree, root: str) -> Source:
-    return read_class_folders(tree, join(root, "train"), join(root, "test"))
-
-
-def read_class_folders(tree: Tree, train_folder: str, test_folder: str) -> Source:
+def read(tree: Tree, layout: Layout) -> Source:
     problems: list[str] = []
-    train = images_by_class(tree, train_folder, problems)
-    test = images_by_class(tree, test_folder, problems)
+    train = images_by_class(tree, join(layout.root, "train"), problems)
+    test = images_by_class(tree, join(layout.root, "test"), problems)
     return labelled_source(tree, train, test, problems)
 
 
-def images_by_class(tree: Tree, folder: str, problems: list[str]) -> dict[str, list[str]]:
-    """The image files under each class folder. Adds what is wrong with them to `problems`."""
+def images_by_class(
+    tree: Tree, folder: str, problems: list[str], known: str | tuple[str, ...] = ()
+) -> dict[str, list[str]]:
+    """The image files under each class folder. Adds what is wrong with them to `problems`.
+
+    Text files are skipped with a note, unless their names end in `known`.
+    """
     classes, loose = tree.listing(folder)
     loose = [join(folder, file) for file in loose]
     found = {name: list(tree.walk(join(folder, name))) for name in classes}
-    images = {name: _without_sidecars(files) for name, files in found.items()}
+    images = {name: without_sidecars(files) for name, files in found.items()}
 
     everything = loose + [file for files in found.values() for file in files]
-    if sidecars := [file for file in everything if _is_sidecar(file)]:
+    if sidecars := [file for file in everything if _is_sidecar(file) and not file.endswith(known)]:
         note(f"Skipped, as they are not images: {some_of(sidecars)}")
-    if unlabelled := _without_sidecars(loose):
+    if unlabelled := without_sidecars(loose):
         problems.append(f"Files outside any class folder: {some_of(unlabelled)}. Move them.")
     if empty := [join(folder, name) for name, files in images.items() if not files]:
         problems.append(f"Classes with no image: {some_of(empty)}. Fill or remove these folders.")
@@ -64,5 +66,5 @@ def _is_sidecar(file: str) -> bool:
     return file.lower().endswith(_SIDECARS)
 
 
-def _without_sidecars(files: list[str]) -> list[str]:
+def without_sidecars(files: list[str]) -> list[str]:
     return [file for file in files if not _is_sidecar(file)]

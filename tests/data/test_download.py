@@ -1,0 +1,119 @@
+"""Every address here is a server that the test starts on 127.0.0.1."""
+
+import hashlib
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from oneshot_fl.data import download as module
+from oneshot_fl.data.catalog import BuiltIn
+from oneshot_fl.data.download import download
+from oneshot_fl.errors import UserError
+
+from . import writers
+from .writers import ERROR_PAGE, assert_same, cut, prepared
+
+
+class Mirror(BaseHTTPRequestHandler):
+    """The first part of the address says how to misbehave."""
+
+    def do_GET(self):
+        _, behaviour, file = self.path.split("/")
+        self.server.requested.append(file)
+        content = ERROR_PAGE if behaviour == "page" else self.server.files[file]
+        if behaviour == "gone":
+            self.send_error(404)
+            return
+        self.send_response(200)
+        if behaviour != "unannounced_cut":
+            self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content if behaviour in ("good", "page") else content[:20])
+        if behaviour == "stall":
+            self.server.finished.wait(5)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(module, "BUILT_IN", {})
+    with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
+        server.stored = writers.write_idx(tmp_path / "served")
+        server.files = {file.name: file.read_bytes() for file in (tmp_path / "served").iterdir()}
+        server.requested, server.finished = [], threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.finished.set()
+        server.shutdown()
+
+
+def offer(server, *behaviours, port=None):
+    mirrors = tuple(f"http://127.0.0.1:{port or server.server_port}/{way}/" for way in behaviours)
+    md5s = {file: hashlib.md5(content).hexdigest() for file, content in server.files.items()}
+    module.BUILT_IN["mnist"] = BuiltIn(10, mirrors, md5s)
+
+
+def test_a_later_mirror_makes_up_for_broken_ones(server, tmp_path):
+    offer(server, "gone", "page", "cut", "good")
+    download("mnist", tmp_path / "new")
+    assert_same(prepared("mnist", tmp_path / "new")[0], server.stored)
+    assert {file.name for file in (tmp_path / "new").iterdir()} == set(server.files)
+
+
+def test_only_invalid_files_are_fetched_again(server, tmp_path, capsys):
+    offer(server, "good")
+    folder = tmp_path / "served"
+    cut(folder / "train-images-idx3-ubyte.gz")
+    (folder / "t10k-labels-idx1-ubyte.gz").write_bytes(ERROR_PAGE)
+    download("mnist", folder)
+    assert sorted(server.requested) == ["t10k-labels-idx1-ubyte.gz", "train-images-idx3-ubyte.gz"]
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == server.files
+    log = capsys.readouterr().err
+    assert "train-images-idx3-ubyte.gz is cut off" in log
+    assert "t10k-labels-idx1-ubyte.gz is a web page" in log
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "message"),
+    [
+        ("gone", "answered 404"),
+        ("page", "is a web page"),
+        ("cut", r"cut off after 20 of [\d,]+ bytes"),
+        ("unannounced_cut", "cut off or altered"),
+        ("stall", "timed out"),
+    ],
+)
+def test_a_bad_answer_is_named_and_leaves_no_file(
+    server, tmp_path, monkeypatch, behaviour, message
+):
+    if behaviour == "stall":
+        monkeypatch.setattr(module, "TIMEOUT_SECONDS", 0.2)
+    offer(server, behaviour)
+    with pytest.raises(UserError, match=message):
+        download("mnist", tmp_path / "new")
+    assert not list((tmp_path / "new").iterdir())
+
+
+def test_an_unreachable_host_points_to_the_path_setting(server, tmp_path):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        offer(server, "good", port=not_listening.getsockname()[1])
+        with pytest.raises(UserError, match=r"(?s)cannot be reached.*datasets\.mnist\.path"):
+            download("mnist", tmp_path / "new")
+
+
+def test_a_folder_that_cannot_be_made_is_not_blamed_on_the_host(server, tmp_path):
+    offer(server, "good")
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="cannot be stored"):
+        download("mnist", tmp_path / "file")
+
+
+def test_a_name_of_ones_own_cannot_be_downloaded(tmp_path):
+    with pytest.raises(UserError, match=r"Set datasets\.pets\.path"):
+        download("pets", tmp_path)
