@@ -1,0 +1,1 @@
+"""From stored results to metrics, summaries and verdicts on the papers' claims."""

@@ -1,0 +1,96 @@
+"""Score a paper's claims against a run."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from oneshot_fl.analysis.columns import levels
+from oneshot_fl.analysis.design import ExtraAxisError
+from oneshot_fl.analysis.intervals import Interval, Verdict, judge, t_interval
+from oneshot_fl.analysis.study import Studies
+
+ABOVE_ZERO = (0.0, math.inf)
+BELOW_ZERO = (-math.inf, 0.0)
+
+
+class NoEvidence(Exception):
+    """The run has nothing that bears on a claim. The message says why."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    values: pd.Series  # one per seed; NaN where a run that it needs is missing
+    scope: str = ""  # which cells went in
+    other_setup: bool = False  # for an absolute number: it was not measured as in the paper
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    source: str  # where the paper says it
+    quantity: str
+    bounds: tuple[float, float]  # the claim holds if the quantity lies strictly between these
+    measure: Callable[[Studies], Evidence]
+    published: float | None = None
+    published_scope: str = ""
+
+
+@dataclass(frozen=True)
+class Score:
+    claim: Claim
+    ours: Interval
+    pairs: int
+    verdict: Verdict
+    reason: str
+    scope: str = ""
+
+
+def score(claim: Claim, studies: Studies) -> Score:
+    try:
+        evidence = claim.measure(studies)
+    except (NoEvidence, ExtraAxisError) as error:
+        return Score(claim, t_interval([]), 0, Verdict.INCONCLUSIVE, str(error))
+    values = evidence.values.dropna().tolist()
+    ours = t_interval(values)
+    return Score(claim, ours, len(values), *_verdict(claim, evidence, ours), evidence.scope)
+
+
+def _verdict(claim: Claim, evidence: Evidence, ours: Interval) -> tuple[Verdict, str]:
+    values, unit = evidence.values, evidence.values.index.name
+    if evidence.other_setup:
+        return Verdict.NOT_COMPARABLE, "An absolute number, from another set-up."
+    if values.isna().any():
+        lacking = ", ".join(values.index[values.isna()])
+        return Verdict.INCONCLUSIVE, f"Results are missing for {unit} {lacking}."
+    if len(values) < 2:
+        return Verdict.INCONCLUSIVE, f"One {unit} gives no interval."
+    low, high = claim.bounds
+    # Two arms stuck at chance also tie exactly, so a tie supports no claim that they are close.
+    if ours.low == ours.high == 0 and low > -math.inf:
+        return Verdict.INCONCLUSIVE, f"Exactly 0 for every {unit}; this run cannot resolve it."
+    verdict = judge(ours, low, high)
+    if verdict is not Verdict.INCONCLUSIVE:
+        return verdict, ""
+    crossed = [f"{bound:g}" for bound in claim.bounds if ours.low <= bound <= ours.high]
+    return verdict, f"The interval includes {' and '.join(crossed)}."
+
+
+def per_seed(runs: pd.DataFrame, value: str = "accuracy", **cell: str | Sequence[str]) -> pd.Series:
+    """Each seed's mean over the runs in `cell`. Subtracting two of these pairs them by seed."""
+    for key, wanted in cell.items():
+        wanted = [wanted] if isinstance(wanted, str) else wanted
+        if absent := [option for option in wanted if option not in set(runs[key])]:
+            raise NoEvidence(f"This run has no cell with {key} {', '.join(absent)}.")
+        runs = runs[runs[key].isin(wanted)]
+    return runs.groupby("seed")[value].agg(lambda values: values.mean(skipna=False))
+
+
+def values_between(runs: pd.DataFrame, key: str, low: float, high: float) -> list[str]:
+    """The values of a numeric axis that the run has from `low` to `high`, ascending."""
+    found = [value for value in levels(runs[key]) if low <= float(value) <= high]
+    if not found:
+        limit = f"at most {high:g}" if high < math.inf else f"at least {low:g}"
+        raise NoEvidence(f"This run has no cell with {key} of {limit}.")
+    return found

@@ -1,0 +1,121 @@
+"""Gather a study's stored results into the few flat files that everything later reads."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oneshot_fl.analysis.columns import COSTS, IDENTITY, MEASURES, RESERVED, as_text
+from oneshot_fl.analysis.csvfile import write_csv
+from oneshot_fl.errors import UserError
+from oneshot_fl.storage.files import write_text
+from oneshot_fl.storage.results import Result
+
+Run = dict[str, Any]
+_FACTS = ["train_size", "test_size", "devices", "weights_digest"]
+
+
+def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path) -> None:
+    """Write `metrics.csv`, `curves.csv`, `splits.csv` and `study.json` into `folder`."""
+    if taken := RESERVED.intersection(axes):
+        raise UserError(
+            f"Study {study!r} varies {min(taken)!r}, which is also the name of an output column. "
+            "Rename it under `vary`; nothing needs to train again."
+        )
+    extra = [axis for axis in axes if axis not in IDENTITY]
+    keys = [*IDENTITY, *extra]
+    runs, finished = [], []
+    for run_id, row in enumerate(rows):
+        run = {
+            "run_id": run_id,
+            "columns": {key: as_text(row["columns"].get(key)) for key in keys},
+            "settings": row["settings"],
+            "missing": row["missing"],
+        }
+        if not row["missing"]:
+            result = Result(row["result"])
+            run |= _describe(run, result)
+            finished.append((run, result))
+        runs.append(run)
+
+    metrics = pd.DataFrame(
+        [run["columns"] | run["measures"] for run, _ in finished],
+        columns=[*IDENTITY, "accuracy", *extra, *COSTS, "accuracy_best_on_test", "skew"],
+    )
+    write_csv(folder / "metrics.csv", metrics)
+    write_csv(folder / "curves.csv", _curves(finished, keys))
+    write_csv(folder / "splits.csv", _splits(finished, axes))
+    record = {"study": study, "axes": axes, "runs": runs}
+    write_text(folder / "study.json", json.dumps(record, indent=1, default=str) + "\n")
+
+
+def skew(class_counts: np.ndarray) -> float:
+    """The share of a class that its largest holder has, in %, averaged over the classes."""
+    present = class_counts[:, class_counts.sum(axis=0) > 0]
+    return float(100 * np.mean(present.max(axis=0) / present.sum(axis=0)))
+
+
+def _has_split(run: Run, result: Result) -> bool:
+    return bool(run["columns"]["clients"]) and "class_counts" in result.names
+
+
+def _describe(run: Run, result: Result) -> Run:
+    measures = {name: result.info.get(name) for name in MEASURES}
+    measures["skew"] = skew(result["class_counts"]) if _has_split(run, result) else None
+    provenance = result.info.get("provenance", {})
+    return {
+        "measures": measures,
+        **{name: result.info.get(name) for name in _FACTS},
+        "versions": provenance.get("versions"),
+        "code": provenance.get("code"),
+    }
+
+
+def _curves(finished: list[tuple[Run, Result]], keys: list[str]) -> pd.DataFrame:
+    parts = []
+    for run, result in finished:
+        for name in result.names:
+            if name.startswith("curve/") and name.endswith("/step"):
+                curve = name.split("/")[1]
+                points = {"step": result[name], "value": result[f"curve/{curve}/value"]}
+                where = {"run_id": run["run_id"], **run["columns"], "curve": curve}
+                parts.append(pd.DataFrame(where | points))
+    columns = ["run_id", *keys, "curve", "step", "value"]
+    return pd.concat(parts) if parts else pd.DataFrame(columns=columns)
+
+
+def _splits(finished: list[tuple[Run, Result]], axes: list[str]) -> pd.DataFrame:
+    """Each distinct split once, however many runs share it."""
+    sharing = defaultdict(list)
+    for run, result in finished:
+        if _has_split(run, result):
+            counts = tuple(map(tuple, result["class_counts"].tolist()))
+            sharing[tuple(result.info["classes"]), counts].append(run["columns"])
+    labels = _split_labels(list(sharing.values()), axes)
+    return pd.DataFrame(
+        [
+            (split_id, label, client, str(name), count)
+            for split_id, ((classes, counts), label) in enumerate(zip(sharing, labels, strict=True))
+            for client, held in enumerate(counts)
+            for name, count in zip(classes, held, strict=True)
+        ],
+        columns=["split_id", "split", "client", "class", "count"],
+    )
+
+
+def _split_labels(splits: list[list[dict[str, str]]], axes: list[str]) -> list[str]:
+    """Name the splits by α and seed, and by whichever other axes it takes to tell them apart."""
+
+    def label(runs: list[dict[str, str]], keys: list[str]) -> str:
+        values = {key: {run[key] for run in runs} - {""} for key in keys}
+        return ", ".join(f"{key} {min(seen)}" for key, seen in values.items() if len(seen) == 1)
+
+    keys = ["alpha", "seed"]
+    for axis in axes:
+        before, after = ({label(runs, k) for runs in splits} for k in (keys, [*keys, axis]))
+        if len(after) > len(before):
+            keys.append(axis)
+    return [label(runs, keys) for runs in splits]

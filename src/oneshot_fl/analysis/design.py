@@ -1,0 +1,83 @@
+"""A paper's experimental design, and how a run compares with it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from oneshot_fl.analysis.columns import as_text, levels
+from oneshot_fl.analysis.study import Studies, Study
+from oneshot_fl.errors import UserError
+
+
+class ExtraAxisError(UserError):
+    """A paper's study varies something that the paper's figures have no place for."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    setting: str
+    paper: str
+    ours: str
+    studies: list[str]
+
+
+@dataclass(frozen=True)
+class Design:
+    grids: Mapping[str, Mapping[str, Sequence[str]]]  # per study, the values of each column
+    # Given a run's columns: per setting, the paper's value and then its other spellings.
+    settings: Callable[[Mapping[str, str]], Mapping[str, Sequence[Any]]]
+
+    def runs(self, study: Study) -> pd.DataFrame:
+        """The study's runs, with each column of the paper's grid and no other axis."""
+        grid = self.grids[study.name]
+        if extra := [factor for factor in study.factors if factor not in grid]:
+            raise ExtraAxisError(
+                f"Study {study.name} also varies {' and '.join(extra)}, which the paper holds "
+                "fixed, and a mean over it would mislead. Vary it in a study of your own. "
+                f"{study.name}/summary.md has every cell."
+            )
+        runs = study.runs.copy()
+        for key in grid.keys() - set(runs):  # an overlay turned this axis into a fixed setting
+            runs[key] = [as_text(record["settings"].get(key)) for record in study.records]
+        pretrained = set(runs["weights"]) - {"random"}
+        if len(pretrained) == 1:  # whichever its source, this is the pre-trained arm
+            runs["weights"] = runs["weights"].replace(pretrained.pop(), "imagenet")
+        return runs
+
+    def setting_differences(self, studies: Sequence[Study]) -> list[Difference]:
+        """Each setting that some run has at another value than the paper's."""
+        found = defaultdict(list)
+        for study in studies:
+            for record in study.records:
+                columns = record["columns"]
+                ours = {"dataset": columns["dataset"], "clients": columns["clients"] or None}
+                ours |= record["settings"]
+                for key, accepted in self.settings(columns).items():
+                    spellings = [as_text(value) for value in accepted]
+                    if key in ours and as_text(ours[key]) not in spellings:
+                        found[key, spellings[0]].append((as_text(ours[key]), study.name))
+        return [
+            Difference(
+                key,
+                paper or "none",
+                ", ".join(levels(value or "none" for value, _ in cases)),
+                levels(name for _, name in cases),
+            )
+            for (key, paper), cases in found.items()
+        ]
+
+    def grid_differences(self, studies: Studies) -> list[Difference]:
+        """Each axis that a study of the paper runs at other values than the paper's."""
+        found = defaultdict(list)
+        for name, grid in self.grids.items():
+            if not studies[name].records:
+                continue
+            runs = studies[name].runs
+            for key in dict.fromkeys([*grid, *studies[name].factors]):
+                paper, ours = grid.get(key, ["one value"]), levels(runs.get(key, []))
+                if set(ours) != set(paper):
+                    found[key, ", ".join(paper), ", ".join(ours) or "not varied"].append(name)
+        return [Difference(*difference, names) for difference, names in found.items()]

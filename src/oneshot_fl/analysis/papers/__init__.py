@@ -1,0 +1,1 @@
+"""What each paper ran, found and claimed."""

@@ -1,0 +1,112 @@
+"""The design and the published numbers of the pre-training report (Limozin, 2025)."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from oneshot_fl.analysis.csvfile import read_csv
+from oneshot_fl.analysis.design import Design
+from oneshot_fl.analysis.study import where
+
+CITATION = "Alexis Limozin, Effects of Pre-Training on One-Shot Federated Learning, EPFL, 2025"
+
+SEEDS = ["90", "91", "92"]
+ALPHAS = ["0.05", "0.1", "1"]
+WEIGHTS = ["random", "imagenet"]
+MODELS = ["resnet18", "resnet50"]
+AFFINITIES = ["0", "0.01", "0.1", "1"]
+CHECKPOINTS = ["best_local", "final"]
+REGULARIZERS = {  # our name, and the one in the published numbers
+    "base": "base",
+    "layer_weight_decay": "layerwise weight decay",
+    "freeze": "freezing",
+    "layer_lr_decay": "layerwise lr decay",
+}
+
+_COMMON = {"method": ["nn"], "alpha": ALPHAS, "seed": SEEDS}
+_GRIDS = {
+    "heterogeneity": _COMMON
+    | {"method": ["fedadam", "nn"], "alpha": ["0.05", "1"], "weights": WEIGHTS},
+    "model_size": _COMMON | {"model": MODELS, "weights": WEIGHTS},
+    "resnet8": _COMMON | {"alpha": ["0.05", "0.1"], "model": ["resnet8"], "weights": ["random"]},
+    "regularization": _COMMON | {"regularizer": list(REGULARIZERS)},
+    "affinity": _COMMON | {"alpha": ["0.1"], "affinity": AFFINITIES},
+    "checkpoints": _COMMON
+    | {"method": ["weighted_average", "nn"], "weights": WEIGHTS, "checkpoint": CHECKPOINTS},
+}
+
+# The paper's value comes first. A None after it is our "all" or "default", which means the same.
+_RECIPE: dict[str, list[Any]] = {
+    "dataset": ["cifar10"],
+    "train_size": [50000, None],
+    "test_size": [10000, None],
+    "image_size": [32, None],
+    "augment": ["crop_flip", None],
+    "clients": [20, None],
+    "partition": ["dirichlet"],
+    "holdout": [0.1],
+    "model": ["resnet18"],
+    "stem": ["imagenet", None],
+    "width": [64, None],
+    "norm": ["group", None],
+    "rescale": [None],
+    "same_init": [False],
+    "epochs": [500],
+    "batch_size": [16],
+    "lr": [0.0025],
+    "momentum": [0],
+    "schedule": ["cosine"],
+    "checkpoint_every": [20],
+    "checkpoint": ["final"],
+    "precision": ["fp32"],
+    "weight_decay": [0, None],
+    "layer_lr_decay": [1, None],
+    "layer_weight_decay": [1, None],
+    "freeze": [0, None],
+    "affinity": [0, None],
+    "nn.hidden": [80],
+    "nn.epochs": [300],
+    "nn.lr": [5e-5],
+    "nn.batch_size": [16],
+    "fedadam.rounds": [100],
+    "fedadam.local_epochs": [2],
+    "fedadam.lr": [0.01],
+    "fedadam.client_lr": [0.01],
+    "fedadam.server_lr": [0.01],
+}
+_REGULARIZED: dict[str, dict[str, list[Any]]] = {
+    "layer_lr_decay": {"layer_lr_decay": [0.9]},
+    "layer_weight_decay": {"weight_decay": [0.01], "layer_weight_decay": [0.9]},
+    "freeze": {"freeze": [0.25]},
+}
+
+
+def _settings(columns: Mapping[str, str]) -> dict[str, list[Any]]:
+    study = columns["study"]
+    settings = _RECIPE | _REGULARIZED.get(columns.get("regularizer", ""), {})
+    if columns["model"] == "resnet8":  # FENS's network, which the paper quotes
+        settings |= {"stem": ["cifar", "imagenet", None], "norm": ["batch", None]}
+        settings |= {"width": [128, None]}
+    # What a study varies is compared as a grid, and not run by run.
+    settings = {key: value for key, value in settings.items() if key not in _GRIDS.get(study, {})}
+    if columns["weights"] != "random" or study in ("regularization", "affinity"):
+        releases = ("IMAGENET1K_V1", "IMAGENET1K_V2", "DEFAULT")
+        settings["weights"] = [f"torchvision/{release}" for release in releases]
+    return settings
+
+
+DESIGN = Design(_GRIDS, _settings)
+
+
+@cache
+def published() -> pd.DataFrame:
+    """The report's numbers, one per row. They are Limozin's; ResNet-8's are quoted from FENS."""
+    return read_csv(Path(__file__).with_name("limozin2025.csv"), numbers=["value"])
+
+
+def published_mean(item: str, **cell: str) -> float:
+    """The mean of an item's published numbers in `cell`, or NaN if there are none."""
+    return float(where(published(), item=item, **cell)["value"].mean())

@@ -1,0 +1,51 @@
+"""The scale of a run, in words."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from oneshot_fl.analysis.columns import as_text, levels
+from oneshot_fl.analysis.study import Study
+
+
+def scale(studies: Iterable[Study]) -> dict[str, list[str]]:
+    """The values that the runs took, for each thing that a reader needs to judge their size."""
+    records = [record for study in studies for record in study.records]
+    found = {
+        "Dataset": [r["columns"]["dataset"] for r in records],
+        "Training images": [as_text(r.get("train_size")) for r in records],
+        "Test images": [as_text(r.get("test_size")) for r in records],
+        "Models": [r["columns"]["model"] for r in records],
+        "Clients": [r["columns"]["clients"] for r in records],
+        "Local epochs": [
+            as_text(r["settings"].get("epochs")) for r in records if r["columns"]["clients"]
+        ],
+        "Seeds": [r["columns"]["seed"] for r in records],
+        "Hardware": [device for r in records for device in r.get("devices") or []],
+    }
+    return {name: levels(values) for name, values in found.items()}
+
+
+def scale_note(studies: Iterable[Study]) -> str:
+    """One line, such as `cifar10, 10000 training images, 5 clients, 6 local epochs, 3 seeds.`"""
+    found = scale(studies)
+    parts = ["/".join(found["Dataset"])]
+    for name in ("Training images", "Clients", "Local epochs"):
+        if found[name]:
+            parts.append(counted("/".join(found[name]), name.lower()))
+    if found["Seeds"]:
+        parts.append(counted(len(found["Seeds"]), "seeds"))
+    return ", ".join(parts) + "." if found["Dataset"] else "No runs."
+
+
+def missing_notes(studies: Iterable[Study]) -> list[str]:
+    """One sentence for each reason that runs are missing."""
+    records = [record for study in studies for record in study.records]
+    reasons = Counter(record["missing"] for record in records if record["missing"])
+    return [
+        f"Missing, {count} of {counted(len(records), 'runs')}: {reason.rstrip('.')}."
+        for reason, count in reasons.items()
+    ]
+
+
+def counted(count: int | str, plural: str) -> str:
+    return f"{count} {plural.removesuffix('s') if str(count) == '1' else plural}"

@@ -1,0 +1,102 @@
+"""A collected study, read back, and its means over seeds."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from oneshot_fl.analysis.columns import IDENTITY, MEASURES, SUMMARY, levels
+from oneshot_fl.analysis.csvfile import read_csv
+from oneshot_fl.errors import DamagedFileError, UserError
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    axes: list[str]
+    records: list[dict[str, Any]]  # the runs as study.json lists them, missing ones included
+    folder: Path
+
+    @classmethod
+    def load(cls, folder: Path) -> "Study":
+        path = folder / "study.json"
+        try:
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            return cls(stored["study"], stored["axes"], stored["runs"], folder)
+        except FileNotFoundError:
+            raise UserError(f"{path} is missing. Run the workflow to collect the study.") from None
+        except (ValueError, KeyError) as error:
+            raise DamagedFileError(
+                f"{path} is cut off or damaged. Delete it and run the workflow again."
+            ) from error
+
+    @classmethod
+    def empty(cls, name: str) -> "Study":
+        return cls(name, [], [], Path(name))
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """One row per planned run, indexed by `run_id`. A missing run's measures are NaN."""
+        rows = [record["columns"] | record.get("measures", {}) for record in self.records]
+        frame = pd.DataFrame(rows, columns=[*dict.fromkeys(IDENTITY + self.axes), *MEASURES])
+        return frame.astype(dict.fromkeys(MEASURES, float))
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        types = {"run_id": int, "curve": object, "step": int, "value": float}
+        if not self.records:
+            return pd.DataFrame(columns=list(types)).astype(types)
+        curves = read_csv(self.folder / "curves.csv", numbers=["run_id", "step", "value"])
+        return curves[list(types)].astype(types)
+
+    @cached_property
+    def factors(self) -> list[str]:
+        """The columns that tell runs apart, other than the seed. It ends with `method`."""
+        runs = self.runs
+        axes = [axis for axis in self.axes if axis not in ("seed", "method")]
+        varied = [axis for axis in axes if len(levels(runs[axis])) > 1]
+        return [*varied, "method"]
+
+
+class Studies(dict[str, Study]):
+    """Studies by name. One that this run lacks is a study with no runs."""
+
+    def __missing__(self, name: str) -> Study:
+        return Study.empty(name)
+
+
+def load_studies(results: Path, names: Sequence[str]) -> Studies:
+    """Read the named studies and no others. One that is not collected yet has no runs."""
+    studies = Studies()
+    for name in names:
+        collected = (results / name / "study.json").exists()
+        studies[name] = Study.load(results / name) if collected else Study.empty(name)
+    return studies
+
+
+def summarize(runs: pd.DataFrame, by: Sequence[str], value: str = "accuracy") -> pd.DataFrame:
+    """Per cell: the mean, the sample deviation, and the numbers of finished and planned seeds."""
+    cells = runs.groupby(list(by), sort=False)[value]
+    return cells.agg(mean="mean", std="std", seeds="count", planned="size").reset_index()
+
+
+def summarize_grid(
+    runs: pd.DataFrame, grid: Mapping[str, Sequence[str]], value: str = "accuracy"
+) -> pd.DataFrame:
+    """Like `summarize`, with a row for every cell of `grid` and for every further value run."""
+    axes = {key: levels([*values, *runs[key]]) for key, values in grid.items()}
+    cells = pd.DataFrame(product(*axes.values()), columns=list(axes), dtype=object)
+    found = summarize(runs, list(axes), value).astype(dict.fromkeys(axes, object))
+    merged = cells.merge(found, how="left", on=list(axes)).fillna({"seeds": 0, "planned": 0})
+    return merged.astype(dict(zip(SUMMARY, (float, float, int, int), strict=True)))
+
+
+def where(frame: pd.DataFrame, **values: str) -> pd.DataFrame:
+    for key, value in values.items():
+        frame = frame[frame[key] == value]
+    return frame

@@ -1,0 +1,148 @@
+"""Dots, curves and legends, drawn from summaries so that a figure shows just what its CSV says."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from oneshot_fl.report.labels import axis_label, value_label
+from oneshot_fl.report.style import MUTED, Look
+
+ACCURACY = "Test accuracy (%)"
+SPREAD = "Means over seeds, ± one standard deviation."
+
+
+def draw_dots(
+    ax: Axes, cells: pd.DataFrame, x: str, order: Sequence[str], hue: str, looks: Mapping[str, Look]
+) -> None:
+    """One dot and error bar per cell. A cell with no result is a cross on the axis."""
+    dodged = [value for value in looks if ((cells[hue] == value) & (cells[x] != "")).any()]
+    step = 0 if x == hue else min(0.18, 0.7 / max(len(dodged), 1))
+    for cell in cells.to_dict("records"):
+        look = looks[cell[hue]]
+        if cell[x]:
+            shift = dodged.index(cell[hue]) - (len(dodged) - 1) / 2
+            draw_dot(ax, order.index(cell[x]) + step * shift, cell, look)
+        else:
+            _draw_level(ax, cell, look)
+    ax.set_xlim(-0.5, len(order) - 0.5)
+    ax.set_xlabel(axis_label(x))
+    label_ticks(ax, [value_label(x, value) for value in order])
+    ax.grid(axis="y")
+
+
+def draw_dot(ax: Axes, position: float, cell: Mapping, look: Look) -> None:
+    if not cell["seeds"]:
+        _draw_cross(ax, position, look)
+        return
+    ax.errorbar(
+        position,
+        cell["mean"],
+        yerr=cell["std"] if cell["seeds"] > 1 else None,
+        color=look.colour,
+        marker=look.marker,
+        markerfacecolor=look.colour if cell["seeds"] == cell["planned"] else "white",
+        markersize=4.5,
+        elinewidth=1,
+        capsize=2,
+    )
+
+
+def _draw_cross(ax: Axes, position: float, look: Look) -> None:
+    on_axis = ax.get_xaxis_transform()
+    ax.add_artist(Line2D([position], [0.025], color=look.colour, marker="x", transform=on_axis))
+
+
+def _draw_level(ax: Axes, cell: Mapping, look: Look) -> None:
+    """A method that ignores the x axis, as `central` ignores α, is a line across it."""
+    if not cell["seeds"]:
+        _draw_cross(ax, -0.44, look)
+        return
+    ax.axhline(cell["mean"], color=look.colour, linestyle="--", linewidth=0.9)
+    draw_dot(ax, -0.44, cell, look)
+
+
+def draw_curves(ax: Axes, points: pd.DataFrame, hue: str, looks: Mapping[str, Look]) -> None:
+    """One line and band per series. A series with no result is named in the corner."""
+    absent = []
+    for value, look in looks.items():
+        line = points[(points[hue] == value) & (points["seeds"] > 0)]
+        if line.empty:
+            absent.append(f"{value_label(hue, value)}: no result")
+            continue
+        sns.lineplot(
+            x=line["step"].to_numpy(),
+            y=line["mean"].to_numpy(),
+            estimator=None,
+            color=look.colour,
+            linestyle="-" if (line["seeds"] == line["planned"]).all() else ":",
+            marker=look.marker,
+            markersize=3.5,
+            markeredgewidth=0,
+            markevery=max(1, len(line) // 12),
+            ax=ax,
+        )
+        low, high = line["mean"] - line["std"], line["mean"] + line["std"]
+        ax.fill_between(line["step"], low, high, color=look.colour, alpha=0.18, linewidth=0)
+    if absent:
+        corner = {"transform": ax.transAxes, "ha": "right", "fontsize": 7, "color": MUTED}
+        ax.text(0.97, 0.04, "\n".join(absent), corner)
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    ax.set_xlabel("Local epoch")
+    ax.grid(axis="y")
+
+
+def label_ticks(ax: Axes, labels: Sequence[str]) -> None:
+    """Put `labels` at 0, 1, 2..., and slant them when they would touch."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    room = 15 * figure.get_figwidth() * ax.get_position().width / len(labels)  # in characters
+    if max(map(len, labels)) < room:
+        ax.set_xticks(range(len(labels)), labels)
+    else:
+        wrapped = [textwrap.fill(label, 26) for label in labels]
+        ax.set_xticks(range(len(labels)), wrapped, rotation=40, ha="right", rotation_mode="anchor")
+
+
+def label_rows(axes: Sequence[Axes], cells: pd.DataFrame, label: str = ACCURACY) -> None:
+    """Label panels that share a y axis. With no result, that axis has no scale to show."""
+    for ax in axes:
+        spec = ax.get_subplotspec()
+        if spec is not None and spec.is_first_col():
+            ax.set_ylabel(label)
+        ax.margins(y=0.12)
+        if not cells["seeds"].any():
+            ax.set_yticks([])
+
+
+def add_legend(figure: Figure, hue: str, looks: Mapping[str, Look], cells: pd.DataFrame) -> None:
+    """The series, then the marks for absent and partial results if `cells` has any."""
+    entries = []
+    for value, look in looks.items():
+        label = value_label(hue, value)
+        if not label[0].isalpha() or label in ("true", "false"):  # `80` alone says nothing
+            label = f"{axis_label(hue)} = {label}"
+        entries.append((textwrap.fill(label, 45), look.colour, look.marker, look.colour))
+    if (cells["seeds"] == 0).any():
+        entries.append(("no result", MUTED, "x", MUTED))
+    if cells["seeds"].between(1, cells["planned"] - 1).any():
+        entries.append(("some seeds missing", MUTED, "o", "white"))
+    if not entries:
+        return
+    labels = [label for label, *_ in entries]
+    handles = [
+        Line2D([], [], color=colour, marker=marker, markerfacecolor=face, linestyle="")
+        for _, colour, marker, face in entries
+    ]
+    room = int(16 * figure.get_figwidth())  # in characters
+    widths = [min(len(label), 45) + 6 for label in labels]
+    columns = len(labels) if sum(widths) <= room else max(1, room // max(widths))
+    figure.set_figheight(figure.get_figheight() + 0.17 * ((len(labels) - 1) // columns))
+    figure.legend(
+        handles, labels, loc="outside upper center", ncols=columns, handletextpad=0, columnspacing=1
+    )

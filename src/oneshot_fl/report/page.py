@@ -1,0 +1,116 @@
+"""The report: one HTML file that needs no other."""
+
+import base64
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from oneshot_fl.analysis.claims import score
+from oneshot_fl.analysis.columns import levels
+from oneshot_fl.analysis.scale import missing_notes, scale, scale_note
+from oneshot_fl.analysis.study import Studies, load_studies
+from oneshot_fl.report import scorecard
+from oneshot_fl.report.paper import FIGURES, PAPERS, TABLES, paper_table
+from oneshot_fl.report.study import study_table
+from oneshot_fl.report.table import write_table
+from oneshot_fl.report.targets import Paper
+from oneshot_fl.storage.files import write_text
+
+
+def write_report(results: Path, studies: list[str], targets: list[str]) -> Path:
+    """Write `report.html` from the collected studies and the figures already drawn."""
+    loaded = load_studies(results, studies)
+    present = [paper for paper in PAPERS if paper.design.grids.keys() & loaded.keys()]
+    scored = [(paper, [score(claim, loaded) for claim in paper.claims()]) for paper in present]
+    _write_scorecard(results / "tables" / "scorecard", scored, loaded)
+    records = [record for study in loaded.values() for record in study.records]
+    html = _template().render(
+        summary=scale_note(loaded.values()),
+        finished=sum(not record["missing"] for record in records),
+        planned=len(records),
+        missing=missing_notes(loaded.values()),
+        scale=scale(loaded.values()) | _provenance(records),
+        scorecards=[
+            (paper, scores, Counter(score.verdict for score in scores)) for paper, scores in scored
+        ],
+        setups=[_setup(paper, loaded) for paper in present or PAPERS[:1]],
+        figures=[
+            (name, FIGURES[name], _image(results / "figures" / f"{name}.png"))
+            for name in FIGURES
+            if name in targets
+        ],
+        tables=[
+            (name, TABLES[name], paper_table(name, loaded)) for name in TABLES if name in targets
+        ],
+        studies=[
+            {
+                "name": name,
+                "table": study_table(study),
+                "accuracy": _image(results / name / "accuracy.png"),
+                "partition": _image(results / name / "partition.png"),
+                "collected": bool(study.records),
+            }
+            for name, study in loaded.items()
+        ],
+    )
+    write_text(results / "report.html", html)
+    return results / "report.html"
+
+
+def _write_scorecard(stem: Path, scored: list[tuple[Paper, list]], studies: Studies) -> None:
+    if not scored:
+        return
+    notes = []
+    for paper, _ in scored:
+        own = [studies[name] for name in paper.design.grids]
+        notes += [f"Published: {paper.citation}.", f"Scale: {scale_note(own)}", *missing_notes(own)]
+    scores = [score for _, scores in scored for score in scores]
+    write_table(stem, scorecard.scorecard_table(scores, notes), latex=False)
+
+
+def _setup(paper: Paper, studies: Studies) -> dict[str, Any]:
+    """How the paper's studies differ from it; with none of them, how the user's own do."""
+    design = paper.design
+    own = [study for name, study in studies.items() if name in design.grids]
+    return {
+        "paper": paper,
+        "differences": design.setting_differences(own or list(studies.values()))
+        + design.grid_differences(studies),
+        "absent": [name for name in design.grids if not studies[name].records],
+    }
+
+
+def _provenance(records: list[dict[str, Any]]) -> dict[str, list[str]]:
+    weights = (
+        f"{r['settings'].get('weights', r['columns']['weights'])} ({r['weights_digest'][:12]})"
+        for r in records
+        if r.get("weights_digest")
+    )
+    versions = (
+        f"{package} {version}"
+        for record in records
+        for package, version in (record.get("versions") or {}).items()
+    )
+    return {"Pre-trained weights": levels(weights), "Software": levels(versions)}
+
+
+def _image(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    png = path.read_bytes()
+    # Sized from the PNG's header, so that text is equally large in every figure.
+    width, height = (round(0.62 * int.from_bytes(png[at : at + 4])) for at in (16, 20))
+    return {"data": base64.b64encode(png).decode(), "width": width, "height": height}
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("oneshot_fl.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html.j2", globals={"scorecard": scorecard})

@@ -1,0 +1,76 @@
+"""Build a paper's figure or table by name."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+
+from oneshot_fl.analysis.csvfile import write_csv
+from oneshot_fl.analysis.design import ExtraAxisError
+from oneshot_fl.analysis.scale import missing_notes, scale_note
+from oneshot_fl.analysis.study import Studies, load_studies
+from oneshot_fl.errors import UserError
+from oneshot_fl.report import marks, style, table
+from oneshot_fl.report.papers import pretraining
+
+# To add a paper, describe it in a file under papers/ and list it here.
+PAPERS = [pretraining.PAPER]
+FIGURES = {name: target for paper in PAPERS for name, target in paper.figures.items()}
+TABLES = {name: target for paper in PAPERS for name, target in paper.tables.items()}
+
+Target = TypeVar("Target")
+_log = logging.getLogger(__name__)
+
+
+def plot_figure(name: str, results: Path, studies: list[str]) -> None:
+    """Write `figures/<name>` as PDF and PNG, and the numbers in it as CSV."""
+    target = _look_up(name, FIGURES)
+    loaded = load_studies(results, [study for study in target.studies if study in studies])
+    notes = [scale_note(loaded.values()), marks.SPREAD, *_gaps(target.studies, loaded)]
+    with style.saved_figure(results / "figures" / name, notes) as figure:
+        try:
+            data = target.draw(figure, loaded)
+        except ExtraAxisError as error:  # one refused figure must not cost the rest of the report
+            _log.warning("%s is not drawn. %s", name, error)
+            style.show_message(figure, f"Not drawn. {error}")
+            data = pd.DataFrame({"refused": [str(error)]})
+    write_csv(results / "figures" / f"{name}.csv", data)
+
+
+def tabulate_table(name: str, results: Path, studies: list[str]) -> None:
+    """Write `tables/<name>` as CSV, Markdown and LaTeX."""
+    wanted = [study for study in _look_up(name, TABLES).studies if study in studies]
+    built = paper_table(name, load_studies(results, wanted))
+    if not built.blocks:
+        _log.warning("%s: %s", name, built.notes[0])
+    table.write_table(results / "tables" / name, built)
+
+
+def paper_table(name: str, studies: Studies) -> table.Table:
+    target = TABLES[name]
+    try:
+        blocks, data = target.build(studies)
+    except ExtraAxisError as error:
+        refusal = pd.DataFrame({"refused": [str(error)]})
+        return table.Table(target.caption, [], refusal, [f"Not tabulated. {error}"])
+    scale = scale_note(studies[study] for study in target.studies)
+    paper = next(paper for paper in PAPERS if name in paper.tables)
+    notes = [
+        f"Scale: {scale} {table.SPREAD} {target.note}".strip(),
+        f"Published: {paper.citation}, {target.label}.",
+        *_gaps(target.studies, studies),
+    ]
+    return table.Table(target.caption, blocks, data, notes)
+
+
+def _gaps(names: list[str], studies: Studies) -> list[str]:
+    absent = [f"Study {name} is not in this run." for name in names if not studies[name].records]
+    return absent + missing_notes(studies[name] for name in names)
+
+
+def _look_up(name: str, targets: Mapping[str, Target]) -> Target:
+    if name not in targets:
+        raise UserError(f"There is no target {name!r} of this kind. Use {', '.join(targets)}.")
+    return targets[name]

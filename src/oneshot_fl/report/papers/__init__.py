@@ -1,0 +1,1 @@
+"""Each paper's figures and tables."""

@@ -1,0 +1,72 @@
+"""The claims scorecard, as text."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from oneshot_fl.analysis.claims import Claim, Score
+from oneshot_fl.report.table import Block, Table
+
+METHOD = (
+    "Ours is a mean of differences paired by seed, with its 95% t-interval. A claim holds when "
+    "the whole interval meets its condition, does not hold when none of it does, and is "
+    "inconclusive otherwise. The intervals are not adjusted for the number of claims."
+)
+
+
+def condition(claim: Claim) -> str:
+    low, high = (f"{round(bound, 2):g}".replace("-", "−") for bound in claim.bounds)
+    if claim.bounds[1] == math.inf:
+        return f"above {low}"
+    return f"below {high}" if claim.bounds[0] == -math.inf else f"between {low} and {high}"
+
+
+def number(value: float | None) -> str:
+    """Two decimals, or as many as keep a small value from reading as 0."""
+    if value is None or math.isnan(value):
+        return "n/a"
+    text = f"{value:.1g}" if 0 < abs(value) < 0.005 else f"{value + 0.0:.2f}"
+    return text.replace("-", "−")
+
+
+def interval(score: Score) -> str:
+    ours = score.ours
+    return "" if math.isnan(ours.low) else f"[{number(ours.low)}, {number(ours.high)}]"
+
+
+def scorecard_table(scores: Sequence[Score], notes: list[str]) -> Table:
+    data = pd.DataFrame(
+        {
+            "claim": score.claim.text,
+            "source": score.claim.source,
+            "quantity": score.claim.quantity,
+            "holds_if": condition(score.claim),
+            "published": score.claim.published,
+            "published_scope": score.claim.published_scope,
+            "ours": score.ours.mean,
+            "low": score.ours.low,
+            "high": score.ours.high,
+            "pairs": score.pairs,
+            "scope": score.scope,
+            "verdict": score.verdict.value,
+            "reason": score.reason,
+        }
+        for score in scores
+    )
+    rows = [
+        [
+            _aside(score.claim.text, score.claim.source),
+            f"{score.claim.quantity}: {condition(score.claim)}",
+            _aside(number(score.claim.published), score.claim.published_scope),
+            _aside(f"{number(score.ours.mean)} {interval(score)}", score.scope),
+            _aside(score.verdict, score.reason.rstrip(".")),
+        ]
+        for score in scores
+    ]
+    header = ["Claim", "Holds if", "Published", "Ours, 95% interval", "Verdict"]
+    return Table("Claims scorecard.", [Block(header, rows, len(header))], data, [METHOD, *notes])
+
+
+def _aside(text: str, aside: str) -> str:
+    return f"{text} ({aside})" if aside else text

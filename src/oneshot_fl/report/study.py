@@ -1,0 +1,113 @@
+"""The default plot and table, for any study."""
+
+import textwrap
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from oneshot_fl.analysis.columns import levels
+from oneshot_fl.analysis.scale import missing_notes, scale_note
+from oneshot_fl.analysis.study import Study, summarize
+from oneshot_fl.report import marks, style, table
+from oneshot_fl.report.labels import axis_label, cell_label, value_label
+
+_MAX_PANELS = 24
+
+
+def plot_study(folder: Path) -> None:
+    """Write `accuracy.pdf` and `accuracy.png` beside a study's metrics."""
+    study = Study.load(folder)
+    notes = [f"{study.name}: {scale_note([study])}", marks.SPREAD, *missing_notes([study])]
+    with style.saved_figure(folder / "accuracy", notes) as figure:
+        if study.records:
+            notes += _draw(figure, summarize(study.runs, study.factors), study.factors)
+        else:
+            style.show_message(figure, "This study has no runs.")
+
+
+def tabulate_study(folder: Path) -> None:
+    """Write `summary.csv`, `summary.md` and `summary.tex` beside a study's metrics."""
+    table.write_table(folder / "summary", study_table(Study.load(folder)))
+
+
+def study_table(study: Study) -> table.Table:
+    factors = study.factors
+    cells = summarize(study.runs, factors)
+    costs = ["upload_bytes", "download_bytes", "rounds", "seconds"]
+    cells[costs] = study.runs.groupby(factors, sort=False)[costs].mean().to_numpy()
+    cells = cells.sort_values(factors, key=_rank, kind="stable")
+    rows = [
+        [
+            *(value_label(factor, cell[factor]) for factor in factors),
+            table.cell_text(cell),
+            str(cell["seeds"]),
+            _size(cell["upload_bytes"]),
+            "" if pd.isna(cell["rounds"]) else f"{cell['rounds']:g}",
+        ]
+        for cell in cells.to_dict("records")
+    ]
+    header = [*map(axis_label, factors), "accuracy (%)", "seeds", "upload", "rounds"]
+    return table.Table(
+        f"Test accuracy in study {study.name}.",
+        [table.Block(header, rows, labels=len(factors))],
+        cells,
+        [f"Scale: {scale_note([study])} {table.SPREAD}", *missing_notes([study])],
+    )
+
+
+def _rank(column: pd.Series) -> pd.Series:
+    return column.map({value: rank for rank, value in enumerate([*levels(column), ""])})
+
+
+def _size(count: float) -> str:
+    if pd.isna(count):
+        return ""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def _roles(cells: pd.DataFrame, factors: list[str]) -> tuple[str, str, list[str]]:
+    """Which factor goes on the x axis, which picks the colour, and which make panels."""
+    size = {factor: len(levels(cells[factor])) for factor in factors}
+    free = factors[:-1]
+    if not free:
+        return "method", "method", []
+    x = "alpha" if "alpha" in free else max(free, key=size.__getitem__)
+    free.remove(x)
+    if size["method"] > 1 or not free:
+        return x, "method", free
+    hue = "weights" if "weights" in free else free[0]
+    return x, hue, [factor for factor in free if factor != hue]
+
+
+def _draw(figure: Figure, cells: pd.DataFrame, factors: list[str]) -> list[str]:
+    """Draw the panels, and return what the reader must be told about them."""
+    x, hue, outer = _roles(cells, factors)
+    order = levels(cells[x])
+    looks = style.looks(hue, levels(cells[hue]) + ([""] if "" in set(cells[hue]) else []))
+    combinations = list(product(*(levels(cells[factor]) for factor in outer)))
+    shown = combinations[:_MAX_PANELS]
+    dots = len(order) * (1 if x == hue else len(looks))
+    columns = min(len(shown), 1 if dots > 24 else 2 if dots > 12 or len(shown) == 4 else 3)
+    figure.set_figwidth(4.6 if len(shown) == 1 and dots <= 9 else max(style.WIDTH, dots / 14))
+    axes = style.panels(figure, len(shown), columns, 2.6 if len(shown) < 4 else 2.2, sharey=True)
+    for ax, values in zip(axes, shown, strict=True):
+        panel = dict(zip(outer, values, strict=True))
+        inside = cells
+        for factor, value in panel.items():  # a method that ignores a factor is in every panel
+            inside = inside[inside[factor].isin([value, ""])]
+        marks.draw_dots(ax, inside, x, order, hue, looks)
+        ax.set_title(textwrap.fill(cell_label(panel), 90 // columns))
+    marks.label_rows(axes, cells)
+    marks.add_legend(figure, hue, {} if x == hue else looks, cells)
+    notes = []
+    if (cells[x] == "").any():
+        notes.append(f"A dashed line does not depend on {axis_label(x)}.")
+    if len(shown) < len(combinations):
+        notes.append(f"The first {len(shown)} of {len(combinations)} panels; summary.csv has all.")
+    return notes

@@ -1,0 +1,70 @@
+"""A table, and its CSV, Markdown and LaTeX forms."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from oneshot_fl.analysis.csvfile import write_csv
+from oneshot_fl.report.latex import to_latex
+from oneshot_fl.storage.files import write_text
+
+SPREAD = "Mean ± standard deviation over seeds; a single seed shows no deviation."
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of text under one header. The first `labels` columns name a row; the rest are values."""
+
+    header: list[str]
+    rows: list[list[str]]
+    labels: int
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    blocks: list[Block]
+    data: pd.DataFrame  # the numbers behind the text, unrounded
+    notes: list[str] = field(default_factory=list)
+
+
+def cell_text(cell: Mapping, digits: int = 2) -> str:
+    """A summary row as `mean ± deviation`, or why there is none."""
+    if not cell["seeds"]:
+        return "missing" if cell["planned"] else "not run"
+    text = f"{cell['mean']:.{digits}f}"
+    if cell["seeds"] > 1:
+        text += f" ± {cell['std']:.{digits}f}"
+    if cell["seeds"] < cell["planned"]:
+        text += f" ({cell['seeds']} of {cell['planned']} seeds)"
+    return text
+
+
+def write_table(stem: Path, table: Table, latex: bool = True) -> None:
+    write_csv(stem.with_name(f"{stem.name}.csv"), table.data)
+    write_text(stem.with_name(f"{stem.name}.md"), to_markdown(table))
+    if latex:
+        blocks = [(block.title, block.header, block.rows, block.labels) for block in table.blocks]
+        text = to_latex(table.caption, blocks, " ".join(table.notes))
+        write_text(stem.with_name(f"{stem.name}.tex"), text)
+
+
+def to_markdown(table: Table) -> str:
+    parts = [_escape(table.caption)]
+    for block in table.blocks:
+        rule = [":--"] * block.labels + ["--:"] * (len(block.header) - block.labels)
+        header, *rows = ([_escape(cell) for cell in row] for row in (block.header, *block.rows))
+        lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
+        parts += [_escape(block.title), "\n".join(lines)]
+    parts += map(_escape, table.notes)
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _escape(text: str) -> str:
+    # An underscore inside a word is not emphasis, so `weighted_average` stays readable.
+    special = r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )"
+    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
