@@ -63,7 +63,8 @@ def _verdict(claim: Claim, evidence: Evidence, ours: Interval) -> tuple[Verdict,
         return Verdict.NOT_COMPARABLE, "An absolute number, from another set-up."
     if values.isna().any():
         lacking = ", ".join(values.index[values.isna()])
-        return Verdict.INCONCLUSIVE, f"Results are missing for {unit} {lacking}."
+        units = f"{unit}s" if values.isna().sum() > 1 else unit
+        return Verdict.INCONCLUSIVE, f"Results are missing for {units} {lacking}."
     if len(values) < 2:
         return Verdict.INCONCLUSIVE, f"One {unit} gives no interval."
     low, high = claim.bounds

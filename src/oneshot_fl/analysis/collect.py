@@ -31,7 +31,7 @@ def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path)
     for run_id, row in enumerate(rows):
         run = {
             "run_id": run_id,
-            "columns": {key: as_text(row["columns"].get(key)) for key in keys},
+            "columns": {key: _column(row, key) for key in keys},
             "settings": row["settings"],
             "missing": row["missing"],
         }
@@ -56,6 +56,12 @@ def skew(class_counts: np.ndarray) -> float:
     """The share of a class that its largest holder has, in %, averaged over the classes."""
     present = class_counts[:, class_counts.sum(axis=0) > 0]
     return float(100 * np.mean(present.max(axis=0) / present.sum(axis=0)))
+
+
+def _column(row: dict, key: str) -> str:
+    """Empty where the method ignores the setting, which differs from using it unset."""
+    value = row["columns"].get(key)
+    return "unset" if value is None and key in row["settings"] else as_text(value)
 
 
 def _has_split(run: Run, result: Result) -> bool:

@@ -53,8 +53,7 @@ class Design:
         for study in studies:
             for record in study.records:
                 columns = record["columns"]
-                ours = {"dataset": columns["dataset"], "clients": columns["clients"] or None}
-                ours |= record["settings"]
+                ours = {key: value for key, value in columns.items() if value} | record["settings"]
                 for key, accepted in self.settings(columns).items():
                     spellings = [as_text(value) for value in accepted]
                     if key in ours and as_text(ours[key]) not in spellings:
@@ -62,8 +61,8 @@ class Design:
         return [
             Difference(
                 key,
-                paper or "none",
-                ", ".join(levels(value or "none" for value, _ in cases)),
+                paper or "unset",
+                ", ".join(levels(value or "unset" for value, _ in cases)),
                 levels(name for _, name in cases),
             )
             for (key, paper), cases in found.items()

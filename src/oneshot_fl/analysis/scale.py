@@ -26,9 +26,9 @@ def scale(studies: Iterable[Study]) -> dict[str, list[str]]:
 
 
 def scale_note(studies: Iterable[Study]) -> str:
-    """One line, such as `cifar10, 10000 training images, 5 clients, 6 local epochs, 3 seeds.`"""
+    """One line, such as `digits, resnet18, 1437 training images, 5 clients, ..., 3 seeds.`"""
     found = scale(studies)
-    parts = ["/".join(found["Dataset"])]
+    parts = ["/".join(found["Dataset"]), "/".join(found["Models"])]
     for name in ("Training images", "Clients", "Local epochs"):
         if found[name]:
             parts.append(counted("/".join(found[name]), name.lower()))

@@ -1,7 +1,7 @@
 """Dots, curves and legends, drawn from summaries so that a figure shows just what its CSV says."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
 import seaborn as sns
@@ -10,11 +10,20 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from oneshot_fl.analysis.scale import missing_notes, scale_note
+from oneshot_fl.analysis.study import Study
 from oneshot_fl.report.labels import axis_label, value_label
 from oneshot_fl.report.style import MUTED, Look
 
 ACCURACY = "Test accuracy (%)"
-SPREAD = "Means over seeds, ± one standard deviation."
+BACKDROP = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # keeps text clear of lines
+
+
+def figure_notes(studies: Collection[Study]) -> list[str]:
+    """The small print: the scale, what the error bars are, and which runs are missing."""
+    several = any(study.runs["seed"].nunique() > 1 for study in studies)
+    spread = ["Means over seeds, ± one standard deviation."] if several else []
+    return [scale_note(studies), *spread, *missing_notes(studies)]
 
 
 def draw_dots(
@@ -68,19 +77,22 @@ def _draw_level(ax: Axes, cell: Mapping, look: Look) -> None:
 
 
 def draw_curves(ax: Axes, points: pd.DataFrame, hue: str, looks: Mapping[str, Look]) -> None:
-    """One line and band per series. A series with no result is named in the corner."""
+    """One line and band per series. One that lacks results is named in the panel."""
     absent = []
     for value, look in looks.items():
         line = points[(points[hue] == value) & (points["seeds"] > 0)]
         if line.empty:
             absent.append(f"{value_label(hue, value)}: no result")
             continue
+        whole = (line["seeds"] == line["planned"]).all()
+        if not whole:
+            absent.append(f"{value_label(hue, value)}: some seeds missing")
         sns.lineplot(
             x=line["step"].to_numpy(),
             y=line["mean"].to_numpy(),
             estimator=None,
             color=look.colour,
-            linestyle="-" if (line["seeds"] == line["planned"]).all() else ":",
+            linestyle="-" if whole else ":",
             marker=look.marker,
             markersize=3.5,
             markeredgewidth=0,
@@ -90,8 +102,8 @@ def draw_curves(ax: Axes, points: pd.DataFrame, hue: str, looks: Mapping[str, Lo
         low, high = line["mean"] - line["std"], line["mean"] + line["std"]
         ax.fill_between(line["step"], low, high, color=look.colour, alpha=0.18, linewidth=0)
     if absent:
-        corner = {"transform": ax.transAxes, "ha": "right", "fontsize": 7, "color": MUTED}
-        ax.text(0.97, 0.04, "\n".join(absent), corner)
+        font = {"ha": "right", "va": "center", "fontsize": 6.5, "color": MUTED}
+        ax.text(0.98, 0.4, "\n".join(absent), font, transform=ax.transAxes, bbox=BACKDROP)
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     ax.set_xlabel("Local epoch")
     ax.grid(axis="y")
@@ -106,6 +118,8 @@ def label_ticks(ax: Axes, labels: Sequence[str]) -> None:
         ax.set_xticks(range(len(labels)), labels)
     else:
         wrapped = [textwrap.fill(label, 26) for label in labels]
+        if (spec := ax.get_subplotspec()) is not None and spec.is_first_col():  # once per row
+            figure.set_figheight(figure.get_figheight() + 0.04 * min(max(map(len, labels)), 26))
         ax.set_xticks(range(len(labels)), wrapped, rotation=40, ha="right", rotation_mode="anchor")
 
 
@@ -125,7 +139,12 @@ def add_legend(figure: Figure, hue: str, looks: Mapping[str, Look], cells: pd.Da
     entries = []
     for value, look in looks.items():
         label = value_label(hue, value)
-        if not label[0].isalpha() or label in ("true", "false"):  # `80` alone says nothing
+        if label[0].isdigit() or label in (
+            "true",
+            "false",
+            "unset",
+            "n/a",
+        ):  # `80` alone says nothing
             label = f"{axis_label(hue)} = {label}"
         entries.append((textwrap.fill(label, 45), look.colour, look.marker, look.colour))
     if (cells["seeds"] == 0).any():

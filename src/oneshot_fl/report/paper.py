@@ -28,7 +28,7 @@ def plot_figure(name: str, results: Path, studies: list[str]) -> None:
     """Write `figures/<name>` as PDF and PNG, and the numbers in it as CSV."""
     target = _look_up(name, FIGURES)
     loaded = load_studies(results, [study for study in target.studies if study in studies])
-    notes = [scale_note(loaded.values()), marks.SPREAD, *_gaps(target.studies, loaded)]
+    notes = marks.figure_notes(loaded.values()) + _absent(target.studies, loaded)
     with style.saved_figure(results / "figures" / name, notes) as figure:
         try:
             data = target.draw(figure, loaded)
@@ -55,19 +55,19 @@ def paper_table(name: str, studies: Studies) -> table.Table:
     except ExtraAxisError as error:
         refusal = pd.DataFrame({"refused": [str(error)]})
         return table.Table(target.caption, [], refusal, [f"Not tabulated. {error}"])
-    scale = scale_note(studies[study] for study in target.studies)
+    used = [studies[study] for study in target.studies]
     paper = next(paper for paper in PAPERS if name in paper.tables)
     notes = [
-        f"Scale: {scale} {table.SPREAD} {target.note}".strip(),
+        f"Scale: {scale_note(used)} {table.SPREAD} {target.note}".strip(),
         f"Published: {paper.citation}, {target.label}.",
-        *_gaps(target.studies, studies),
+        *_absent(target.studies, studies),
+        *missing_notes(used),
     ]
     return table.Table(target.caption, blocks, data, notes)
 
 
-def _gaps(names: list[str], studies: Studies) -> list[str]:
-    absent = [f"Study {name} is not in this run." for name in names if not studies[name].records]
-    return absent + missing_notes(studies[name] for name in names)
+def _absent(names: list[str], studies: Studies) -> list[str]:
+    return [f"Study {name} is not in this run." for name in names if not studies[name].records]
 
 
 def _look_up(name: str, targets: Mapping[str, Target]) -> Target:

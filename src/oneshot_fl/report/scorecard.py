@@ -30,6 +30,10 @@ def number(value: float | None) -> str:
     return text.replace("-", "−")
 
 
+def published(claim: Claim) -> str:
+    return "not given" if claim.published is None else number(claim.published)
+
+
 def interval(score: Score) -> str:
     ours = score.ours
     return "" if math.isnan(ours.low) else f"[{number(ours.low)}, {number(ours.high)}]"
@@ -58,7 +62,7 @@ def scorecard_table(scores: Sequence[Score], notes: list[str]) -> Table:
         [
             _aside(score.claim.text, score.claim.source),
             f"{score.claim.quantity}: {condition(score.claim)}",
-            _aside(number(score.claim.published), score.claim.published_scope),
+            _aside(published(score.claim), score.claim.published_scope),
             _aside(f"{number(score.ours.mean)} {interval(score)}", score.scope),
             _aside(score.verdict, score.reason.rstrip(".")),
         ]

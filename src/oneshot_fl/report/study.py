@@ -19,7 +19,7 @@ _MAX_PANELS = 24
 def plot_study(folder: Path) -> None:
     """Write `accuracy.pdf` and `accuracy.png` beside a study's metrics."""
     study = Study.load(folder)
-    notes = [f"{study.name}: {scale_note([study])}", marks.SPREAD, *missing_notes([study])]
+    notes = [f"{_title(study)}.", *marks.figure_notes([study])]
     with style.saved_figure(folder / "accuracy", notes) as figure:
         if study.records:
             notes += _draw(figure, summarize(study.runs, study.factors), study.factors)
@@ -50,11 +50,19 @@ def study_table(study: Study) -> table.Table:
     ]
     header = [*map(axis_label, factors), "accuracy (%)", "seeds", "upload", "rounds"]
     return table.Table(
-        f"Test accuracy in study {study.name}.",
+        f"Test accuracy in study {_title(study)}.",
         [table.Block(header, rows, labels=len(factors))],
         cells,
         [f"Scale: {scale_note([study])} {table.SPREAD}", *missing_notes([study])],
     )
+
+
+def _title(study: Study) -> str:
+    """The study's name, and the main settings that all of its runs share."""
+    keys = dict.fromkeys(["weights", "alpha", *study.axes])
+    values = {key: levels(study.runs[key]) for key in keys if key != "seed"}
+    shared = cell_label({key: found[0] for key, found in values.items() if len(found) == 1})
+    return f"{study.name} ({shared})" if shared else study.name
 
 
 def _rank(column: pd.Series) -> pd.Series:

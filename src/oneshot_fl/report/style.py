@@ -36,7 +36,7 @@ _LOOKS = {
     "regularizer": {
         "base": Look(BLUE, "o"),  # the plain pre-trained model, so it has that look
         "layer_lr_decay": Look(RED, "v"),
-        "layer_weight_decay": Look(INDIGO, "P"),
+        "layer_weight_decay": Look(GREEN, "P"),
         "freeze": Look(PINK, "s"),
     },
     "method": {

@@ -38,20 +38,21 @@ _GRIDS = {
     | {"method": ["weighted_average", "nn"], "weights": WEIGHTS, "checkpoint": CHECKPOINTS},
 }
 
-# The paper's value comes first. A None after it is our "all" or "default", which means the same.
+# The paper's value comes first; what follows is another way to ask for the same.
 _RECIPE: dict[str, list[Any]] = {
     "dataset": ["cifar10"],
     "train_size": [50000, None],
     "test_size": [10000, None],
     "image_size": [32, None],
-    "augment": ["crop_flip", None],
-    "clients": [20, None],
+    "augment": ["crop_flip", "auto"],
+    "normalize": ["half"],
+    "clients": [20],
     "partition": ["dirichlet"],
     "holdout": [0.1],
     "model": ["resnet18"],
-    "stem": ["imagenet", None],
-    "width": [64, None],
-    "norm": ["group", None],
+    "stem": ["imagenet"],
+    "width": [64],
+    "norm": ["group"],
     "rescale": [None],
     "same_init": [False],
     "epochs": [500],
@@ -62,20 +63,24 @@ _RECIPE: dict[str, list[Any]] = {
     "checkpoint_every": [20],
     "checkpoint": ["final"],
     "precision": ["fp32"],
-    "weight_decay": [0, None],
-    "layer_lr_decay": [1, None],
-    "layer_weight_decay": [1, None],
-    "freeze": [0, None],
-    "affinity": [0, None],
+    "weight_decay": [0],
+    "layer_lr_decay": [1],
+    "layer_weight_decay": [1],
+    "freeze": [0],
+    "affinity": [0],
     "nn.hidden": [80],
     "nn.epochs": [300],
     "nn.lr": [5e-5],
+    "nn.lr_decay": [0.999],
     "nn.batch_size": [16],
     "fedadam.rounds": [100],
     "fedadam.local_epochs": [2],
     "fedadam.lr": [0.01],
-    "fedadam.client_lr": [0.01],
+    "fedadam.schedule": ["constant"],
     "fedadam.server_lr": [0.01],
+    "fedadam.beta1": [0.9],
+    "fedadam.beta2": [0.99],
+    "fedadam.tau": [1e-3],
 }
 _REGULARIZED: dict[str, dict[str, list[Any]]] = {
     "layer_lr_decay": {"layer_lr_decay": [0.9]},
@@ -88,13 +93,12 @@ def _settings(columns: Mapping[str, str]) -> dict[str, list[Any]]:
     study = columns["study"]
     settings = _RECIPE | _REGULARIZED.get(columns.get("regularizer", ""), {})
     if columns["model"] == "resnet8":  # FENS's network, which the paper quotes
-        settings |= {"stem": ["cifar", "imagenet", None], "norm": ["batch", None]}
-        settings |= {"width": [128, None]}
+        settings |= {"stem": ["cifar"], "norm": ["batch"]}
     # What a study varies is compared as a grid, and not run by run.
     settings = {key: value for key, value in settings.items() if key not in _GRIDS.get(study, {})}
     if columns["weights"] != "random" or study in ("regularization", "affinity"):
-        releases = ("IMAGENET1K_V1", "IMAGENET1K_V2", "DEFAULT")
-        settings["weights"] = [f"torchvision/{release}" for release in releases]
+        # The paper names torchvision, but not which release.
+        settings["weights"] = ["torchvision/IMAGENET1K_V1", "torchvision/IMAGENET1K_V2"]
     return settings
 
 

@@ -194,7 +194,7 @@ def _training() -> list[Claim]:
             ours.late_decline,
         ),
         Claim(
-            "Pre-trained ensembles near their best accuracy sooner.",
+            "Pre-trained ensembles approach their best accuracy sooner.",
             "Table III",
             "epochs to 95% of the best, pre-trained − random",
             BELOW_ZERO,
@@ -210,7 +210,7 @@ def _training() -> list[Claim]:
             _change("table 3", alpha="1") - _change("table 3", alpha="0.05"),
         ),
         Claim(
-            "Pre-trained clients near their best local accuracy sooner.",
+            "Pre-trained clients approach their best local accuracy sooner.",
             "Table IV",
             "epochs to 95% of the best, pre-trained − random",
             BELOW_ZERO,

@@ -51,7 +51,8 @@ def _mark_gap(ax: Axes, points: list[tuple[int, float]], x: float, colour: str) 
     arrow = {"arrowstyle": "<->", "color": colour, "shrinkA": 0, "shrinkB": 0, "linewidth": 1}
     ax.annotate("", (x, high), (x, low), arrowprops=arrow | {"mutation_scale": 7})
     label = f"gap\n{high - low:.1f}".replace("-", "−")
-    ax.annotate(label, (x, (low + high) / 2), (3, 0), textcoords="offset points", va="center")
+    middle = (x, (low + high) / 2)
+    ax.annotate(label, middle, (4, 0), textcoords="offset points", va="center", bbox=marks.BACKDROP)
 
 
 def model_size(figure: Figure, studies: Studies, weights: str) -> pd.DataFrame:
@@ -64,7 +65,7 @@ def model_size(figure: Figure, studies: Studies, weights: str) -> pd.DataFrame:
     ax.set_title(f"{value_label('weights', weights)} weights")
     marks.label_rows([ax], cells)
     marks.add_legend(figure, "model", looks, cells)
-    return cells
+    return cells.assign(weights=weights)
 
 
 def regularization(figure: Figure, studies: Studies) -> pd.DataFrame:
@@ -81,6 +82,10 @@ def regularization(figure: Figure, studies: Studies) -> pd.DataFrame:
     for ax, shown in ((left, cells), (right, changes)):
         marks.draw_dots(ax, shown, "alpha", levels(cells["alpha"]), "regularizer", looks)
         marks.label_rows([ax], shown)
+    left.set_title(
+        ", ".join(f"{value_label('weights', w)} weights" for w in levels(runs["weights"]))
+    )
+    right.set_title("Paired by seed")
     right.axhline(0, color=looks["base"].colour, linewidth=0.9, zorder=1)
     right.set_ylabel("Change from base (points)")
     marks.add_legend(figure, "regularizer", looks, cells)

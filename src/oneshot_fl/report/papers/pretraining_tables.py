@@ -49,14 +49,14 @@ def ensemble_convergence(studies: Studies) -> Built:
     header = [*map(axis_label, keys)]
     header += [value_label("checkpoint", name) for name in levels(accuracy["checkpoint"])]
     title = "Test accuracy (%) of ensembles of the clients’ locally best and final models."
-    blocks = [_beside(epochs, "alpha", "weights", digits=0), Block(header, rows, len(keys), title)]
+    blocks = [_beside(epochs, "alpha", "weights", digits=1), Block(header, rows, len(keys), title)]
     data = pd.concat([epochs.assign(quantity="epochs"), accuracy.assign(quantity="accuracy")])
     return blocks, data[["quantity", *accuracy.columns, "published"]].reset_index(drop=True)
 
 
 def client_convergence(studies: Studies) -> Built:
     epochs = _epochs(studies["checkpoints"], "client_accuracy", "table 4")
-    return [_beside(epochs, "alpha", "weights", digits=0)], epochs
+    return [_beside(epochs, "alpha", "weights", digits=1)], epochs
 
 
 def _epochs(study: Study, curve: str, item: str) -> pd.DataFrame:
