@@ -1,0 +1,1 @@
+"""Settings, studies expanded into runs, and what names a result. Imports no torch."""

@@ -1,0 +1,65 @@
+"""What every config model shares: strictness, number spellings, and readable errors."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from oneshot_fl.errors import UserError
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    if isinstance(value, str):  # YAML reads 5e-5 as text, and so does --config
+        try:
+            return float(value)
+        except ValueError:
+            raise ValueError("expected a number, written like 20, 0.05 or 5e-5") from None
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_as_number)]
+Real = Annotated[float, BeforeValidator(_as_number)]
+
+
+class Section(BaseModel):
+    """An immutable group of keys that refuses unknown ones."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Build this group from a mapping that also holds other groups' keys."""
+        return cls(**{key: values[key] for key in cls.model_fields if key in values})
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    names = sorted(choices)
+    if close := difflib.get_close_matches(str(word).lower(), names, n=1):
+        return f"Did you mean `{close[0]}`?"
+    if len(names) > 25:
+        return "docs/config.md lists every key."
+    return f"Choose from: {', '.join(names)}."
+
+
+def explain(error: ValidationError, where: str, known_keys: Iterable[str]) -> UserError:
+    """Turn pydantic's report into a line per mistake."""
+    lines = []
+    for problem in error.errors()[:5]:
+        key = ".".join(str(part) for part in (where, *problem["loc"]) if part != "")
+        if problem["type"] == "extra_forbidden":
+            lines.append(f"{key} is not a known key. {suggest(problem['loc'][-1], known_keys)}")
+        elif problem["type"] == "missing":
+            lines.append(f"{key} is missing. Add it.")
+        else:
+            reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+            lines.append(f"{key} is {problem['input']!r:.80}: {reason}.")
+    return UserError("\n".join(lines))

@@ -1,0 +1,75 @@
+"""A digest of the code behind a stage, blind to comments, docstrings and formatting."""
+
+import ast
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# These parts move, name and check data, but compute no result. Editing them re-runs nothing.
+_PLUMBING = ("config", "errors", "runtime", "storage")
+
+
+def _source(module: str) -> Path | None:
+    package, *parts = module.split(".")
+    if package != PACKAGE.name or not parts or parts[0] in _PLUMBING:
+        return None
+    base = PACKAGE.joinpath(*parts)
+    return next((p for p in (base.with_suffix(".py"), base / "__init__.py") if p.is_file()), None)
+
+
+def _canonical(node: object) -> object:
+    """The syntax tree without docstrings, or the empty fields that differ between Pythons."""
+    if isinstance(node, ast.Constant):
+        return repr(node.value)
+    if isinstance(node, ast.AST):
+        fields = ((name, _canonical(value)) for name, value in ast.iter_fields(node))
+        return type(node).__name__, [field for field in fields if field[1] not in (None, [])]
+    if isinstance(node, list):
+        return [
+            _canonical(item)
+            for item in node
+            if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))
+        ]
+    return node
+
+
+@cache
+def _parse(path: Path) -> tuple[str, frozenset[str]]:
+    tree = ast.parse(path.read_bytes(), path)
+    imports: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imports |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            imports |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+    return repr(_canonical(tree)), frozenset(imports)
+
+
+@cache
+def source_files(*modules: str) -> list[Path]:
+    """The files of `modules` and of every module of this package that they import."""
+    found: set[Path] = set()
+    pending = list(modules)
+    while pending:
+        if (path := _source(pending.pop())) and path not in found:
+            found.add(path)
+            pending += _parse(path)[1]
+    return sorted(found)
+
+
+@cache
+def code_digest(*modules: str) -> str:
+    return hashlib.sha256(
+        "".join(_parse(path)[0] for path in source_files(*modules)).encode()
+    ).hexdigest()[:12]
+
+
+def assets_digest(folders: Iterable[str]) -> str:
+    """A digest of the templates and tables that ship in these subpackages."""
+    digest = hashlib.sha256()
+    for path in sorted(p for folder in folders for p in (PACKAGE / folder).rglob("[!.]*.*")):
+        if path.suffix not in (".py", ".pyc") and "__pycache__" not in path.parts:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]

@@ -1,0 +1,26 @@
+"""What is known about the built-in datasets before any file is read."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DatasetFacts:
+    train: int
+    test: int
+    classes: int
+    augment: str = "none"
+    image_size: int = 32
+
+
+BUILT_IN = {
+    "digits": DatasetFacts(1437, 360, 10),
+    "mnist": DatasetFacts(60_000, 10_000, 10),
+    "fashion_mnist": DatasetFacts(60_000, 10_000, 10),
+    "cifar10": DatasetFacts(50_000, 10_000, 10, "crop_flip"),
+    "cifar100": DatasetFacts(50_000, 10_000, 100, "crop_flip"),
+    "svhn": DatasetFacts(73_257, 26_032, 10),
+    "tiny_imagenet": DatasetFacts(100_000, 10_000, 200, "rotate_flip", 64),
+}
+# For a user's dataset the sizes only feed estimates of time and memory.
+OWN_DATASET = DatasetFacts(50_000, 10_000, 10)
+MIN_CLIENT_SAMPLES = 10

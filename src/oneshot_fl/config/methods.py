@@ -1,0 +1,107 @@
+"""The registry of methods, and the settings of each."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from oneshot_fl.config.base import Integer, Real, Section
+from oneshot_fl.config.settings import (
+    DataSettings,
+    EnsembleSettings,
+    ModelSettings,
+    Schedule,
+    SplitSettings,
+    StepSettings,
+    TrainingSettings,
+)
+
+
+class NNSettings(Section):
+    hidden: Integer = Field(80, ge=1)
+    """Hidden units."""
+    epochs: Integer = Field(300, ge=1)
+    """Passes over the pooled hold-out."""
+    batch_size: Integer = Field(16, ge=1)
+    """Samples per step."""
+    lr: Real = Field(5e-5, gt=0)
+    """Adam's starting rate."""
+    lr_decay: Real = Field(0.999, gt=0, le=1)
+    """The rate is multiplied by this after each epoch."""
+
+
+class ServerAdamSettings(Section):
+    server_lr: Real = Field(0.01, gt=0)
+    """The server's rate."""
+    beta1: Real = Field(0.9, ge=0, lt=1)
+    """Decay of the mean update."""
+    beta2: Real = Field(0.99, ge=0, lt=1)
+    """Decay of the mean squared update."""
+    tau: Real = Field(1e-3, gt=0)
+    """Added to the root of the mean squared update."""
+
+
+class FensSettings(ServerAdamSettings):
+    hidden: Integer = Field(40, ge=1)
+    """Hidden units."""
+    rounds: Integer = Field(500, ge=1)
+    """Rounds, each of one step per client."""
+    batch_size: Integer = Field(128, ge=1)
+    """Hold-out samples per client and round."""
+    lr: Real = Field(1.0, gt=0)
+    """The clients' rate."""
+    server_lr: Real = Field(1e-3, gt=0)
+    """The server's rate."""
+
+
+class FedAvgSettings(Section):
+    rounds: Integer = Field(100, ge=1)
+    """Rounds. Every client takes part in each."""
+    local_epochs: Integer = Field(2, ge=1)
+    """Epochs per client and round."""
+    lr: Real = Field(0.01, gt=0)
+    """The clients' rate."""
+    schedule: Schedule = "constant"
+    """The clients' schedule, over all rounds' epochs."""
+
+
+class FedAdamSettings(ServerAdamSettings, FedAvgSettings):
+    pass
+
+
+def keys_of(*groups: type[Section]) -> frozenset[str]:
+    return frozenset(key for group in groups for key in group.model_fields)
+
+
+CLIENT_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, TrainingSettings)
+_ENSEMBLE_KEYS = CLIENT_KEYS | keys_of(EnsembleSettings)
+_ROUND_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, StepSettings) - {"same_init"}
+_CENTRAL_KEYS = CLIENT_KEYS - {"clients", "partition", "alpha", "same_init", "keep_checkpoints"}
+
+
+@dataclass(frozen=True)
+class Method:
+    module: str
+    """The module whose `run` function is the method."""
+    settings: type[Section] | None = None
+    rule: Literal["train_aggregator", "train_global_model"] = "train_aggregator"
+    """An aggregator gets the clients' predictions; a global model gets their samples."""
+    uses: frozenset[str] = _ENSEMBLE_KEYS
+    """The shared settings that can change its result."""
+    fits_holdout: bool = False
+
+
+METHODS = {
+    "average": Method("oneshot_fl.methods.average"),
+    "size_weighted": Method("oneshot_fl.methods.size_weighted"),
+    "weighted_average": Method("oneshot_fl.methods.weighted_average"),
+    "nn": Method("oneshot_fl.methods.nn", NNSettings, fits_holdout=True),
+    "fens": Method("oneshot_fl.methods.fens", FensSettings, fits_holdout=True),
+    "fedavg": Method(
+        "oneshot_fl.methods.fedavg", FedAvgSettings, "train_global_model", _ROUND_KEYS
+    ),
+    "fedadam": Method(
+        "oneshot_fl.methods.fedadam", FedAdamSettings, "train_global_model", _ROUND_KEYS
+    ),
+    "central": Method("oneshot_fl.methods.central", None, "train_global_model", _CENTRAL_KEYS),
+}

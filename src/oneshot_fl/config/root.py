@@ -1,0 +1,68 @@
+"""The top level of a config file."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from oneshot_fl.config.base import Integer, Real, Section
+
+
+class DatasetSource(Section):
+    path: Path
+    """A file or folder, relative to the working directory."""
+    format: Literal["folders", "idx", "cifar", "svhn", "tiny_imagenet"] | None = None
+    """Unset: detected from the files."""
+
+
+class Study(Section):
+    set: dict[str, Any] = {}
+    """Settings that hold for the whole study."""
+    vary: dict[str, Any] = {}
+    """Axes of the grid: a setting with a list of values, or a name with bundles of settings."""
+    methods: list[str] = Field(min_length=1)
+    """The methods to run in every cell."""
+
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+
+class Config(Section):
+    results_dir: Path = Path("results")
+    """Where everything a run writes goes."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` is CUDA on a cluster or where there is an NVIDIA GPU, otherwise the CPU."""
+    clients_per_job: Integer = Field(1, ge=1, le=64)
+    """Clients that train at once on one GPU, as separate processes of one job."""
+    save_every_seconds: Real = Field(300, ge=0)
+    """How often a long job saves its state for resuming."""
+    keep_old_results: bool = False
+    """Whether results made by other versions of the code still count."""
+    if_hub_unreachable: Literal["stop", "skip"] = "stop"
+    """`skip` leaves out the runs whose Hub weights cannot be fetched, and marks them missing."""
+    run: list[str] = []
+    """The studies to build."""
+    datasets: dict[str, DatasetSource] = {}
+    """Datasets on disk, by name: copies of built-in ones, or your own."""
+    imagenet_weights: dict[str, str] = {}
+    """What `weights: imagenet` means for each model."""
+    defaults: dict[str, Any] = {}
+    """Settings of every study, unless it says otherwise."""
+    studies: dict[str, Study] = {}
+    """Studies, by name."""
+    override: dict[str, Any] = {}
+    """Settings that win over every study's own. A list replaces or adds an axis."""
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("results_dir")
+    @classmethod
+    def _usable_by_snakemake(cls, path: Path) -> Path:
+        if set(str(path)) & set("{}"):
+            raise ValueError("Snakemake reads braces as wildcards; choose a name without them")
+        return path.expanduser()

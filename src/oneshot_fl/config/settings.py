@@ -1,0 +1,106 @@
+"""The settings of one run, grouped by the stage that first needs them.
+
+A result's name holds only the settings that differ from these defaults, so that a new setting
+renames nothing. For the same reason a default must never change.
+"""
+
+from typing import Literal
+
+from pydantic import Field
+
+from oneshot_fl.config.base import Integer, Real, Section
+
+Schedule = Literal["cosine", "constant"]
+Augment = Literal["auto", "none", "crop", "crop_flip", "rotate_flip"]
+Normalize = Literal["half", "imagenet", "none"]
+
+
+class DataSettings(Section):
+    dataset: str = "cifar10"
+    """A built-in dataset, or a name under `datasets`."""
+    train_size: Integer | None = Field(None, ge=1)
+    """Size of a stratified random subset of the training set. Unset: all of it."""
+    test_size: Integer | None = Field(None, ge=1)
+    """Size of a stratified random subset of the test set. Unset: all of it."""
+    image_size: Integer | None = Field(None, ge=16, le=512)
+    """Side of the images in pixels. Unset: 64 for Tiny-ImageNet, otherwise 32."""
+
+
+class SplitSettings(Section):
+    clients: Integer = Field(20, ge=1, le=10_000)
+    """Number of clients."""
+    partition: Literal["dirichlet"] = "dirichlet"
+    """How samples are dealt to clients."""
+    alpha: Real = Field(0.1, gt=0)
+    """Dirichlet concentration: 0.05 is very skewed, 1 is mild, 100 is even."""
+    seed: Integer = Field(90, ge=0, lt=2**32)
+    """Seeds the split, the initial weights, the batches and the augmentation."""
+    holdout: Real = Field(0.1, ge=0, lt=1)
+    """Share of each client's samples kept out of training, to validate and to fit aggregators."""
+
+
+class ModelSettings(Section):
+    model: Literal["resnet8", "resnet10", "resnet18", "resnet26", "resnet50"] = "resnet18"
+    """The clients' network."""
+    stem: Literal["imagenet", "cifar"] = "imagenet"
+    """`imagenet`: 7×7, stride 2, then pooling. `cifar`: 3×3, stride 1, as ResNet-8 always has."""
+    width: Integer = Field(64, ge=1, le=512)
+    """Channels of the first group of blocks. ResNet-8 has twice as many."""
+    norm: Literal["group", "batch", "frozen_batch"] = "group"
+    """`frozen_batch` keeps the starting statistics, and still trains the scale and shift."""
+    weights: str = "random"
+    """`random`, `imagenet`, a Hub id (`owner/name[@revision]`), `torchvision/NAME`, or a file."""
+    rescale: Real | None = Field(None, gt=0)
+    """Sets each pre-trained convolution's norm to this multiple of a fresh one's."""
+    same_init: bool = False
+    """Whether all clients draw the same random weights."""
+
+
+class StepSettings(Section):
+    """How a batch is made, and what one SGD step does with it."""
+
+    normalize: Normalize = "half"
+    """`half`: mean and deviation 0.5. `imagenet`: ImageNet's. `none`: pixels stay in [0, 1]."""
+    augment: Augment = "auto"
+    """`auto`: `crop_flip` for CIFAR, `rotate_flip` for Tiny-ImageNet, otherwise `none`."""
+    batch_size: Integer = Field(16, ge=1)
+    """Samples per step."""
+    momentum: Real = Field(0.0, ge=0, lt=1)
+    """SGD momentum."""
+    weight_decay: Real = Field(0.0, ge=0)
+    """Weight decay of the first layer."""
+    layer_lr_decay: Real = Field(1.0, gt=0, le=1)
+    """Each layer trains at this multiple of the next one's rate."""
+    layer_weight_decay: Real = Field(1.0, gt=0, le=1)
+    """Each layer's weight decay is this multiple of the previous one's."""
+    freeze: Real = Field(0.0, ge=0, lt=1)
+    """Share of the layers, from the input on and rounded down, that does not train."""
+    affinity: Real = Field(0.0, ge=0)
+    """Weight of the squared distance to the starting weights, added to the loss."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """Precision of the forward and backward passes. Weights stay in fp32."""
+
+
+class TrainingSettings(StepSettings):
+    epochs: Integer = Field(500, ge=1, le=100_000)
+    """Passes over a client's samples."""
+    lr: Real = Field(0.0025, gt=0)
+    """Starting learning rate of the classifier."""
+    schedule: Schedule = "cosine"
+    """`cosine` lowers the rate each epoch, toward 0.4 × its start."""
+    checkpoint_every: Integer = Field(20, ge=1)
+    """Epochs between stored predictions. The last epoch is always a checkpoint."""
+    keep_checkpoints: bool = False
+    """Whether to store weights at every checkpoint, not only the final and best-local ones."""
+
+
+class EnsembleSettings(Section):
+    checkpoint: Literal["final", "best_local"] = "final"
+    """Which model each client uploads: its last, or its first best on its own hold-out."""
+
+
+class ExecutionSettings(Section):
+    """Settings that are no part of a result's name."""
+
+    threads: Integer = Field(1, ge=1, le=1024)
+    """CPU threads per training job. Changing it re-runs nothing."""

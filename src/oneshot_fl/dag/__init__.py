@@ -1,0 +1,1 @@
+"""Turns a config into the jobs that Snakemake runs. Imports neither torch nor Snakemake."""

@@ -1,0 +1,103 @@
+"""One call of `snakemake`, as its main process lives it: plan, start, finish."""
+
+import os
+import shutil
+import sys
+import time
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+from oneshot_fl.config.root import Config
+from oneshot_fl.dag.cluster import Cluster
+from oneshot_fl.dag.plan import Plan
+from oneshot_fl.dag.progress import failures
+from oneshot_fl.dag.schedule import Schedule
+from oneshot_fl.dag.steps import Step, plan_steps, resolve_device
+from oneshot_fl.dag.views import plan_views
+from oneshot_fl.errors import UserError
+from oneshot_fl.runtime.gpus import visible_gpus
+from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.storage.files import write_text
+
+FROZEN_SCHEDULE = "ONESHOT_FL_SCHEDULE"
+MAX_UNASKED_CPU_HOURS = 24
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+class Invocation:
+    def __init__(self, config: Config, cluster: Cluster | None, *, forced: bool = False) -> None:
+        self.plan = plan = Plan(config)
+        self.device = resolve_device(config.device, cluster)
+        scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+        steps = plan_steps(plan, cluster, self.device, scratch, forced=forced)
+        self.schedule = Schedule(plan.root, scratch, cluster, steps)
+        self.views = plan_views(plan, plan.root)
+        self._add_views()
+        self._lock: IO[str] | None = None
+        for reason in {row.missing for s in plan.studies.values() for row in s.rows} - {None}:
+            _say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
+
+    def _add_views(self) -> None:
+        # An input that is newer than everything tells Snakemake to remake an outdated view.
+        changed = self.plan.store / "stamps" / "config-or-code-changed"
+        if any(view.outdated for view in self.views):
+            write_text(changed, uuid.uuid4().hex)
+        for view in self.views:
+            inputs = {"files": view.inputs + [str(changed)] * view.outdated}
+            task = {"arguments": view.arguments, "stamp": view.stamp, "digest": view.digest}
+            self.schedule.steps.setdefault(view.rule, {})[view.name] = Step(inputs, task)
+
+    def start(self, jobs: Iterable[tuple[str, str]]) -> None:
+        """Last checks, then freeze the schedule. `jobs` are the rules and names that will run."""
+        jobs, schedule = list(jobs), self.schedule
+        self._check_hardware([schedule.steps[r][name] for r, name in jobs if r in schedule.steps])
+        self._lock = try_lock(self.plan.store / "workflow.lock")
+        if not self._lock:
+            raise UserError(
+                f"Another workflow is writing to {self.plan.root}. Wait for it, stop it, "
+                "or set another `results_dir`."
+            )
+        for job in self.plan.jobs():
+            if job.finished:
+                job.folder.spare.unlink(missing_ok=True)
+        frozen = schedule.scratch.absolute() / "schedule.json"
+        schedule.freeze(frozen, jobs)
+        os.environ[FROZEN_SCHEDULE] = str(frozen)
+
+    def _check_hardware(self, steps: list[Step]) -> None:
+        if self.schedule.cluster:
+            return
+        if self.device == "cuda" and any(step.gpu for step in steps) and not visible_gpus():
+            raise UserError("device is cuda, but `nvidia-smi` shows no GPU. Set `device: cpu`.")
+        hours = sum(step.seconds * step.threads for step in steps) / 3600
+        if (self.plan.config.device, self.device) == (
+            "auto",
+            "cpu",
+        ) and hours > MAX_UNASKED_CPU_HOURS:
+            raise UserError(
+                f"This machine has no GPU, and the plan has {len(steps):,} jobs that would take "
+                f"about {hours:,.0f} CPU-hours. Choose one:\n"
+                "  a smaller run    --configfile config/demo.yaml (or smoke.yaml, laptop.yaml)\n"
+                "  a cluster        --profile profiles/slurm\n"
+                "  this CPU anyway  --config device=cpu"
+            )
+
+    def finish(self, *, succeeded: bool) -> None:
+        jobs = self.plan.jobs()
+        for job in jobs:
+            if job.folder.result.exists():
+                job.folder.spare.unlink(missing_ok=True)
+        shutil.rmtree(self.schedule.scratch, ignore_errors=True)
+        if succeeded:
+            return
+        for failure in failures(jobs):
+            _say(f"\n{failure}")
+
+
+def frozen_schedule() -> Schedule:
+    return Schedule.thaw(Path(os.environ[FROZEN_SCHEDULE]))

@@ -1,0 +1,212 @@
+"""The jobs behind every run. Runs that need the same work share its job."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from oneshot_fl.config.code import code_digest
+from oneshot_fl.config.identity import Job, digest, result_name
+from oneshot_fl.config.keys import DEFAULTS, Values
+from oneshot_fl.config.methods import CLIENT_KEYS, METHODS, keys_of
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.settings import DataSettings, SplitSettings
+from oneshot_fl.config.studies import Run, expand_studies
+from oneshot_fl.config.weights import weights_kind
+from oneshot_fl.dag.sources import dataset_source, weights_source
+from oneshot_fl.errors import UserError
+from oneshot_fl.runtime.hub import why_unreachable
+from oneshot_fl.storage.job_folder import JobFolder
+
+MAX_JOBS = 200_000
+_DATA_KEYS = keys_of(DataSettings) | {"dataset_digest"}
+_SPLIT_KEYS = _DATA_KEYS | keys_of(SplitSettings)
+_WEIGHTS_KEYS = frozenset({"weights", "model", "stem", "width", "norm"})
+_CLIENT_KEYS = CLIENT_KEYS | {"dataset_digest"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A run with the job that gives its result, or the reason why it has none."""
+
+    run: Run
+    job: Job | None
+    missing: str | None = None
+
+
+@dataclass(frozen=True)
+class PlannedStudy:
+    axes: list[str]
+    rows: list[Row]
+
+
+def _only(keys: frozenset[str], values: Values) -> Values:
+    return {key: value for key, value in values.items() if key in keys}
+
+
+def _slug(values: Values) -> list[object]:
+    start = values["weights"].partition(":")[0].rpartition("/")[2].removeprefix(values["model"])
+    split = [f"m{values['clients']}", f"a{values['alpha']:g}"] if "alpha" in values else []
+    return [values["dataset"], values["model"], start, *split, f"s{values['seed']}"]
+
+
+class Plan:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.root = config.results_dir
+        self.store = self.root / "store"
+        self._made: dict[tuple[str, str, str], Job] = {}
+        cache_folder = self.store / "digests"
+        self._dataset_source = cache(lambda name: dataset_source(name, config, cache_folder))
+        self._weights_source = cache(lambda name: weights_source(name, cache_folder))
+        self._why_unreachable = cache(why_unreachable)
+        self.studies = {
+            name: PlannedStudy(study.axes, [self._row(run) for run in study.runs])
+            for name, study in expand_studies(config).items()
+        }
+
+    def jobs(self, *studies: str, descend: Callable[[Job], bool] = lambda job: True) -> list[Job]:
+        """The jobs of these studies, or of all, each after those that it needs."""
+        found: dict[Job, None] = {}
+
+        def visit(job: Job) -> None:
+            if job not in found:
+                for earlier in job.upstream() if descend(job) else ():
+                    visit(earlier)
+                found[job] = None
+
+        for name in studies or self.studies:
+            for row in self.studies[name].rows:
+                if row.job:
+                    visit(row.job)
+        return list(found)
+
+    def pending(self, *studies: str) -> list[Job]:
+        """The jobs that would run. A deleted file is not remade while nothing needs it."""
+        needed = self.jobs(*studies, descend=lambda job: not job.finished)
+        return [job for job in needed if not job.finished]
+
+    def _row(self, run: Run) -> Row:
+        values = dict(run.settings)
+        # A user's files enter names by their content.
+        if source := self._dataset_source(values["dataset"]):
+            values["dataset_digest"] = f"{source['format']}:{source['digest']}"
+        if source := self._weights_source(values["weights"]):
+            values["weights"] = f"file:{source['digest']}"
+        weights = None if values["weights"] == "random" else self._weights(values, source)
+        job = self._method(run, values, weights)
+        may_skip = self.config.if_hub_unreachable == "skip" and not job.finished
+        if may_skip and weights and not weights.finished:
+            name = run.settings["weights"]
+            if weights_kind(name) == "hub" and (reason := self._why_unreachable(name)):
+                return Row(run, None, reason)
+        return Row(run, job)
+
+    def _weights(self, values: Values, source: dict[str, Any]) -> Job:
+        settings = _only(_WEIGHTS_KEYS, values)
+        name = result_name(settings, _slug(values)[1:3])
+        return self._job("fetch_weights", name, settings, {}, ("jobs.weights",), source=source)
+
+    def _dataset(self, values: Values) -> Job:
+        settings, dataset = _only(_DATA_KEYS, values), values["dataset"]
+        source = self._dataset_source(dataset)
+        inputs: dict[str, Any] = {}
+        if not source and dataset != "digits":  # checksums make a download the same for any code
+            inputs["download"] = self._job(
+                "download_dataset", dataset, {"dataset": dataset}, {}, ()
+            )
+        name = result_name(settings, [dataset])
+        return self._job(
+            "prepare_dataset", name, settings, inputs, ("jobs.dataset",), source=source
+        )
+
+    def _split(self, values: Values, dataset: Job) -> Job:
+        # `central` uses none of these three, and gets one client that holds everything.
+        whole = {"clients": 1, "partition": DEFAULTS["partition"], "alpha": DEFAULTS["alpha"]}
+        settings = whole | _only(_SPLIT_KEYS, values)
+        slug = _slug(values)
+        name = result_name(settings, [slug[0], *slug[3:]])
+        return self._job("partition_dataset", name, settings, {"dataset": dataset}, ("jobs.split",))
+
+    def _ensemble(self, values: Values, inputs: dict[str, Any], threads: int) -> Job:
+        settings = _only(_CLIENT_KEYS, values)
+        name = result_name(settings, _slug(values))
+        if known := self._made.get(("ensemble_checkpoints", name, "code")):
+            return known
+        clients = [
+            self._job(
+                "train_client",
+                name,
+                settings | {"client": client},
+                inputs,
+                ("jobs.client",),
+                part=f"client{client:02}",
+                threads=threads,
+            )
+            for client in range(values["clients"])
+        ]
+        gathered = {"dataset": inputs["dataset"], "split": inputs["split"], "clients": clients}
+        return self._job("ensemble_checkpoints", name, settings, gathered, ("jobs.ensemble",))
+
+    def _method(self, run: Run, values: Values, weights: Job | None) -> Job:
+        method, dataset = METHODS[run.method], self._dataset(values)
+        inputs: dict[str, Any] = {"dataset": dataset, "split": self._split(values, dataset)}
+        if weights:
+            inputs["weights"] = weights
+        entry = "jobs.global_model"
+        if method.rule == "train_aggregator":
+            entry, inputs = (
+                "jobs.aggregator",
+                {"ensemble": self._ensemble(values, inputs, run.threads)},
+            )
+        settings = values | {"method": run.method}
+        name = result_name(settings, [run.method, *_slug(values)])
+        threads = run.threads if method.rule == "train_global_model" else 1
+        return self._job(
+            method.rule, name, settings, inputs, (entry, method.module), threads=threads
+        )
+
+    def _job(
+        self,
+        rule: str,
+        name: str,
+        settings: Values,
+        inputs: dict[str, Any],
+        modules: tuple[str, ...],
+        *,
+        part: str = "code",
+        source: dict[str, Any] | None = None,
+        threads: int = 1,
+    ) -> Job:
+        if known := self._made.get((rule, name, part)):
+            return known
+        if len(self._made) >= MAX_JOBS:
+            raise UserError(
+                f"This config needs more than {MAX_JOBS:,} jobs, which is the limit. "
+                "List fewer studies in `run`, or vary fewer values."
+            )
+        modules = tuple(f"oneshot_fl.{module.removeprefix('oneshot_fl.')}" for module in modules)
+        job = Job(rule, "", self.store, settings, inputs, modules, source or {}, threads)
+        token = digest([code_digest(*modules), *sorted({j.token for j in job.upstream()})], 8)
+        job.name = f"{name}/{part}-{token}"
+        if self.config.keep_old_results:
+            job.folder = _furthest_version(job.folder)
+            job.name = f"{name}/{job.folder.path.name}"
+        self._made[rule, name, part] = job
+        return job
+
+
+def _furthest_version(current: JobFolder) -> JobFolder:
+    """A finished folder before a started one; the current code's, or else the newest."""
+    others = current.other_versions()
+    for files in (lambda f: (f.result, f.spare), lambda f: (f.state,)):
+        found: list[tuple[Path, JobFolder]] = [
+            (file, folder)
+            for folder in (current, *others)
+            for file in files(folder)
+            if file.exists()
+        ]
+        if found:
+            return max(found, key=lambda pair: (pair[1] is current, pair[0].stat().st_mtime))[1]
+    return current

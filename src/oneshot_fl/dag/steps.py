@@ -1,0 +1,140 @@
+"""Each planned job as Snakemake sees it: input paths, parameters and resources, in plain data."""
+
+import itertools
+import math
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from oneshot_fl.config.code import code_digest
+from oneshot_fl.config.identity import Job
+from oneshot_fl.dag.cluster import Cluster
+from oneshot_fl.dag.cost import estimate, trains
+from oneshot_fl.dag.plan import Plan
+from oneshot_fl.runtime.gpus import visible_gpus
+
+LOCAL_RULES = ("download_dataset", "fetch_weights")
+SPARE_MINUTES = 10
+# Covers a slow node, and a skewed split's largest client. A job that still runs out resumes.
+TIME_MARGIN = 3
+
+
+@dataclass
+class Step:
+    inputs: dict[str, Any]
+    task: Any
+    threads: int = 1
+    seconds: float = 0
+    memory_mb: float = 0
+    gpu: int = 0
+    gpus: list[str] = field(default_factory=list)
+
+    def resources(self, name: str, attempt: int, cluster: Cluster | None) -> dict[str, Any]:
+        """A retry gets twice the time and half as much memory again."""
+        minutes = (SPARE_MINUTES + TIME_MARGIN * self.seconds / 60) * 2 ** (attempt - 1)
+        memory_mb = self.memory_mb * 1.5 ** (attempt - 1)
+        placement = {}
+        if cluster:
+            minutes = min(minutes, cluster.max_hours * 60)
+            memory_mb = min(memory_mb, cluster.max_memory_gb * 1000)
+            placement = cluster.placement(self.gpus, zlib.crc32(name.encode()) + attempt)
+        size = {"runtime": math.ceil(minutes), "mem_mb": math.ceil(memory_mb), "gpu": self.gpu}
+        return size | placement
+
+
+def resolve_device(device: str, cluster: Cluster | None) -> str:
+    """Decided once, so that a job whose GPU fails cannot slip onto the CPU."""
+    if device != "auto":
+        return device
+    return "cuda" if cluster or visible_gpus() else "cpu"
+
+
+def log_path(root: Path, rule: str, name: str) -> str:
+    return f"{root}/logs/{rule}/{name}.log"
+
+
+def _paths(value: Job | list[Job]) -> str | list[str]:
+    return [job.result for job in value] if isinstance(value, list) else value.result
+
+
+def _step(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Step:
+    device = device if trains(job) else "cpu"
+    gpus = {}
+    if cluster and job.rule == "train_aggregator" and trains(job):
+        gpus = cluster.gpus_for("light", "fp32")
+    elif cluster and trains(job):
+        gpus = cluster.gpus_for("heavy", job.settings["precision"])
+    inputs = {name: _paths(value) for name, value in job.inputs.items()}
+    task = {
+        "folder": str(job.folder.path),
+        "settings": job.settings,
+        "inputs": inputs,
+        "modules": job.modules,
+        "code": None if plan.config.keep_old_results else code_digest(*job.modules),
+        "source": job.source,
+        "device": device,
+        "gpus": gpus,
+        "threads": job.threads,
+        "save_every_seconds": plan.config.save_every_seconds,
+    }
+    cost, gpu = estimate(job, device), int(bool(gpus) or device == "cuda")
+    return Step(
+        dict(inputs), task, job.threads, cost.seconds, cost.memory_bytes / 1e6, gpu, [*gpus]
+    )
+
+
+def plan_steps(
+    plan: Plan, cluster: Cluster | None, device: str, scratch: Path, *, forced: bool
+) -> dict[str, dict[str, Step]]:
+    """Steps by rule and name. `scratch` holds the files that only this invocation needs."""
+    steps: dict[str, dict[str, Step]] = {"train_clients": {}}
+    jobs, pending = plan.jobs(), plan.pending()
+    for job in jobs:
+        step = steps.setdefault(job.rule, {})[job.name] = _step(job, plan, cluster, device)
+        if job.finished and not forced:
+            # Otherwise remaking a deleted input for one job would re-run all that used it.
+            step.inputs = {
+                name: _paths(value)
+                for name, value in job.inputs.items()
+                if all(j.finished for j in (value if isinstance(value, list) else [value]))
+            }
+    if plan.config.clients_per_job > 1:
+        for job in pending:
+            if job.rule == "ensemble_checkpoints":
+                _pack_clients(job, steps, plan, scratch)
+    if cluster and device == "cuda" and (forced or any(map(trains, pending))):
+        submitted = [
+            steps[j.rule][j.name]
+            for j in (jobs if forced else pending)
+            if j.rule not in LOCAL_RULES
+        ]
+        for step in (*submitted, *steps["train_clients"].values()):
+            step.inputs["torch_checked"] = f"{scratch}/torch-checked"
+    return steps
+
+
+def _pack_clients(
+    ensemble: Job, steps: dict[str, dict[str, Step]], plan: Plan, scratch: Path
+) -> None:
+    """Make the ensemble wait for packs of its unfinished clients, in place of their results."""
+    clients = [job for job in ensemble.upstream() if job.rule == "train_client"]
+    waiting = iter([job for job in clients if not job.finished])
+    inputs = steps[ensemble.rule][ensemble.name].inputs
+    inputs["clients"] = [job.result for job in clients if job.finished]
+    while pack := list(itertools.islice(waiting, plan.config.clients_per_job)):
+        members = [steps[job.rule][job.name] for job in pack]
+        first = members[0]
+        steps["train_clients"][pack[0].name] = Step(
+            dict(first.inputs),
+            [
+                {"task": step.task, "log": log_path(plan.root, job.rule, job.name)}
+                for job, step in zip(pack, members, strict=True)
+            ],
+            threads=sum(step.threads for step in members),
+            seconds=sum(step.seconds for step in members),  # if sharing the GPU gains nothing
+            memory_mb=sum(step.memory_mb for step in members),
+            gpu=first.gpu,
+            gpus=first.gpus,
+        )
+        inputs["clients"].append(f"{scratch}/packs/{pack[0].name}.done")

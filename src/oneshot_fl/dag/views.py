@@ -1,0 +1,146 @@
+"""The jobs that make tables, figures and the page.
+
+Their paths are fixed, so each leaves a stamp: a digest of its arguments, its code and the views
+before it. A view is remade when that digest changes.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from oneshot_fl.config.code import assets_digest, code_digest
+from oneshot_fl.config.identity import digest
+from oneshot_fl.dag.plan import Plan, Row
+
+PAPER_TARGETS = {
+    "pretraining_fig1": ["heterogeneity"],
+    "pretraining_fig2": ["model_size"],
+    "pretraining_fig3": ["model_size"],
+    "pretraining_fig4": ["regularization"],
+    "pretraining_fig5": ["checkpoints"],
+    "pretraining_fig6": ["checkpoints"],
+    "pretraining_table1": ["model_size", "resnet8"],
+    "pretraining_table2": ["affinity"],
+    "pretraining_table3": ["checkpoints"],
+    "pretraining_table4": ["checkpoints"],
+    "pretraining_table5": ["regularization"],
+}
+"""Each figure and table of the papers, and the studies that it draws on."""
+
+VIEW_RULES = {  # rule: (its function, its outputs below the results folder)
+    "collect_metrics": (
+        "oneshot_fl.analysis.collect:collect_metrics",
+        ["{name}/metrics.csv", "{name}/curves.csv", "{name}/splits.csv", "{name}/study.json"],
+    ),
+    "plot_study": (
+        "oneshot_fl.report.study:plot_study",
+        ["{name}/accuracy.pdf", "{name}/accuracy.png"],
+    ),
+    "tabulate_study": (
+        "oneshot_fl.report.study:tabulate_study",
+        ["{name}/summary.csv", "{name}/summary.md", "{name}/summary.tex"],
+    ),
+    "plot_partition": (
+        "oneshot_fl.report.partition:plot_partition",
+        ["{name}/partition.pdf", "{name}/partition.png"],
+    ),
+    "plot_figure": (
+        "oneshot_fl.report.paper:plot_figure",
+        ["figures/{name}.pdf", "figures/{name}.png", "figures/{name}.csv"],
+    ),
+    "tabulate_table": (
+        "oneshot_fl.report.paper:tabulate_table",
+        ["tables/{name}.csv", "tables/{name}.md", "tables/{name}.tex"],
+    ),
+    "report": ("oneshot_fl.report.page:write_report", ["report.html"]),
+}
+
+
+def rule_of_target(target: str) -> str:
+    return "plot_figure" if "_fig" in target else "tabulate_table"
+
+
+@dataclass(eq=False)
+class View:
+    rule: str
+    name: str
+    root: Path
+    arguments: dict[str, Any]
+    after: list["View"] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+
+    @property
+    def function(self) -> str:
+        return VIEW_RULES[self.rule][0]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [str(self.root / file.format(name=self.name)) for file in VIEW_RULES[self.rule][1]]
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*self.results, *(output for view in self.after for output in view.outputs)]
+
+    @property
+    def stamp(self) -> Path:
+        return self.root / "store" / "stamps" / f"{self.rule}.{self.name}"
+
+    @cached_property
+    def digest(self) -> str:
+        code = code_digest(self.function.partition(":")[0])
+        assets = "" if self.rule == "collect_metrics" else assets_digest(["analysis", "report"])
+        return digest([_portable(self.arguments), code, assets, [v.digest for v in self.after]])
+
+    @cached_property
+    def outdated(self) -> bool:
+        """Whether it has outputs that other settings or other code made."""
+        current = self.stamp.exists() and self.stamp.read_text() == self.digest
+        return not current and any(Path(output).exists() for output in self.outputs)
+
+
+def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments without the results folder's own path, so that moving it remakes nothing."""
+    portable = {key: value for key, value in arguments.items() if not isinstance(value, Path)}
+    if "rows" in portable:
+        portable["rows"] = [
+            row | {"result": Path(row["result"]).parts[-3:]} for row in portable["rows"]
+        ]
+    return portable
+
+
+def _row(row: Row, finished_only: bool) -> dict[str, Any]:
+    missing = row.missing
+    if finished_only and row.job and not row.job.finished:
+        missing = "not finished yet"
+    return {
+        "columns": row.run.columns,
+        "settings": row.run.settings,
+        "result": row.job.result if row.job else "",
+        "missing": missing,
+    }
+
+
+def plan_views(plan: Plan, root: Path, *, finished_only: bool = False) -> list[View]:
+    """Every view of the plan's studies, each after those that it reads."""
+    collected = {}
+    views = []
+    for name, study in plan.studies.items():
+        rows = [_row(row, finished_only) for row in study.rows]
+        arguments = {"study": name, "axes": study.axes, "rows": rows, "folder": root / name}
+        results = list(dict.fromkeys(row["result"] for row in rows if not row["missing"]))
+        collected[name] = View("collect_metrics", name, root, arguments, results=results)
+        views.append(collected[name])
+        views += [
+            View(rule, name, root, {"folder": root / name}, [collected[name]])
+            for rule in ("plot_study", "tabulate_study", "plot_partition")
+        ]
+    targets = []
+    for target, needed in PAPER_TARGETS.items():
+        if studies := [name for name in needed if name in collected]:
+            arguments = {"name": target, "results": root, "studies": studies}
+            after = [collected[name] for name in studies]
+            views.append(View(rule_of_target(target), target, root, arguments, after))
+            targets.append(target)
+    arguments = {"results": root, "studies": list(collected), "targets": targets}
+    return [*views, View("report", "report", root, arguments, views)]

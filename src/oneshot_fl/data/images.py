@@ -1,0 +1,57 @@
+"""Labelled images that stay on the device as uint8, and become batches there."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshot_fl.data.augment import augment, draw_augmentation
+
+_STATISTICS = {
+    "half": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "none": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
+}
+_PIXELS_PER_CHUNK = 2**20  # enough to hide the cost of a call, and only 12 MB as floats
+
+
+class Images:
+    def __init__(
+        self, pixels: np.ndarray, labels: np.ndarray, normalize: str, device: torch.device
+    ) -> None:
+        self.pixels = torch.from_numpy(pixels).to(device)
+        self.labels = torch.from_numpy(labels).to(device)
+        mean, deviation = torch.tensor(_STATISTICS[normalize], device=device) * 255
+        self._mean, self._deviation = mean, deviation
+        self._chunk = max(1, _PIXELS_PER_CHUNK // pixels.shape[1] ** 2)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def _as_input(self, pixels: Tensor) -> Tensor:
+        """Normalised floats of shape (N, 3, H, W), channels-last in memory."""
+        floats = pixels.contiguous().float().sub_(self._mean).div_(self._deviation)
+        return floats.permute(0, 3, 1, 2)
+
+    def in_order(self) -> Iterator[Tensor]:
+        """Large, unaugmented batches for evaluation."""
+        for pixels in self.pixels.split(max(1, self._chunk // 4)):
+            yield self._as_input(pixels)
+
+    def shuffled(
+        self, sizes: Sequence[int], kind: str, generator: np.random.Generator, skip: int = 0
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """One epoch of augmented batches with the given sizes, less the first `skip`."""
+        device = self.pixels.device
+        order = torch.from_numpy(generator.permutation(len(self))).to(device)
+        draws = {k: v.to(device) for k, v in draw_augmentation(kind, len(self), generator).items()}
+        start, batches_per_chunk = sum(sizes[:skip]), max(1, self._chunk // sizes[0])
+        for first in range(skip, len(sizes), batches_per_chunk):
+            group = list(sizes[first : first + batches_per_chunk])
+            span = slice(start, start + sum(group))
+            chosen = order[span]
+            pixels = augment(self.pixels[chosen], **{k: v[span] for k, v in draws.items()})
+            inputs, labels = self._as_input(pixels), self.labels[chosen]
+            yield from zip(inputs.split(group), labels.split(group), strict=True)
+            start = span.stop

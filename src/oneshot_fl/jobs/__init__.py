@@ -1,0 +1,1 @@
+"""What each workflow rule does, as a function of a `Task`."""

@@ -1,0 +1,118 @@
+"""Runs a job once: under a lock, into its log, resuming where an earlier attempt stopped."""
+
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from oneshot_fl.config.code import code_digest
+from oneshot_fl.errors import DamagedFileError, UserError
+from oneshot_fl.runtime import machine
+from oneshot_fl.runtime.gpus import least_busy_gpu
+from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.runtime.task import Product, Task
+from oneshot_fl.storage.job_folder import JobFolder
+from oneshot_fl.storage.results import Result, save_result
+
+Work = Callable[[Task, Resume], Product]
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+@contextmanager
+def logged(log: str) -> Iterator[None]:
+    """Send all output to the log. A failure also leaves its cause on the console, and exits."""
+    Path(log).parent.mkdir(parents=True, exist_ok=True)
+    console = os.dup(2)
+    with Path(log).open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    except Exception as error:
+        os.write(console, f"\nError: {describe(error)}\nLog: {log}\n\n".encode(errors="replace"))
+        with suppress(OSError):  # the disk may be full
+            details = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
+            print(details, flush=True)
+        sys.exit(1)
+
+
+def run_job(work: Work, params: dict[str, Any], log: str) -> None:
+    task = Task(**params)
+    folder = JobFolder(Path(task.folder))
+    with logged(log):
+        if not (lock := try_lock(folder.lock)):
+            print("Another process is on this job, from an earlier run. Waiting.", flush=True)
+            lock = try_lock(folder.lock, wait=True)
+        with lock or nullcontext():
+            if _is_whole(folder.spare):
+                print("An earlier attempt finished this job.", flush=True)
+            else:
+                _attempt(work, task, folder, log)
+            folder.publish()
+            folder.state.unlink(missing_ok=True)
+            folder.attempt.unlink(missing_ok=True)
+
+
+def _is_whole(path: Path) -> bool:
+    with suppress(DamagedFileError):
+        return path.exists() and bool(Result(path).info)
+    return False
+
+
+def _attempt(work: Work, task: Task, folder: JobFolder, log: str) -> None:
+    record = {"host": socket.gethostname(), "slurm_job": os.environ.get("SLURM_JOB_ID"), "log": log}
+    folder.remove_leftovers()
+    folder.note_attempt(record)
+    try:
+        _compute(work, task, folder)
+    except Exception as error:
+        with suppress(UserError):
+            folder.note_attempt(record | {"error": describe(error)})
+        raise
+
+
+def _compute(work: Work, task: Task, folder: JobFolder) -> None:
+    code = code_digest(*task.modules)
+    if task.code not in (None, code):
+        raise UserError(
+            "The code of this job was edited after the run began. Undo the edit, or start the "
+            "run again; `keep_old_results: true` keeps what has finished."
+        )
+    machine.keep_freed_memory()
+    resume = Resume(folder.state, task.save_every_seconds)
+    assigned = task.device != "cuda" or task.gpus
+    with nullcontext() if assigned else least_busy_gpu(), resume.handling_signals():
+        product = work(task, resume)
+        task.check_source_unchanged()
+        provenance = {
+            "settings": task.settings,
+            "versions": machine.versions(),
+            "device": _device_name(task),
+            "threads": task.threads,
+            "code": code,
+            "job_seconds": resume.seconds,
+        }
+        seconds = resume.seconds + product.info.get("seconds", 0)  # a job adds its inputs' time
+        info = product.info | {"seconds": seconds, "provenance": provenance}
+        if "devices" in info:
+            info["devices"] = sorted(set(info["devices"]) or {provenance["device"]})
+        save_result(folder.spare, product.arrays, info)
+    print(f"Finished in {resume.seconds:.1f} s.", flush=True)
+
+
+def _device_name(task: Task) -> str:
+    if task.device == "cpu":
+        return machine.cpu_name()
+    from oneshot_fl.runtime.devices import gpu_name
+
+    return gpu_name()

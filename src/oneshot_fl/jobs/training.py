@@ -1,0 +1,34 @@
+"""What the jobs that train with torch share."""
+
+from typing import Any
+
+import torch
+
+from oneshot_fl.runtime.devices import open_device
+from oneshot_fl.runtime.task import Task
+from oneshot_fl.training.federation import Federation
+from oneshot_fl.training.numerics import configure_numerics
+
+
+def start_torch(task: Task) -> torch.device:
+    configure_numerics(task.threads)
+    return open_device(task.device, task.settings.get("precision", "fp32"), task.gpus)
+
+
+def open_federation(task: Task) -> Federation:
+    device = start_torch(task)
+    weights = task.input("weights") if "weights" in task.inputs else None
+    return Federation(task.input("dataset"), task.input("split"), weights, task.settings, device)
+
+
+def describe_federation(federation: Federation) -> dict[str, Any]:
+    weights = federation.weights.info if federation.weights else {}
+    return {
+        "classes": federation.dataset.info["classes"],
+        "train_size": len(federation.dataset["train_labels"]),
+        "test_size": len(federation.dataset["test_labels"]),
+        "model_bytes": federation.model_bytes(),
+        "weights_source": weights.get("source", "random"),
+        "weights_digest": weights.get("digest"),
+        "devices": [],  # the runner fills in its own
+    }

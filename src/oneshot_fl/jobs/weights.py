@@ -1,0 +1,24 @@
+"""The `fetch_weights` rule."""
+
+import hashlib
+
+from oneshot_fl.config.settings import ModelSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.build import empty_model, usable_weights
+from oneshot_fl.models.fetch import fetch
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.runtime.task import Product, Task
+
+
+def fetch_weights(task: Task, resume: Resume) -> Product:
+    """Store the weights in fp32, after checking that they fit, so that no client starts if not."""
+    settings = ModelSettings.pick(task.settings)
+    source = task.source.get("path", settings.weights)
+    weights = fetch(source, settings.model)
+    try:
+        usable_weights(empty_model(settings, classes=1, image_size=32), weights)
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+    arrays = {name: value.float().numpy() for name, value in sorted(weights.items())}
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()
+    return Product(arrays, {"source": source, "digest": digest})

@@ -1,0 +1,1 @@
+"""Ways to combine clients. Each file has one `run`, registered in `config.methods`."""

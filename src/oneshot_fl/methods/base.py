@@ -1,0 +1,59 @@
+"""What a method is given, and what it returns. Imports no torch."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+COUNT_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The trained clients, as their predictions. Logits are (clients, samples, classes)."""
+
+    holdout_logits: np.ndarray
+    holdout_labels: np.ndarray
+    holdout_owners: np.ndarray
+    test_logits: np.ndarray
+    test_labels: np.ndarray
+    """For scoring only. Nothing may be chosen by them."""
+    train_counts: np.ndarray
+    """Training samples per client and class. Hold-outs do not count."""
+    model_bytes: int
+    seed: int
+
+    @property
+    def clients(self) -> int:
+        return len(self.test_logits)
+
+    @property
+    def upload_bytes(self) -> int:
+        """Every client sends its model."""
+        return self.clients * self.model_bytes
+
+    @property
+    def exchange_bytes(self) -> int:
+        """To run all the models on its hold-out, each client downloads the others'."""
+        return (self.clients - 1) * self.upload_bytes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    accuracy: float
+    upload_bytes: int
+    download_bytes: int = 0
+    rounds: int = 1
+    test_curve: tuple[np.ndarray, np.ndarray] | None = None
+    """Epochs or rounds, and the test accuracy after each."""
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    """The trained model or aggregator, if there is one."""
+
+
+def numbered(accuracies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(1, len(accuracies) + 1), accuracies
+
+
+def weighted_accuracy(weights: np.ndarray, logits: np.ndarray, labels: np.ndarray) -> float:
+    """Accuracy of the clients' logits, summed with a weight per client and class."""
+    combined = np.einsum("mc,mnc->nc", weights, logits, dtype=np.float64)
+    return 100 * int((combined.argmax(-1) == labels).sum()) / len(labels)

@@ -1,0 +1,56 @@
+"""FENS (Allouah et al., 2024): the `nn` network, trained with FedAdam so that nothing is pooled."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from oneshot_fl.config.methods import FensSettings
+from oneshot_fl.data.seeds import Stream, generator
+from oneshot_fl.methods.base import Ensemble, Outcome, numbered
+from oneshot_fl.methods.stacking import Stacking
+from oneshot_fl.runtime.progress import Progress
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.server_adam import ServerAdam
+
+
+def run(
+    ensemble: Ensemble, settings: FensSettings, device: torch.device, resume: Resume
+) -> Outcome:
+    stacking = Stacking(ensemble, settings.hidden, device)
+    network = stacking.network
+    server = ServerAdam({"network": network.vector}, settings)
+    accuracies, rounds_done = torch.zeros(settings.rounds, dtype=torch.float64), torch.tensor(0)
+    resume.track(server.state | {"network": network.vector})
+    resume.track({"accuracies": accuracies, "rounds_done": rounds_done})
+
+    # With one local step, the clients' size-weighted mean update is the gradient of one weighted
+    # loss over all their batches. That spares a backward pass per client.
+    holdouts = [np.flatnonzero(ensemble.holdout_owners == c) for c in range(ensemble.clients)]
+    sizes = np.array([len(holdout) for holdout in holdouts])
+    batch_sizes = np.minimum(sizes, settings.batch_size)
+    shares = np.repeat(sizes / sizes.sum() / batch_sizes, batch_sizes).astype(np.float32)
+    sample_weights = torch.from_numpy(shares).to(device)
+
+    progress = Progress("round", settings.rounds)
+    for round_ in range(int(rounds_done), settings.rounds):
+        resume.save_if_due()
+        shuffle = generator(ensemble.seed, Stream.AGGREGATOR_BATCHES, round_)
+        batches = [shuffle.permutation(holdout)[: settings.batch_size] for holdout in holdouts]
+        chosen = torch.from_numpy(np.concatenate(batches)).to(device)
+        logits = network(stacking.features[chosen])
+        losses = F.cross_entropy(logits, stacking.labels[chosen], reduction="none")
+        update = -settings.lr * network.gradient(losses @ sample_weights)
+        network.vector.add_(server.step("network", update))
+        accuracies[round_] = stacking.test_accuracy("fens.server_lr")
+        rounds_done += 1
+        progress.update(round_ + 1, f"test {accuracies[round_]:.1f}%")
+
+    network_bytes = settings.rounds * ensemble.clients * network.vector.nbytes
+    return Outcome(
+        accuracy=float(accuracies[-1]),
+        upload_bytes=ensemble.upload_bytes + network_bytes,
+        download_bytes=ensemble.exchange_bytes + network_bytes,
+        rounds=1 + settings.rounds,
+        test_curve=numbered(accuracies.numpy()),
+        weights=stacking.weights(),
+    )

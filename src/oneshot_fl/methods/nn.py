@@ -1,0 +1,57 @@
+"""A network on the clients' logits, trained with Adam on their pooled hold-outs."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+from oneshot_fl.config.methods import NNSettings
+from oneshot_fl.data.seeds import Stream, generator
+from oneshot_fl.methods.base import Ensemble, Outcome, numbered
+from oneshot_fl.methods.stacking import Stacking
+from oneshot_fl.runtime.progress import Progress
+from oneshot_fl.runtime.resume import Resume
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+def run(ensemble: Ensemble, settings: NNSettings, device: torch.device, resume: Resume) -> Outcome:
+    stacking = Stacking(ensemble, settings.hidden, device)
+    network, samples = stacking.network, len(stacking.labels)
+    first, second = torch.zeros_like(network.vector), torch.zeros_like(network.vector)
+    accuracies, epochs_done = torch.zeros(settings.epochs, dtype=torch.float64), torch.tensor(0)
+    resume.track({"network": network.vector, "first": first, "second": second})
+    resume.track({"accuracies": accuracies, "epochs_done": epochs_done})
+
+    steps_per_epoch = math.ceil(samples / settings.batch_size)
+    progress = Progress("epoch", settings.epochs)
+    for epoch in range(int(epochs_done), settings.epochs):
+        resume.save_if_due()
+        lr = settings.lr * settings.lr_decay**epoch
+        shuffle = generator(ensemble.seed, Stream.AGGREGATOR_BATCHES, epoch)
+        order = torch.from_numpy(shuffle.permutation(samples)).to(device)
+        batches = zip(
+            stacking.features[order].split(settings.batch_size),
+            stacking.labels[order].split(settings.batch_size),
+            strict=True,
+        )
+        for step, (features, labels) in enumerate(batches, epoch * steps_per_epoch + 1):
+            gradient = network.gradient(F.cross_entropy(network(features), labels))
+            # Adam by hand: at this size `torch.optim`'s bookkeeping outweighs the step.
+            first.lerp_(gradient, 1 - BETA1)
+            second.lerp_(gradient.square_(), 1 - BETA2)
+            scale = (second / (1 - BETA2**step)).sqrt_().add_(EPSILON)
+            network.vector.addcdiv_(first, scale, value=-lr / (1 - BETA1**step))
+        accuracies[epoch] = stacking.test_accuracy("nn.lr")
+        epochs_done += 1
+        progress.update(epoch + 1, f"test {accuracies[epoch]:.1f}%")
+
+    pooled_bytes = ensemble.holdout_logits.nbytes + ensemble.holdout_labels.nbytes
+    return Outcome(
+        accuracy=float(accuracies[-1]),
+        upload_bytes=ensemble.upload_bytes + pooled_bytes,
+        download_bytes=ensemble.exchange_bytes,
+        rounds=2,  # models go up and come down; then the labelled predictions go up
+        test_curve=numbered(accuracies.numpy()),
+        weights=stacking.weights(),
+    )

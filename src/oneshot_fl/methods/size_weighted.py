@@ -1,0 +1,15 @@
+"""The clients' logits, weighted by each one's share of all training samples."""
+
+import numpy as np
+
+from oneshot_fl.methods.base import COUNT_BYTES, Ensemble, Outcome, weighted_accuracy
+
+
+def client_weights(counts: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(counts.sum(axis=1, keepdims=True) / counts.sum(), counts.shape)
+
+
+def run(ensemble: Ensemble) -> Outcome:
+    weights = client_weights(ensemble.train_counts)
+    accuracy = weighted_accuracy(weights, ensemble.test_logits, ensemble.test_labels)
+    return Outcome(accuracy, ensemble.upload_bytes + ensemble.clients * COUNT_BYTES)

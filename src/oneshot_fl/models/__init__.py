@@ -1,0 +1,1 @@
+"""ResNets with torchvision's parameter names, their layer order, and their weights."""

@@ -1,0 +1,38 @@
+"""The shape of each ResNet. Imports no torch, so that plans can size a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Architecture:
+    blocks: tuple[int, ...]
+    """Blocks per group. Each group after the first halves the map and doubles the channels."""
+    expansion: int = 1
+    """Above 1, the blocks are bottlenecks."""
+    width_factor: int = 1
+    pool: int | None = None
+    """Side of the last pooling window. None pools the whole map."""
+
+    def block_shapes(self, width: int) -> Iterator[tuple[int, int, int, int]]:
+        """Each block's group (from 1), input channels, inner channels and stride."""
+        inputs = width * self.width_factor
+        for group, count in enumerate(self.blocks):
+            channels = width * self.width_factor * 2**group
+            for block in range(count):
+                yield group + 1, inputs, channels, 2 if group and not block else 1
+                inputs = channels * self.expansion
+
+
+ARCHITECTURES = {
+    "resnet8": Architecture((1, 1, 1), width_factor=2, pool=4),
+    "resnet10": Architecture((1, 1, 1, 1)),
+    "resnet18": Architecture((2, 2, 2, 2)),
+    "resnet26": Architecture((3, 3, 3, 3)),
+    "resnet50": Architecture((3, 4, 6, 3), expansion=4),
+}
+
+
+def strided(side: int, stride: int) -> int:
+    """A map's side after a padded convolution or pooling."""
+    return (side - 1) // stride + 1

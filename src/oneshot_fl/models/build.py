@@ -1,0 +1,100 @@
+"""Builds a model at its starting weights: a seeded draw, then any pre-trained ones over it."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oneshot_fl.config.settings import ModelSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.resnet import BatchNorm, ResNet
+
+
+def empty_model(settings: ModelSettings, classes: int, image_size: int) -> ResNet:
+    """A model with shapes but no values, which spares PyTorch's own unseeded draw."""
+    with torch.device("meta"):
+        return ResNet(settings, classes, image_size)
+
+
+def build_model(
+    settings: ModelSettings,
+    classes: int,
+    image_size: int,
+    generator: np.random.Generator,
+    pretrained: Mapping[str, Tensor] | None = None,
+) -> ResNet:
+    if (settings.weights == "random") != (pretrained is None):
+        raise ValueError(f"weights is {settings.weights!r}, which does not match `pretrained`")
+    model = empty_model(settings, classes, image_size)
+    shapes = model.state_dict()
+    blank = {name: torch.empty(like.shape, dtype=like.dtype) for name, like in shapes.items()}
+    model.load_state_dict(blank, assign=True)
+    _draw_weights(model, torch.Generator().manual_seed(int(generator.integers(2**63))))
+    if pretrained is not None:
+        model.load_state_dict(usable_weights(model, pretrained), strict=False)
+        if settings.rescale is not None:
+            rescale(model, settings.rescale)
+    return model
+
+
+def _fresh_deviation(conv: nn.Conv2d) -> float:
+    """Kaiming's fan-out rule, as in torchvision."""
+    return math.sqrt(2 / (conv.out_channels * math.prod(conv.kernel_size)))
+
+
+@torch.no_grad()
+def _draw_weights(model: ResNet, generator: torch.Generator) -> None:
+    # The classifier comes first, so that it is the same draw for every norm and start.
+    bound = model.fc.in_features**-0.5
+    for parameter in model.fc.parameters():
+        parameter.uniform_(-bound, bound, generator=generator)
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            module.weight.normal_(0, _fresh_deviation(module), generator=generator)
+        elif isinstance(module, nn.GroupNorm | BatchNorm):
+            module.reset_parameters()
+
+
+def usable_weights(model: ResNet, source: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What `model` takes from `source`: never the classifier, nor BatchNorm into a GroupNorm."""
+    reset = ["fc."]
+    if isinstance(model.bn1, nn.GroupNorm):
+        reset += [name.removesuffix("running_var") for name in source if "running_var" in name]
+
+    def kept(names: Mapping[str, Tensor]) -> set[str]:
+        return {n for n in names if not n.startswith(tuple(reset)) and "num_batches" not in n}
+
+    expected = model.state_dict()
+    wanted, given = kept(expected), kept(source)
+    problems = [f"lack {name}" for name in sorted(wanted - given)]
+    problems += [f"have an extra {name}" for name in sorted(given - wanted)]
+    problems += [
+        f"have {name} of shape {list(source[name].shape)}, not {list(expected[name].shape)}"
+        for name in sorted(wanted & given)
+        if source[name].shape != expected[name].shape
+    ]
+    if problems:
+        raise UserError(
+            f"The weights do not fit the model: they {problems[0]} ({len(problems)} mismatches). "
+            "Give weights with torchvision's names, for the same `model`, `stem`, `width` and "
+            "kind of norm."
+        )
+    return {name: source[name] for name in wanted}
+
+
+@torch.no_grad()
+def rescale(model: ResNet, multiple: float) -> None:
+    """Set each convolution's norm to `multiple` × a fresh one's. The norm after it undoes that."""
+    modules = [module for layer in model.layers()[:-1] for module in layer]
+    for conv, norm in zip(modules[::2], modules[1::2], strict=True):
+        assert isinstance(conv, nn.Conv2d)
+        factor = multiple * _fresh_deviation(conv) / float(conv.weight.square().mean().sqrt())
+        conv.weight.mul_(factor)
+        if isinstance(norm, BatchNorm):
+            mean, variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
+            # Epsilon does not scale with the variance, so the norm's own scale makes up for it.
+            norm.weight.mul_(((variance + norm.eps / factor**2) / (variance + norm.eps)).sqrt())
+            mean.mul_(factor)
+            variance.mul_(factor**2)

@@ -1,0 +1,6 @@
+"""Ways to deal a dataset to clients. Each returns one index array per client."""
+
+from oneshot_fl.partition.by_dirichlet import dirichlet
+from oneshot_fl.partition.holdout import hold_out
+
+__all__ = ["dirichlet", "hold_out"]

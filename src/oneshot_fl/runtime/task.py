@@ -1,0 +1,53 @@
+"""What the workflow hands to a job, and what it gets back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.storage.digests import content_digest
+from oneshot_fl.storage.results import Result, save_result
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: str
+    settings: dict[str, Any]
+    """Only the settings in the result's name, so no other setting can change the result."""
+    inputs: dict[str, Any]
+    modules: list[str]
+    code: str | None
+    """The digest that `modules` had when the run began. None accepts any."""
+    source: dict[str, Any] = field(default_factory=dict)
+    """Where a user's files are. Their content is in the result's name; their place is not."""
+    device: str = "cpu"
+    gpus: dict[str, float] = field(default_factory=dict)
+    """The GPUs asked of Slurm, with their compute capability."""
+    threads: int = 1
+    save_every_seconds: float = 300
+
+    def input(self, name: str) -> Result:
+        return Result(self.inputs[name])
+
+    def path(self, name: str) -> Path:
+        return Path(self.folder) / name
+
+    def save_weights(self, name: str, weights: Mapping[str, Any], classes: list[str]) -> None:
+        """Store a plain state dict beside the result."""
+        arrays = {key: np.asarray(value) for key, value in weights.items()}
+        header = {"classes": classes, "settings": self.settings}
+        save_result(self.path(f"{name}.safetensors"), arrays, header)
+
+    def check_source_unchanged(self) -> None:
+        source = self.source
+        if source and content_digest(source["files"], source["cache"]) != source["digest"]:
+            raise UserError(f"{source['path']} changed after this run began. Start the run again.")
+
+
+@dataclass(frozen=True)
+class Product:
+    arrays: dict[str, np.ndarray]
+    info: dict[str, Any]

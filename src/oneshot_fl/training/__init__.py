@@ -1,0 +1,1 @@
+"""The one training loop, its update rule, and the procedures built on it."""

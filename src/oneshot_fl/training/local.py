@@ -1,0 +1,79 @@
+"""A client that trains alone, and records what the server will need from it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshot_fl.config.settings import TrainingSettings
+from oneshot_fl.models.live_taps import full_weights
+from oneshot_fl.runtime.progress import Progress
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.federation import Federation
+from oneshot_fl.training.loop import check_finite
+from oneshot_fl.training.sgd import scheduled
+
+SaveWeights = Callable[[str, dict[str, Tensor]], None]
+
+
+def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
+    every = settings.checkpoint_every
+    return [*range(every, settings.epochs, every), settings.epochs]
+
+
+def train_alone(
+    federation: Federation, client: int, resume: Resume, save_weights: SaveWeights
+) -> dict[str, np.ndarray]:
+    """Return the curves, and logits at each checkpoint and for the best-local model."""
+    settings = TrainingSettings.pick(federation.settings)
+    trainer = federation.trainer(client)
+    samples, own_holdout = federation.training_set(client), federation.holdout(client)
+    scored = {"holdout": federation.holdout(), "test": federation.test_set()}
+    checkpoints = checkpoint_epochs(settings)
+
+    weights = trainer.model.state_dict()
+    best = {name: value.clone() for name, value in weights.items()}
+    epochs_done, best_epoch = torch.tensor(0), torch.tensor(0)
+    losses, accuracies = torch.zeros(2, settings.epochs, dtype=torch.float64)
+    logits = {
+        part: torch.zeros(len(checkpoints), len(images), federation.classes)
+        for part, images in scored.items()
+    }
+    record = {"loss": losses, "holdout_accuracy": accuracies, "best_epoch": best_epoch}
+    record |= {f"checkpoints/{part}": values for part, values in logits.items()}
+    resume.track(trainer.state() | record | {"epochs_done": epochs_done})
+    resume.track({f"best/{name}": value for name, value in best.items()})
+
+    progress = Progress("epoch", settings.epochs)
+    for epoch in range(int(epochs_done) + 1, settings.epochs + 1):
+        lr = scheduled(settings.lr, settings.schedule, epoch - 1, settings.epochs)
+        order = federation.batch_order(client, epoch - 1)
+        loss = float(trainer.train_epoch(samples, lr, order, resume.save_if_due))
+        losses[epoch - 1] = check_finite(loss, f"the loss in epoch {epoch}", "lr")
+        if len(own_holdout):
+            accuracies[epoch - 1] = trainer.accuracy(own_holdout)
+        if not len(own_holdout) or int(accuracies.argmax()) == epoch - 1:  # the first of equals
+            best_epoch.fill_(epoch)
+            for name, value in weights.items():
+                best[name].copy_(value)
+        if epoch in checkpoints:
+            for part, images in scored.items():
+                logits[part][checkpoints.index(epoch)] = trainer.predict(images)
+            if settings.keep_checkpoints:
+                save_weights(f"epoch{epoch}", full_weights(trainer.model))
+        epochs_done += 1
+        progress.update(epoch, f"loss {loss:.4f}, hold-out {accuracies[epoch - 1]:.1f}%")
+
+    check_finite(float(logits["test"].abs().max()), "the largest logit", "lr")
+    save_weights("final", full_weights(trainer.model))
+    save_weights("best_local", full_weights(trainer.model, best))
+    trainer.model.load_state_dict(best)
+    for part, images in scored.items():
+        record[f"best_local/{part}"] = (
+            logits[part][checkpoints.index(int(best_epoch))]
+            if int(best_epoch) in checkpoints
+            else trainer.predict(images).cpu()
+        )
+    arrays = {name: value.numpy() for name, value in record.items()}
+    return arrays | {"checkpoint_epochs": np.array(checkpoints)}

@@ -1,0 +1,62 @@
+rule ensemble_checkpoints:
+    """Gather the clients' predictions, and score their ensemble at each checkpoint."""
+    input:
+        unpack(schedule.inputs("ensemble_checkpoints", by_name)),
+    output:
+        schedule.result("ensemble_checkpoints"),
+    params:
+        task=schedule.task("ensemble_checkpoints"),
+    resources:
+        **schedule.resources("ensemble_checkpoints"),
+    log:
+        schedule.log("ensemble_checkpoints"),
+    benchmark:
+        schedule.benchmark("ensemble_checkpoints")
+    conda:
+        "../../envs/cpu.yaml"
+    script:
+        "../scripts/ensemble_checkpoints.py"
+
+
+rule train_aggregator:
+    """Combine the clients' predictions."""
+    input:
+        unpack(schedule.inputs("train_aggregator", by_name)),
+    output:
+        schedule.result("train_aggregator"),
+    params:
+        task=schedule.task("train_aggregator"),
+    threads: schedule.threads("train_aggregator")
+    priority: schedule.priority("train_aggregator")
+    resources:
+        **schedule.resources("train_aggregator"),
+    log:
+        schedule.log("train_aggregator"),
+    benchmark:
+        schedule.benchmark("train_aggregator")
+    conda:
+        "../../envs/gpu.yaml"
+    script:
+        "../scripts/train_aggregator.py"
+
+
+rule train_global_model:
+    """The multi-round and central baselines, which need no trained clients."""
+    input:
+        unpack(schedule.inputs("train_global_model", by_name)),
+    output:
+        schedule.result("train_global_model"),
+    params:
+        task=schedule.task("train_global_model"),
+    threads: schedule.threads("train_global_model")
+    priority: schedule.priority("train_global_model")
+    resources:
+        **schedule.resources("train_global_model"),
+    log:
+        schedule.log("train_global_model"),
+    benchmark:
+        schedule.benchmark("train_global_model")
+    conda:
+        "../../envs/gpu.yaml"
+    script:
+        "../scripts/train_global_model.py"
