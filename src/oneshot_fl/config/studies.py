@@ -27,6 +27,7 @@ _RESERVED_FOLDERS = {"store", "logs", "benchmarks", "figures", "tables", "partia
 _RESERVED_COLUMNS = {
     *("study", "method", "variant", "accuracy", "accuracy_best_on_test", "skew", "seconds"),
     *("upload_bytes", "download_bytes", "rounds", "curve", "step", "value"),
+    *("mean", "std", "seeds", "planned", "run_id", "missing"),
 }
 
 Axis = dict[Any, Values]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.models.architectures import ARCHITECTURES, strided
+from oneshot_fl.models.small_maps import Conv2d
 
 GROUPS = 32
 
@@ -36,7 +37,7 @@ def _norm(kind: str, channels: int) -> nn.Module:
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
+    return Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
 
 
 class Block(nn.Module):

@@ -1,0 +1,23 @@
+# The whole pre-training report on real CIFAR-10, with every seed and α, for two cores.
+# docs/pretraining.md has its results and how long it took.
+
+results_dir: results/laptop
+
+imagenet_weights:
+  resnet18: timm/resnet18.a1_in1k
+  resnet50: timm/resnet50.a1_in1k
+
+studies:
+  resnet8:
+    set: {width: 8}    # at full width it would cost more than all the rest
+
+override:
+  train_size: 2000
+  test_size: 1000
+  clients: 5
+  epochs: 8
+  checkpoint_every: 2
+  rescale: 1    # these weights are too large to learn behind a new GroupNorm; see docs/methods.md
+  nn.epochs: 1000    # an epoch has 13 steps here, and 313 at full size
+  fedadam.rounds: 8
+  fedavg.rounds: 8
