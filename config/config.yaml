@@ -1,4 +1,5 @@
-# The pre-training report (Limozin, 2025) at full size. docs/config.md explains every key.
+# yaml-language-server: $schema=schema.json
+# The pre-training report (Limozin, 2025) at full size. docs/settings.md lists every key.
 # A file given with --configfile is merged over this one.
 
 results_dir: results

@@ -1,0 +1,16 @@
+# For the rules that use torch. Its CUDA 12.6 build runs on V100, A100 and H100, and on the CPU.
+# pip prefers that build to the default one; the rule check_torch_build confirms which it got.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - --extra-index-url https://download.pytorch.org/whl/cu126
+      - torch==2.14.1
+      - torchvision==0.29.1
+      - huggingface_hub>=2,<3
+      - numpy>=2,<3
+      - pydantic>=2.11,<3
+      - pyyaml>=6,<7
+      - safetensors>=0.6,<1

@@ -25,13 +25,17 @@ def train_both(epochs, sizes, *, double, name="resnet18", norm="group", **step):
     for epoch in range(epochs):
         batches = images.shuffled(sizes, "crop_flip", np.random.default_rng(epoch))
         expected = plain_epoch(plain, optimizer, batches, settings.affinity, start)
-        losses.append((float(trainer.train_epoch(images, LR, np.random.default_rng(epoch))), expected))
+        losses.append(
+            (float(trainer.train_epoch(images, LR, np.random.default_rng(epoch))), expected)
+        )
     return np.array(losses), full_weights(ours), plain.state_dict(), start
 
 
 @pytest.mark.parametrize("weight_decay", [0, 0.05])
 def test_forty_steps_equal_torchvision_with_torch_sgd(weight_decay):
-    losses, ours, plain, start = train_both(10, [4, 4, 4, 1], double=True, weight_decay=weight_decay)
+    losses, ours, plain, start = train_both(
+        10, [4, 4, 4, 1], double=True, weight_decay=weight_decay
+    )
     np.testing.assert_allclose(*losses.T, rtol=1e-6)  # the running loss is summed in fp32
     torch.testing.assert_close(ours, dict(plain), rtol=0, atol=1e-10)
     idle = "layer4.1.conv2.weight"

@@ -2,17 +2,14 @@
 
 import argparse
 import os
+import signal
 import sys
 from pathlib import Path
 
 from snakemake.settings.enums import RerunTrigger
 
 CHECKOUT = Path(workflow.basedir)
-if (CHECKOUT / "src" / "oneshot_fl").is_dir():
-    # Jobs run this checkout's code, in a conda environment too.
-    source = str(CHECKOUT / "src")
-    sys.path.insert(0, source)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [source, os.getenv("PYTHONPATH")]))
+sys.path.insert(0, str(CHECKOUT / "src"))  # this checkout's code, whichever one is installed
 
 from oneshot_fl.config.load import load_config
 from oneshot_fl.dag.cluster import load_cluster
@@ -55,27 +52,33 @@ def all_outputs(wildcards):
     return [output for view in invocation.views for output in view.outputs]
 
 
-# A result's path holds its settings and code, and it appears whole or not at all. So Snakemake's
-# own records can only cause needless re-runs, and its lock only blocks a restart after a kill.
-if workflow.dag_settings:
-    workflow.dag_settings.rerun_triggers = frozenset([RerunTrigger.MTIME])
+def by_name(paths):
+    """Stored results count by name, not by time, unless the user forces a re-run."""
+    return paths if workflow.is_main_process and invocation.forced else ancient(paths)
 
-forced = bool(workflow.dag_settings and (workflow.dag_settings.forceall or workflow.dag_settings.forcerun or workflow.dag_settings.forcetargets))
-# Nor do the times of stored results matter, unless the user forces a re-run.
-by_name = (lambda paths: paths) if forced else ancient
+
+def prepare_dag(*args, **options):
+    """Snakemake only attaches its settings after it has read this file, so they change here.
+
+    A result's path holds its settings and code, and it appears whole or not at all. Snakemake's
+    own records could only cause needless re-runs, and its lock would outlive a killed workflow.
+    """
+    settings = workflow.dag_settings
+    settings.rerun_triggers = frozenset([RerunTrigger.MTIME])
+    if settings.forceall or settings.forcerun or settings.forcetargets:
+        invocation.force()
+    type(workflow)._prepare_dag(workflow, *args, **options | {"ignore_incomplete": True, "nolock": True})
+
 
 if workflow.is_main_process:
+    files = [CHECKOUT / "config" / "config.yaml", *workflow.config_settings.configfiles]
     try:
-        invocation = Invocation(
-            load_config(
-                [CHECKOUT / "config" / "config.yaml", *workflow.config_settings.configfiles],
-                workflow.config_settings.config,
-            ),
-            profile_cluster(),
-            forced=forced,
-        )
+        invocation = Invocation(load_config(files, workflow.config_settings.config), profile_cluster())
     except UserError as error:
         stop(error)
     schedule = invocation.schedule
+    workflow._prepare_dag = prepare_dag
 else:
     schedule = frozen_schedule()
+    # Slurm's warning before the time limit is for the script. It would kill Snakemake itself.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)

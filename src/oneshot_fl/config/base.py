@@ -20,8 +20,9 @@ def _as_number(value: Any) -> Any:
     return value
 
 
-Integer = Annotated[int, BeforeValidator(_as_number)]
-Real = Annotated[float, BeforeValidator(_as_number)]
+NUMBER = BeforeValidator(_as_number)
+Integer = Annotated[int, NUMBER]
+Real = Annotated[float, NUMBER]
 
 
 class Section(BaseModel):
@@ -46,7 +47,7 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(word).lower(), names, n=1):
         return f"Did you mean `{close[0]}`?"
     if len(names) > 25:
-        return "docs/config.md lists every key."
+        return "docs/settings.md lists every key."
     return f"Choose from: {', '.join(names)}."
 
 

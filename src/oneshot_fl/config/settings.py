@@ -4,11 +4,11 @@ A result's name holds only the settings that differ from these defaults, so that
 renames nothing. For the same reason a default must never change.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from oneshot_fl.config.base import Integer, Real, Section
+from oneshot_fl.config.base import NUMBER, Integer, Real, Section
 
 Schedule = Literal["cosine", "constant"]
 Augment = Literal["auto", "none", "crop", "crop_flip", "rotate_flip"]
@@ -18,11 +18,11 @@ Normalize = Literal["half", "imagenet", "none"]
 class DataSettings(Section):
     dataset: str = "cifar10"
     """A built-in dataset, or a name under `datasets`."""
-    train_size: Integer | None = Field(None, ge=1)
+    train_size: Annotated[int, Field(ge=1), NUMBER] | None = None
     """Size of a stratified random subset of the training set. Unset: all of it."""
-    test_size: Integer | None = Field(None, ge=1)
+    test_size: Annotated[int, Field(ge=1), NUMBER] | None = None
     """Size of a stratified random subset of the test set. Unset: all of it."""
-    image_size: Integer | None = Field(None, ge=16, le=512)
+    image_size: Annotated[int, Field(ge=16, le=512), NUMBER] | None = None
     """Side of the images in pixels. Unset: 64 for Tiny-ImageNet, otherwise 32."""
 
 
@@ -50,7 +50,7 @@ class ModelSettings(Section):
     """`frozen_batch` keeps the starting statistics, and still trains the scale and shift."""
     weights: str = "random"
     """`random`, `imagenet`, a Hub id (`owner/name[@revision]`), `torchvision/NAME`, or a file."""
-    rescale: Real | None = Field(None, gt=0)
+    rescale: Annotated[float, Field(gt=0), NUMBER] | None = None
     """Sets each pre-trained convolution's norm to this multiple of a fresh one's."""
     same_init: bool = False
     """Whether all clients draw the same random weights."""

@@ -165,7 +165,8 @@ def _expand(name: str, grid: Grid, config: Config) -> ExpandedStudy:
     cells = math.prod(len(axis) for axis in grid.axes.values())
     if cells > MAX_CELLS:
         raise UserError(
-            f"studies.{name} has {cells:,} cells, and the limit is {MAX_CELLS:,}. Vary fewer values."
+            f"studies.{name} has {cells:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Vary fewer values."
         )
     runs: dict[tuple[Any, ...], Run] = {}
     for labels in itertools.product(*grid.axes.values()):

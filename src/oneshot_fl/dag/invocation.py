@@ -9,13 +9,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
+from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.root import Config
 from oneshot_fl.dag.cluster import Cluster
 from oneshot_fl.dag.plan import Plan
 from oneshot_fl.dag.progress import failures
 from oneshot_fl.dag.schedule import Schedule
 from oneshot_fl.dag.steps import Step, plan_steps, resolve_device
-from oneshot_fl.dag.views import plan_views
+from oneshot_fl.dag.views import PAPER_TARGETS, plan_views
 from oneshot_fl.errors import UserError
 from oneshot_fl.runtime.gpus import visible_gpus
 from oneshot_fl.runtime.locks import try_lock
@@ -23,6 +24,7 @@ from oneshot_fl.storage.files import write_text
 
 FROZEN_SCHEDULE = "ONESHOT_FL_SCHEDULE"
 MAX_UNASKED_CPU_HOURS = 24
+PAPER_STUDIES = {"baselines", *(name for names in PAPER_TARGETS.values() for name in names)}
 
 
 def _say(message: str) -> None:
@@ -30,17 +32,29 @@ def _say(message: str) -> None:
 
 
 class Invocation:
-    def __init__(self, config: Config, cluster: Cluster | None, *, forced: bool = False) -> None:
+    def __init__(self, config: Config, cluster: Cluster | None) -> None:
         self.plan = plan = Plan(config)
         self.device = resolve_device(config.device, cluster)
         scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        steps = plan_steps(plan, cluster, self.device, scratch, forced=forced)
+        steps = plan_steps(plan, cluster, self.device, scratch, forced=False)
+        self.forced = False
         self.schedule = Schedule(plan.root, scratch, cluster, steps)
         self.views = plan_views(plan, plan.root)
         self._add_views()
         self._lock: IO[str] | None = None
+        if unlisted := [
+            name for name in config.studies if name not in (*config.run, *PAPER_STUDIES)
+        ]:
+            _say(f"Not listed in `run`, so not built: {', '.join(unlisted)}.")
         for reason in {row.missing for s in plan.studies.values() for row in s.rows} - {None}:
             _say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
+
+    def force(self) -> None:
+        """Finished jobs may run again, so they need all their inputs, as new ones do."""
+        self.forced, schedule = True, self.schedule
+        schedule.steps |= plan_steps(
+            self.plan, schedule.cluster, self.device, schedule.scratch, forced=True
+        )
 
     def _add_views(self) -> None:
         # An input that is newer than everything tells Snakemake to remake an outdated view.
@@ -68,6 +82,9 @@ class Invocation:
         frozen = schedule.scratch.absolute() / "schedule.json"
         schedule.freeze(frozen, jobs)
         os.environ[FROZEN_SCHEDULE] = str(frozen)
+        if PACKAGE.parent.name == "src":  # jobs run the planned code, in a conda environment too
+            paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
     def _check_hardware(self, steps: list[Step]) -> None:
         if self.schedule.cluster:

@@ -98,6 +98,16 @@ class View:
         current = self.stamp.exists() and self.stamp.read_text() == self.digest
         return not current and any(Path(output).exists() for output in self.outputs)
 
+    def will_run(self, pending_results: set[str]) -> bool:
+        missing = not all(Path(output).exists() for output in self.outputs)
+        waits = not pending_results.isdisjoint(self.results)
+        return (
+            missing
+            or self.outdated
+            or waits
+            or any(v.will_run(pending_results) for v in self.after)
+        )
+
 
 def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments without the results folder's own path, so that moving it remakes nothing."""

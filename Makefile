@@ -1,0 +1,46 @@
+PYTHON ?= python3
+CORES ?= 2
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+
+.PHONY: install install-cuda demo test lint test-gpu bench reference
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL)
+	touch $@
+
+# The default torch wheel has no code for the V100. This build runs on V100, A100 and H100.
+# It starts from an empty .venv, because the two builds' CUDA libraries overwrite each other.
+install-cuda:
+	$(PYTHON) -m venv --clear .venv
+	$(INSTALL) --extra-index-url https://download.pytorch.org/whl/cu126 \
+		torch==2.14.1+cu126 torchvision==0.29.1+cu126
+	touch .venv/installed
+
+demo: install
+	$(BIN)/snakemake --cores $(CORES) --quiet rules host --configfile config/demo.yaml
+	@echo "Open $(CURDIR)/results/demo/report.html"
+
+test: lint
+	$(BIN)/pytest --numprocesses $(CORES) --dist loadgroup -m 'not gpu'
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# These two need no Snakemake. Without a .venv they use $(PYTHON) as it is.
+BARE := PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+
+test-gpu:
+	$(BARE) -m pytest tests/gpu
+
+bench:
+	$(BARE) benchmarks/client_speed.py
+
+reference: install
+	$(BIN)/python -m oneshot_fl.config.reference

@@ -1,0 +1,13 @@
+# Your cluster. docs/slurm.md shows the three ways that clusters name their GPUs.
+
+account:               # empty: your default account
+cpu_partition:         # for jobs without a GPU; empty: the default partition
+
+select_by: partition   # what the GPU names below are: partition | gres | constraint
+gpu_partition:         # with gres or constraint; empty: the default partition
+gpus: {h100: 9.0, a100: 8.0, v100: 7.0}    # name: compute capability
+heavy: [h100, a100]                        # clients, and multi-round or central training
+light: [h100, a100, v100]                  # trained aggregators
+
+max_hours: 24          # the longest job that you may submit; a longer one resumes in a retry
+max_memory_gb: 30      # the most memory that one job may ask for

@@ -1,0 +1,71 @@
+"""The `oneshot-fl` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from oneshot_fl.errors import UserError
+
+if TYPE_CHECKING:
+    from oneshot_fl.dag.plan import Plan
+
+app = typer.Typer(
+    help="Look at a one-shot federated learning run before, during and after `snakemake`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+# Snakemake takes `--configfile A B` and `--config a=1 b=2`, so the same words must work here.
+ConfigFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--configfile", "--configfiles", help="A file to merge over config/config.yaml."),
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--config", help="A top-level KEY=VALUE that wins over files.")
+]
+More = Annotated[list[str] | None, typer.Argument(hidden=True)]
+
+
+@contextmanager
+def _planned(
+    files: list[Path] | None, overrides: list[str] | None, more: list[str] | None
+) -> Iterator["Plan"]:
+    from oneshot_fl.cli.arguments import config_from_arguments
+    from oneshot_fl.dag.plan import Plan
+
+    try:
+        yield Plan(config_from_arguments(files or [], overrides or [], more or []))
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+
+
+@app.command()
+def plan(configfile: ConfigFiles = None, config: Overrides = None, more: More = None) -> None:
+    """What would run and why, what is reused, and the time and disk that it needs."""
+    from oneshot_fl.cli.show_plan import show_plan
+
+    with _planned(configfile, config, more) as planned:
+        show_plan(planned)
+
+
+@app.command()
+def status(configfile: ConfigFiles = None, config: Overrides = None, more: More = None) -> None:
+    """Progress per study, and the failed jobs with their cause and log."""
+    from oneshot_fl.cli.show_status import show_status
+
+    with _planned(configfile, config, more) as planned:
+        show_status(planned)
+
+
+@app.command()
+def report(configfile: ConfigFiles = None, config: Overrides = None, more: More = None) -> None:
+    """Figures and a page from what has finished, with the gaps marked. Safe during a run."""
+    from oneshot_fl.cli.partial_report import write_partial_report
+
+    with _planned(configfile, config, more) as planned:
+        print(f"Report: {write_partial_report(planned).absolute()}")

@@ -1,0 +1,55 @@
+"""`oneshot-fl plan`."""
+
+from collections import Counter
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from oneshot_fl.config.identity import STORE_FOLDERS, Job
+from oneshot_fl.dag.cost import estimate, trains
+from oneshot_fl.dag.forecast import Forecast, Reasons
+from oneshot_fl.dag.plan import Plan
+from oneshot_fl.dag.views import plan_views
+
+
+def _hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.0f}" if seconds >= 36_000 else f"{seconds / 3600:.2f}"
+
+
+def show_plan(plan: Plan) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    jobs, pending = plan.jobs(), plan.pending()
+    gpu, cpu, reasons = Forecast(jobs, "cuda"), Forecast(jobs, "cpu"), Reasons()
+    numbers = ("Run", "Reuse", "GPU-hours", "or CPU-hours", "Disk")
+    table = Table("Rule", *(Column(name, justify="right") for name in numbers), box=None)
+
+    def add_row(label: str, every: list[Job], to_run: list[Job]) -> None:
+        table.add_row(
+            label,
+            f"{len(to_run):,}",
+            f"{sum(job.finished for job in every):,}",
+            _hours(sum(gpu.seconds(job) for job in to_run if trains(job))),
+            _hours(sum(cpu.seconds(job) * job.threads for job in to_run)),
+            decimal(round(sum(estimate(job, "cpu").disk_bytes for job in to_run))),
+        )
+
+    for rule in STORE_FOLDERS:
+        if every := [job for job in jobs if job.rule == rule]:
+            add_row(rule, every, [job for job in pending if job.rule == rule])
+    add_row("total", jobs, pending)
+    console.print(table)
+
+    views = plan_views(plan, plan.root)
+    waiting = {job.result for job in pending}
+    remade = [view for view in views if view.will_run(waiting)]
+    lines = ["", f"Tables and figures: {len(remade)} of {len(views)} jobs would run."]
+    if pending:
+        lines += ["", "Why:"]
+        counts = Counter((job.rule, reasons.of(job)) for job in pending)
+        lines += [f"  {count:,} {rule}: {reason}" for (rule, reason), count in counts.items()]
+        lines += ["", f"GPU-hours: {gpu.basis}", f"CPU-hours: {cpu.basis}"]
+        lines.append("Disk: the sizes of the weights, logits and images that the jobs store.")
+    left_out = Counter(row.missing for study in plan.studies.values() for row in study.rows)
+    lines += [f"Left out, {count} runs: {why}." for why, count in left_out.items() if why]
+    console.print("\n".join(lines), soft_wrap=True)

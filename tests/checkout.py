@@ -1,0 +1,136 @@
+"""A private copy of the project, driven through the real `snakemake` command."""
+
+import csv
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+from oneshot_fl.config.load import merge
+from oneshot_fl.storage.results import Result
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+TINY = {
+    "device": "cpu",
+    "run": ["mine"],
+    "studies": {"mine": {"vary": {"alpha": [1], "seed": [90]}, "methods": ["average", "nn"]}},
+    "override": {
+        **{"dataset": "digits", "train_size": 80, "test_size": 40, "clients": 2},
+        **{"model": "resnet10", "width": 16, "epochs": 2, "nn.epochs": 3},
+    },
+}
+METRICS = "results/mine/metrics.csv"
+
+
+def tiny(*layers, **override):
+    config = TINY
+    for layer in (*layers, {"override": override}):
+        config = merge(config, layer)
+    return config
+
+
+def wait_for(condition, what, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return found
+
+
+class Checkout:
+    def __init__(self, path, copy_of=None):
+        self.path, self.env = Path(path), dict(os.environ)
+        self.env["PATH"] = f"{BIN}{os.pathsep}{self.env['PATH']}"
+        if copy_of:
+            shutil.copytree(copy_of.path, path, dirs_exist_ok=True)
+            return
+        for name in ("src", "workflow", "config", "profiles", "envs"):
+            shutil.copytree(ROOT / name, self.path / name)
+        shutil.copy(ROOT / "Snakefile", path)
+
+    def start(self, config, *arguments, targets=()):
+        """`config` is a mapping, the text of a file, or the Path of one."""
+        if not isinstance(config, Path):
+            text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
+            config = Path("mine.yaml")
+            (self.path / config).write_text(text, encoding="utf-8")
+        cores = [] if {"--cores", "--profile"} & set(arguments) else ["--cores", "2"]
+        command = [BIN / "snakemake", *targets, *cores, "--configfile", config, *arguments]
+        with (self.path / "console.txt").open("w") as console:
+            return subprocess.Popen(
+                command, cwd=self.path, env=self.env, stdout=console, stderr=console,
+                stdin=subprocess.DEVNULL, start_new_session=True,
+            )  # fmt: skip
+
+    def finish(self, process, fails=False):
+        try:
+            code = process.wait(timeout=1200)
+        finally:
+            process.kill()
+        output = (self.path / "console.txt").read_text()
+        assert (code != 0) == fails, output[-6000:]
+        return output
+
+    def run(self, config, *arguments, targets=(), fails=False):
+        return self.finish(self.start(config, *arguments, targets=targets), fails)
+
+    def jobs(self, config, *arguments, targets=()):
+        """The number of jobs per rule in Snakemake's own dry run."""
+        return job_counts(self.run(config, "--dry-run", *arguments, targets=targets))
+
+    def cli(self, *arguments):
+        """Run `oneshot-fl` on the last config that was given to Snakemake."""
+        command = [sys.executable, "-m", "oneshot_fl.cli", *arguments, "--configfile", "mine.yaml"]
+        env = self.env | {"PYTHONPATH": str(self.path / "src"), "COLUMNS": "120"}
+        done = subprocess.run(command, cwd=self.path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def edit(self, name, old, new):
+        path = self.path / name
+        assert old in path.read_text(), f"{name} no longer has {old!r}"
+        path.write_text(path.read_text().replace(old, new))
+
+    def stored(self, pattern):
+        return sorted((self.path / "results" / "store").glob(pattern))
+
+    def logs(self, rule):
+        return [p.read_text() for p in sorted((self.path / "results/logs" / rule).rglob("*.log"))]
+
+    def metrics(self, path=METRICS):
+        """The rows, without the one column that differs between runs."""
+        with (self.path / path).open(newline="", encoding="utf-8") as file:
+            return [row | {"seconds": None} for row in csv.DictReader(file)]
+
+    def numbers(self):
+        """Every stored array of every client and method, as bytes."""
+        files = [
+            *self.stored("clients/*/*/[rfb]*.safetensors"),
+            *self.stored("aggregators/*/*/[rf]*.safetensors"),
+        ]
+        results = {str(file.relative_to(self.path)): Result(file) for file in files}
+        assert results
+        return {(key, n): r[n].tobytes() for key, r in results.items() for n in r.names}
+
+    def process_of(self, job_folder):
+        """The process that holds a job's lock."""
+        lock = str(job_folder / "lock")
+        for process in psutil.process_iter(["open_files"]):
+            if any(file.path == lock for file in process.info["open_files"] or ()):
+                return process
+        raise AssertionError(f"{job_folder} is no longer running")
+
+
+def job_counts(output):
+    if "Nothing to be done" in output:
+        return {}
+    table = output.split("Job stats:")[1].split("\ntotal")[0]
+    counts = {rule: int(n) for rule, n in re.findall(r"^(\w+) +(\d+)$", table, re.MULTILINE)}
+    return {rule: count for rule, count in counts.items() if rule != "all"}

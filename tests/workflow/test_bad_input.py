@@ -1,0 +1,58 @@
+import re
+from pathlib import Path
+
+import pytest
+from checkout import METRICS, tiny
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (tiny(epocs=3), "override.epocs is not a known setting. Did you mean `epochs`?"),
+        (tiny(alpha=0), "override.alpha is 0: it must be greater than 0."),
+        (tiny(clients=9), "allow at most 8 clients of 10 samples each. Lower `clients`"),
+        (
+            tiny({"datasets": {"own": {"path": "nowhere"}}}, dataset="own"),
+            "nowhere does not exist. Correct the path",
+        ),
+    ],
+    ids=["misspelt key", "alpha", "too many clients", "missing path"],
+)
+def test_a_bad_config_stops_before_any_job_in_a_few_lines(checkout, config, message):
+    output = checkout.run(config, fails=True)
+    assert message in output
+    assert "Traceback" not in output
+    assert len(output.strip().splitlines()) <= 4
+    assert not (checkout.path / "results").exists()
+
+
+def test_a_nan_loss_names_its_cause_and_fix(checkout):
+    output = checkout.run(tiny(lr=1e30), targets=[METRICS], fails=True)
+    assert re.search(r"train_client jobs? failed. Training diverged: .*nan.* Lower `lr`", output)
+    assert "Traceback" not in output
+    assert not checkout.stored("clients/*/*/result.safetensors")
+    assert re.search(r"Training diverged.*\n  log: results/logs/train_client/", checkout.cli("status"))
+
+
+def test_the_full_report_is_planned_but_not_started_on_a_cpu(checkout):
+    checkout.env["CUDA_VISIBLE_DEVICES"] = ""
+    paper = Path("config/config.yaml")
+    jobs = checkout.jobs(paper)
+    # 36 federations by size, 6 of ResNet-8, 27 regularized and 9 with affinity. The rest share.
+    assert jobs["train_client"] == 20 * (36 + 6 + 27 + 9)
+    assert (jobs["plot_figure"], jobs["tabulate_table"]) == (6, 5)
+    assert f"{sum(jobs.values()):,} jobs" in (Path(__file__).parents[2] / "docs/pretraining.md").read_text()
+    assert checkout.jobs(paper, targets=["pretraining_table2"])["train_client"] == 20 * 4 * 3
+    output = checkout.run(paper, fails=True)
+    assert re.search(r"no GPU, and the plan has [\d,]+ jobs.*config/demo.yaml", output, re.DOTALL)
+    assert not (checkout.path / "results").exists()
+
+
+def test_a_target_whose_study_is_not_run_says_so(checkout):
+    output = checkout.run(tiny(), targets=["pretraining_fig1"], fails=True)
+    assert "pretraining_fig1 needs the study heterogeneity. Add it to `run`." in output
+    assert "Traceback" not in output
+
+
+def test_snakemakes_linter_is_content(checkout):
+    assert "Congratulations" in checkout.run(tiny(), "--lint")

@@ -1,0 +1,185 @@
+"""What a change re-runs, counted from Snakemake's own dry runs."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import yaml
+from checkout import METRICS, Checkout, job_counts, tiny
+from PIL import Image
+from reference import our_model
+
+pytestmark = pytest.mark.xdist_group("reruns")
+
+BASE = tiny(
+    {"datasets": {"shapes": {"path": "my data/shapes"}}},
+    dataset="shapes", train_size=None, test_size=None, weights="start.safetensors",
+)  # fmt: skip
+FIGURES = {"plot_study": 1, "tabulate_study": 1, "plot_partition": 1, "report": 1}
+VIEWS = FIGURES | {"collect_metrics": 1}
+TRAINING = {"train_client": 2, "ensemble_checkpoints": 1, "train_aggregator": 2} | VIEWS
+
+
+def write_weights(path, seed):
+    safetensors.torch.save_file(our_model(seed=seed, model="resnet10", width=16).state_dict(), path)
+
+
+def write_image(path, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8)).save(path)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    checkout = Checkout(tmp_path_factory.mktemp("finished"))
+    for index in range(80):
+        part = "test" if index < 20 else "train"
+        write_image(checkout.path / f"my data/shapes/{part}/{'ab'[index % 2]}/{index}.png", index)
+    write_weights(checkout.path / "start.safetensors", seed=0)
+    counts = job_counts(checkout.run(BASE))
+    assert counts == TRAINING | {"prepare_dataset": 1, "partition_dataset": 1, "fetch_weights": 1}
+    return checkout
+
+
+@pytest.fixture
+def again(finished, tmp_path):
+    return Checkout(tmp_path, copy_of=finished)
+
+
+def test_spelling_and_execution_settings_rerun_nothing(again):
+    config = tiny(BASE, {"clients_per_job": 2, "save_every_seconds": 7}, threads=2)
+    config["studies"]["mine"]["vary"] = {"seed": [90.0], "alpha": [1.0, 1]}
+    config["override"] |= {"nn": {"epochs": 3, "lr": 0.00005}, "lr": "25e-4"}
+    text = "# a comment\n" + yaml.safe_dump(config, sort_keys=True)
+    resources = ("--set-resources", "train_client:mem_mb=9", "--set-threads", "train_client=2")
+    assert again.jobs(text, "--cores", "1", *resources) == {}
+    assert again.jobs(text, "--profile", "profiles/slurm") == {}
+
+
+def test_moved_files_new_times_and_lost_snakemake_records_rerun_nothing(again):
+    shutil.rmtree(again.path / ".snakemake")
+    (again.path / "my data").rename(again.path / "elsewhere")
+    (again.path / "elsewhere/shapes/train/.DS_Store").write_text("stray")
+    (again.path / "results").rename(again.path / "moved")
+    touched = [*again.path.glob("moved/store/datasets/*/*/*"), *again.path.glob("workflow/*/*")]
+    for path in (*touched, again.path / "start.safetensors"):
+        os.utime(path)
+    moved = {"results_dir": "moved", "datasets": {"shapes": {"path": "elsewhere/shapes"}}}
+    assert again.jobs(tiny(BASE, moved)) == {}
+
+
+@pytest.mark.parametrize("axis", [{"seed": [90, 91]}, {"alpha": [0.5, 1]}], ids=str)
+def test_a_new_seed_or_alpha_runs_its_cell(again, axis):
+    config = tiny(BASE, {"studies": {"mine": {"vary": axis}}})
+    assert again.jobs(config) == TRAINING | {"partition_dataset": 1}
+
+
+def test_a_method_setting_reruns_that_method_and_no_client(again):
+    assert again.jobs(tiny(BASE, nn={"hidden": 8})) == {"train_aggregator": 1} | VIEWS
+
+
+def test_a_second_study_shares_the_clients(again):
+    other = {"run": ["mine", "other"], "studies": {"other": {"set": {"alpha": 1}, "methods": ["fens"]}}}
+    assert again.jobs(tiny(BASE, other)) == {"train_aggregator": 1} | VIEWS
+
+
+def test_a_training_setting_reruns_clients_and_going_back_finds_the_old_results(again):
+    before, changed = again.metrics(), tiny(BASE, lr=0.1)
+    assert again.jobs(changed) == TRAINING
+    assert "2 train_client: differs from a stored result: lr 0.0025 → 0.1" in again.cli("plan")
+    again.run(changed, targets=[METRICS])
+    assert again.metrics() != before
+    shutil.rmtree(again.path / ".snakemake")
+    assert job_counts(again.run(BASE, targets=[METRICS])) == {"collect_metrics": 1}
+    assert again.metrics() == before
+
+
+def test_new_dataset_content_reruns_everything_that_used_it(again):
+    image = again.path / "my data/shapes/train/a/20.png"
+    times = image.stat()
+    write_image(image, seed=1000)
+    os.utime(image, ns=(times.st_atime_ns, times.st_mtime_ns))
+    expected = TRAINING | {"prepare_dataset": 1, "partition_dataset": 1}
+    assert again.jobs(BASE) == expected
+    assert again.jobs(tiny(BASE, {"keep_old_results": True})) == expected
+
+
+def test_new_weight_content_reruns_everything_that_used_it(again):
+    write_weights(again.path / "start.safetensors", seed=1)
+    assert again.jobs(BASE) == TRAINING | {"fetch_weights": 1}
+
+
+def test_plotting_code_reruns_figures(again):
+    with (again.path / "src/oneshot_fl/report/partition.py").open("a") as file:
+        file.write("\nEDITED = True\n")
+    assert again.jobs(BASE) == {"plot_partition": 1, "report": 1}
+
+
+def test_one_methods_code_reruns_that_method(again):
+    again.edit("src/oneshot_fl/methods/nn.py", "0.999", "0.99")
+    assert again.jobs(BASE) == {"train_aggregator": 1} | VIEWS
+
+
+def test_comments_and_formatting_in_training_code_rerun_nothing(again):
+    name = "src/oneshot_fl/training/sgd.py"
+    again.edit(name, "COSINE_FLOOR = 0.4", "# why\n\nCOSINE_FLOOR = (\n    0.40\n)")
+    again.edit(name, "Freezes the first layers.", "Other words.")
+    assert again.jobs(BASE) == {}
+
+
+def test_training_code_reruns_clients_and_drops_their_states(again):
+    state = again.stored("clients/*/client00-*")[0] / "state.safetensors"
+    state.write_text("from the old code")
+    again.edit("src/oneshot_fl/training/sgd.py", "COSINE_FLOOR = 0.4", "COSINE_FLOOR = 0.5")
+    assert again.jobs(BASE) == TRAINING
+    assert "2 train_client: the code changed" in again.cli("plan")
+    keep = {"keep_old_results": True}
+    assert again.jobs(tiny(BASE, keep)) == {}
+    assert again.jobs(tiny(BASE, keep, lr=0.1)) == TRAINING
+    again.run(BASE, "--until", "train_client")
+    assert not state.exists()
+
+
+def test_a_deleted_intermediate_is_remade_only_for_the_jobs_that_need_it(again):
+    before = again.metrics()
+    shutil.rmtree(again.path / "results/store/datasets")
+    assert again.jobs(BASE) == {}
+    more = tiny(BASE, {"studies": {"mine": {"vary": {"seed": [90, 91]}}}})
+    assert again.jobs(more) == TRAINING | {"prepare_dataset": 1, "partition_dataset": 1}
+
+    for pattern in ("clients/*/client01-*", "ensembles/*", "aggregators/average-*"):
+        shutil.rmtree(again.stored(pattern)[0])
+    (again.path / METRICS).unlink()
+    rules = ("prepare_dataset", "train_client", "ensemble_checkpoints", "train_aggregator")
+    counts = job_counts(again.run(BASE, targets=[METRICS]))
+    assert counts == dict.fromkeys([*rules, "collect_metrics"], 1)
+    assert again.metrics() == before
+
+
+def test_a_cut_off_result_is_named_and_never_used(again):
+    (ensemble,) = again.stored("ensembles/*/*/result.safetensors")
+    os.truncate(ensemble, ensemble.stat().st_size - 8)
+    output = again.run(tiny(BASE, {"studies": {"mine": {"methods": ["size_weighted"]}}}), fails=True)
+    assert f"{ensemble.relative_to(again.path)} is cut off or damaged" in output
+
+
+def test_forcing_a_rule_reruns_it_and_what_follows(again):
+    assert again.jobs(BASE, "--forcerun", "train_client") == TRAINING
+
+
+def test_every_job_left_a_log_and_a_benchmark_and_snakemakes_report_works(again):
+    for folder, suffix in (("logs", "log"), ("benchmarks", "tsv")):
+        files = list((again.path / "results" / folder).rglob(f"*.{suffix}"))
+        assert len(files) == sum(TRAINING.values()) + 3
+    again.run(BASE, "--report", "provenance.html")
+    assert "accuracy.png" in (again.path / "provenance.html").read_text()
+
+
+def test_status_and_report_show_what_is_missing(again):
+    again.jobs(tiny(BASE, {"studies": {"mine": {"vary": {"alpha": [0.5, 1]}}}}))
+    assert again.cli("status").splitlines()[-1].split() == ["mine", "2/4", "8/14", "0", "6", "0"]
+    assert again.cli("report").strip().endswith("results/partial/report.html")
+    assert again.metrics("results/partial/mine/metrics.csv") == again.metrics()
+    assert "not finished yet" in (again.path / "results/partial/report.html").read_text()

@@ -1,0 +1,172 @@
+"""The shipped profile against a real Slurm, whose GPUs are dummy devices."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from checkout import METRICS, Checkout, tiny, wait_for
+
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+
+SANDBOX = Path(__file__).with_name("slurm_sandbox.sh")
+PROFILE = ("--profile", "profiles/slurm", "--slurm-init-seconds-before-status-checks", "1")
+PROFILE += ("--seconds-between-status-checks", "1")
+
+
+class Slurm:
+    def __init__(self, env):
+        self.env, self.earlier = env, set()
+
+    def __call__(self, *command):
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, check=True).stdout
+
+    def records(self):
+        """Slurm's own record of each job of this test, in the order of submission."""
+        lines = self("scontrol", "--oneliner", "show", "job").splitlines()
+        jobs = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines if "JobId" in line]
+        for job in jobs:
+            job["rule"] = re.match(r"rule_(\w+?)_wildcards", job["Comment"])[1]
+            gpus = re.search(r"gpu(?::[a-z]\w*)?:(\d+)", job.get("TresPerJob", ""))
+            job["gpus"] = int(gpus[1]) if gpus else 0
+        jobs = [job for job in jobs if job["JobId"] not in self.earlier]
+        return sorted(jobs, key=lambda job: int(job["JobId"]))
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    absent = [name for name in ("slurmctld", "slurmd", "sbatch", "munged") if not shutil.which(name)]
+    if absent or os.geteuid():
+        why = f"{', '.join(absent)} not installed" if absent else "the Slurm sandbox needs root"
+        (pytest.fail if os.getenv("ONESHOT_FL_REQUIRE_SLURM") else pytest.skip)(why)
+    with tempfile.TemporaryDirectory() as lab:  # munge refuses pytest's private folders
+        env = os.environ | {"LAB": lab, "SLURM_CONF": f"{lab}/slurm.conf"}
+        try:
+            subprocess.run([SANDBOX, "start"], env=env, check=True, stdout=subprocess.DEVNULL)
+            yield env
+        finally:
+            subprocess.run([SANDBOX, "stop"], env=env, check=False)
+
+
+@pytest.fixture
+def slurm(sandbox, checkout):
+    checkout.env["SLURM_CONF"] = sandbox["SLURM_CONF"]
+    checkout.env["PATH"] = f"{sandbox['LAB']}/bin:{checkout.env['PATH']}"
+    slurm = Slurm(sandbox)
+    slurm.earlier = {job["JobId"] for job in slurm.records()}
+    return slurm
+
+
+def test_a_study_runs_once_on_the_right_nodes_and_equals_a_local_run(slurm, checkout, tmp_path_factory):
+    config = tiny({"studies": {"mine": {"methods": ["average", "nn", "central"]}}})
+    process = checkout.start(config, *PROFILE)
+    wait_for(slurm.records, "the first submission")
+    (checkout.path / "mine.yaml").write_text("studies: [not even valid")
+    checkout.edit("config/config.yaml", "lr: 0.0025", "lr: 0.5")
+    assert "Report: " in checkout.finish(process)
+
+    jobs = slurm.records()
+    assert {(job["JobState"], job["Restarts"], job["NumTasks"]) for job in jobs} == {("COMPLETED", "0", "1")}
+    assert Counter((job["rule"], job["gpus"]) for job in jobs) == {
+        ("prepare_dataset", 0): 1,
+        ("partition_dataset", 0): 2,
+        ("train_client", 1): 2,
+        ("train_global_model", 1): 1,
+        ("ensemble_checkpoints", 0): 1,
+        ("train_aggregator", 0): 1,
+        ("train_aggregator", 1): 1,
+    }
+    for job in jobs:
+        if job["rule"] in ("train_client", "train_global_model"):
+            assert job["NodeList"] in ("h100", "a100")
+        if not job["gpus"]:
+            assert job["Partition"] == "batch"
+    assert all(log.count("Finished in") == 1 for log in checkout.logs("train_client"))
+
+    local = Checkout(tmp_path_factory.mktemp("local"))
+    local.run(config, targets=[METRICS])
+    assert checkout.metrics() == local.metrics()
+    assert checkout.numbers() == local.numbers()
+
+
+def test_with_the_fast_nodes_away_only_light_training_starts(slurm, checkout):
+    checkout.run(tiny({"studies": {"mine": {"methods": ["average"]}}}), targets=[METRICS])
+    config = tiny({"studies": {"mine": {"methods": ["nn", "central"]}}})
+    slurm("scontrol", "update", "NodeName=h100,a100", "State=DRAIN", "Reason=test")
+    try:
+        process = checkout.start(config, *PROFILE, targets=[METRICS])
+        wait_for(lambda: checkout.stored("aggregators/nn-*/*/result.safetensors"), "nn")
+        wait_for(lambda: "train_global_model" in [j["rule"] for j in slurm.records()], "central")
+        jobs = {job["rule"]: job for job in slurm.records()}
+        assert jobs["train_aggregator"]["NodeList"] == "v100"
+        assert jobs["train_global_model"]["JobState"] == "PENDING"
+    finally:
+        slurm("scontrol", "update", "NodeName=h100,a100", "State=RESUME")
+    checkout.finish(process)
+
+
+def test_cancelled_killed_and_timed_out_clients_resume_bit_for_bit(slurm, checkout, tmp_path_factory):
+    config = tiny(
+        {"save_every_seconds": 1000, "studies": {"mine": {"methods": ["average"]}}},
+        clients=3, alpha=100, epochs=100, checkpoint_every=50, augment="crop", momentum=0.5, batch_size=8,
+    )  # fmt: skip
+    process = checkout.start(config, *PROFILE, targets=[METRICS])
+    # Each client is frozen in mid-run, so that the test need not race it.
+    frozen = {}
+
+    def freeze_the_started():
+        for folder in checkout.stored("clients/*/client*"):
+            log = checkout.path / "results/logs/train_client" / folder.parent.name / f"{folder.name}.log"
+            if folder not in frozen and log.exists() and "epoch 1/" in log.read_text():
+                frozen[folder] = checkout.process_of(folder)
+                frozen[folder].suspend()
+        return len(frozen) == 3
+
+    wait_for(freeze_the_started, "three running clients")
+    cancelled, killed, timed_out = sorted(frozen)
+    ids = {folder: process.environ()["SLURM_JOB_ID"] for folder, process in frozen.items()}
+    slurm("scancel", ids[cancelled])
+    slurm("scancel", "--signal=USR1", ids[killed])
+    frozen[killed].resume()
+    wait_for((killed / "state.safetensors").exists, "the state that SIGUSR1 asks for")
+    frozen[killed].send_signal(signal.SIGKILL)
+    slurm("scontrol", "update", f"JobId={ids[timed_out]}", "EndTime=now+1")
+    checkout.finish(process)
+
+    jobs = [job for job in slurm.records() if job["rule"] == "train_client"]
+    states = {job["JobId"]: job["JobState"] for job in jobs}
+    assert [states[ids[f]] for f in (cancelled, killed, timed_out)] == ["CANCELLED", "FAILED", "TIMEOUT"]
+    assert [job["JobState"] for job in jobs[3:]] == ["COMPLETED"] * 3
+    first, retry = next(job for job in jobs if job["JobId"] == ids[cancelled]), jobs[-1]
+    assert retry["TimeLimit"] > first["TimeLimit"]
+    assert int(retry["MinMemoryNode"][:-1]) > int(first["MinMemoryNode"][:-1])
+    assert ["Resuming from" in log for log in checkout.logs("train_client")] == [True] * 3
+
+    local = Checkout(tmp_path_factory.mktemp("local"))
+    local.run(config, targets=[METRICS])
+    assert checkout.numbers() == local.numbers()
+
+
+@pytest.mark.parametrize("select_by", ["gres", "constraint"])
+def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, checkout, select_by):
+    config = tiny({"clients_per_job": 2, "studies": {"mine": {"methods": ["average"]}}}, precision="bf16")
+    checkout.run(config, "--until", "partition_dataset")
+    checkout.edit("profiles/slurm/cluster.yaml", "select_by: partition", f"select_by: {select_by}")
+    checkout.edit("profiles/slurm/cluster.yaml", "heavy: [h100, a100]", "heavy: [v100, a100]")
+    checkout.run(config, *PROFILE, "--until", "train_clients")
+    (job,) = slurm.records()
+    assert (job["rule"], job["gpus"], job["NumCPUs"]) == ("train_clients", 1, "2")
+    assert (job["Partition"], job["NodeList"]) == ("batch", "a100")  # bf16 rules the V100 out
+    assert len(checkout.stored("clients/*/*/result.safetensors")) == 2
+
+
+def test_a_torch_build_that_lacks_a_gpu_stops_the_run_before_any_submission(slurm, checkout):
+    checkout.edit("profiles/slurm/cluster.yaml", "v100: 7.0", "v100: 3.0")  # no build has this
+    output = checkout.run(tiny({"device": "auto"}), *PROFILE, fails=True)
+    assert re.search(r"has no code for these GPUs: .*v100.*make install-cuda", output)
+    assert slurm.records() == []

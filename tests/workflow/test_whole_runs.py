@@ -1,0 +1,82 @@
+import csv
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+from checkout import job_counts
+from page_check import check_page
+from reference import stock_resnet
+
+FIGURES = [f"figures/pretraining_fig{n}.{kind}" for n in range(1, 7) for kind in ("pdf", "png", "csv")]
+TABLES = [f"tables/pretraining_table{n}.{kind}" for n in range(1, 6) for kind in ("csv", "md", "tex")]
+
+
+def read(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_smoke_builds_every_figure_and_table(checkout, tmp_path):
+    output = checkout.run(Path("config/smoke.yaml"))
+    assert "download_dataset" not in job_counts(output)
+    results = checkout.path / "results/smoke"
+    assert all((results / name).stat().st_size for name in FIGURES + TABLES)
+    if "could not be fetched" in output and not os.getenv("CI"):
+        pytest.skip("the Hub cannot be reached, so only the runs from random weights were checked")
+    for name in FIGURES + TABLES:
+        if name.endswith(".csv"):
+            assert any(row["mean"] for row in read(results / name)), f"{name} has no number"
+    assert "not run" in (results / "tables/pretraining_table2.md").read_text()
+    claims = read(results / "tables/scorecard.csv")
+    assert len(claims) >= 12
+    assert any(claim["low"] for claim in claims)
+
+    costs = {row["method"]: row for row in read(results / "baselines/metrics.csv")}
+    model_bytes = 4 * sum(p.numel() for p in stock_resnet().parameters())
+    assert int(costs["average"]["upload_bytes"]) == 2 * model_bytes
+    assert int(costs["fedavg"]["download_bytes"]) == 2 * 2 * model_bytes
+    assert [costs[name]["rounds"] for name in ("average", "fedavg", "fens")] == ["1", "2", "21"]
+
+    for name in ("resnet18", "resnet50"):
+        saved = next(results.glob(f"store/clients/digits-{name}-a1_in1k-*/*/final.safetensors"))
+        stock_resnet(name).load_state_dict(safetensors.torch.load_file(saved))
+
+    assert "digits" in check_page(results / "report.html").lower()
+    if shutil.which("pdflatex"):
+        body = "".join(rf"\input{{{results / name}}}" for name in TABLES if name.endswith(".tex"))
+        preamble = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}"
+        (tmp_path / "all.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+        subprocess.run(["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, check=True)
+    shutil.rmtree(results)  # gigabytes of weights, which pytest would keep
+
+
+def test_without_the_hub_the_demo_runs_the_random_arm_and_marks_the_other(checkout, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        checkout.env["HF_ENDPOINT"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        checkout.env["HF_HOME"] = str(tmp_path / "empty")
+        small = "override={clients: 2, epochs: 1, train_size: 100, alpha: 1, nn.epochs: 2}"
+        output = checkout.run(Path("config/demo.yaml"), "--config", small)
+    assert "could not be fetched from the Hugging Face Hub" in output
+    assert {row["weights"] for row in checkout.metrics("results/demo/demo/metrics.csv")} == {"random"}
+    assert f"Report: {checkout.path}/results/demo/report.html" in output
+    page = (checkout.path / "results/demo/report.html").read_text()
+    assert "missing" in page
+    assert "could not be fetched" in page
+
+
+@pytest.mark.skipif(not os.getenv("ONESHOT_FL_CIFAR10"), reason="ONESHOT_FL_CIFAR10 is not set")
+def test_a_federation_on_real_cifar10(checkout):
+    metrics = "results/cifar10_check/check/metrics.csv"
+    path = f"datasets={{cifar10: {{path: '{os.environ['ONESHOT_FL_CIFAR10']}'}}}}"
+    checkout.run(Path("config/cifar10_check.yaml"), "--config", path, targets=[metrics])
+    accuracy = {row["method"]: float(row["accuracy"]) for row in checkout.metrics(metrics)}
+    assert accuracy["nn"] >= 33
+    assert accuracy["nn"] > accuracy["weighted_average"] > accuracy["average"]
+    for file in checkout.path.glob("results/*/benchmarks/train_client/*/*.tsv"):
+        with file.open() as table:
+            assert float(next(csv.DictReader(table, delimiter="\t"))["max_rss"]) < 1500
