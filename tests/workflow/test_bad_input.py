@@ -31,7 +31,9 @@ def test_a_nan_loss_names_its_cause_and_fix(checkout):
     assert re.search(r"train_client jobs? failed. Training diverged: .*nan.* Lower `lr`", output)
     assert "Traceback" not in output
     assert not checkout.stored("clients/*/*/result.safetensors")
-    assert re.search(r"Training diverged.*\n  log: results/logs/train_client/", checkout.cli("status"))
+    assert re.search(
+        r"Training diverged.*\n  log: results/logs/train_client/", checkout.cli("status")
+    )
 
 
 def test_the_full_report_is_planned_but_not_started_on_a_cpu(checkout):
@@ -41,7 +43,10 @@ def test_the_full_report_is_planned_but_not_started_on_a_cpu(checkout):
     # 36 federations by size, 6 of ResNet-8, 27 regularized and 9 with affinity. The rest share.
     assert jobs["train_client"] == 20 * (36 + 6 + 27 + 9)
     assert (jobs["plot_figure"], jobs["tabulate_table"]) == (6, 5)
-    assert f"{sum(jobs.values()):,} jobs" in (Path(__file__).parents[2] / "docs/pretraining.md").read_text()
+    assert (
+        f"{sum(jobs.values()):,} jobs"
+        in (Path(__file__).parents[2] / "docs/pretraining.md").read_text()
+    )
     assert checkout.jobs(paper, targets=["pretraining_table2"])["train_client"] == 20 * 4 * 3
     output = checkout.run(paper, fails=True)
     assert re.search(r"no GPU, and the plan has [\d,]+ jobs.*config/demo.yaml", output, re.DOTALL)

@@ -81,7 +81,10 @@ def test_a_method_setting_reruns_that_method_and_no_client(again):
 
 
 def test_a_second_study_shares_the_clients(again):
-    other = {"run": ["mine", "other"], "studies": {"other": {"set": {"alpha": 1}, "methods": ["fens"]}}}
+    other = {
+        "run": ["mine", "other"],
+        "studies": {"other": {"set": {"alpha": 1}, "methods": ["fens"]}},
+    }
     assert again.jobs(tiny(BASE, other)) == {"train_aggregator": 1} | VIEWS
 
 
@@ -161,7 +164,9 @@ def test_a_deleted_intermediate_is_remade_only_for_the_jobs_that_need_it(again):
 def test_a_cut_off_result_is_named_and_never_used(again):
     (ensemble,) = again.stored("ensembles/*/*/result.safetensors")
     os.truncate(ensemble, ensemble.stat().st_size - 8)
-    output = again.run(tiny(BASE, {"studies": {"mine": {"methods": ["size_weighted"]}}}), fails=True)
+    output = again.run(
+        tiny(BASE, {"studies": {"mine": {"methods": ["size_weighted"]}}}), fails=True
+    )
     assert f"{ensemble.relative_to(again.path)} is cut off or damaged" in output
 
 

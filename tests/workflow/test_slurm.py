@@ -24,7 +24,9 @@ class Slurm:
         self.env, self.earlier = env, set()
 
     def __call__(self, *command):
-        return subprocess.run(command, env=self.env, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            command, env=self.env, capture_output=True, text=True, check=True
+        ).stdout
 
     def records(self):
         """Slurm's own record of each job of this test, in the order of submission."""
@@ -40,7 +42,9 @@ class Slurm:
 
 @pytest.fixture(scope="module")
 def sandbox():
-    absent = [name for name in ("slurmctld", "slurmd", "sbatch", "munged") if not shutil.which(name)]
+    absent = [
+        name for name in ("slurmctld", "slurmd", "sbatch", "munged") if not shutil.which(name)
+    ]
     if absent or os.geteuid():
         why = f"{', '.join(absent)} not installed" if absent else "the Slurm sandbox needs root"
         (pytest.fail if os.getenv("ONESHOT_FL_REQUIRE_SLURM") else pytest.skip)(why)
@@ -62,7 +66,9 @@ def slurm(sandbox, checkout):
     return slurm
 
 
-def test_a_study_runs_once_on_the_right_nodes_and_equals_a_local_run(slurm, checkout, tmp_path_factory):
+def test_a_study_runs_once_on_the_right_nodes_and_equals_a_local_run(
+    slurm, checkout, tmp_path_factory
+):
     config = tiny({"studies": {"mine": {"methods": ["average", "nn", "central"]}}})
     process = checkout.start(config, *PROFILE)
     wait_for(slurm.records, "the first submission")
@@ -71,7 +77,9 @@ def test_a_study_runs_once_on_the_right_nodes_and_equals_a_local_run(slurm, chec
     assert "Report: " in checkout.finish(process)
 
     jobs = slurm.records()
-    assert {(job["JobState"], job["Restarts"], job["NumTasks"]) for job in jobs} == {("COMPLETED", "0", "1")}
+    assert {(job["JobState"], job["Restarts"], job["NumTasks"]) for job in jobs} == {
+        ("COMPLETED", "0", "1")
+    }
     assert Counter((job["rule"], job["gpus"]) for job in jobs) == {
         ("prepare_dataset", 0): 1,
         ("partition_dataset", 0): 2,
@@ -110,18 +118,30 @@ def test_with_the_fast_nodes_away_only_light_training_starts(slurm, checkout):
     checkout.finish(process)
 
 
-def test_cancelled_killed_and_timed_out_clients_resume_bit_for_bit(slurm, checkout, tmp_path_factory):
+def test_cancelled_killed_and_timed_out_clients_resume_bit_for_bit(
+    slurm, checkout, tmp_path_factory
+):
     config = tiny(
         {"save_every_seconds": 1000, "studies": {"mine": {"methods": ["average"]}}},
-        clients=3, alpha=100, epochs=100, checkpoint_every=50, augment="crop", momentum=0.5, batch_size=8,
-    )  # fmt: skip
+        clients=3,
+        alpha=100,
+        epochs=100,
+        augment="crop",
+        momentum=0.5,
+        batch_size=8,
+    )
     process = checkout.start(config, *PROFILE, targets=[METRICS])
     # Each client is frozen in mid-run, so that the test need not race it.
     frozen = {}
 
     def freeze_the_started():
         for folder in checkout.stored("clients/*/client*"):
-            log = checkout.path / "results/logs/train_client" / folder.parent.name / f"{folder.name}.log"
+            log = (
+                checkout.path
+                / "results/logs/train_client"
+                / folder.parent.name
+                / f"{folder.name}.log"
+            )
             if folder not in frozen and log.exists() and "epoch 1/" in log.read_text():
                 frozen[folder] = checkout.process_of(folder)
                 frozen[folder].suspend()
@@ -140,7 +160,11 @@ def test_cancelled_killed_and_timed_out_clients_resume_bit_for_bit(slurm, checko
 
     jobs = [job for job in slurm.records() if job["rule"] == "train_client"]
     states = {job["JobId"]: job["JobState"] for job in jobs}
-    assert [states[ids[f]] for f in (cancelled, killed, timed_out)] == ["CANCELLED", "FAILED", "TIMEOUT"]
+    assert [states[ids[f]] for f in (cancelled, killed, timed_out)] == [
+        "CANCELLED",
+        "FAILED",
+        "TIMEOUT",
+    ]
     assert [job["JobState"] for job in jobs[3:]] == ["COMPLETED"] * 3
     first, retry = next(job for job in jobs if job["JobId"] == ids[cancelled]), jobs[-1]
     assert retry["TimeLimit"] > first["TimeLimit"]
@@ -154,7 +178,9 @@ def test_cancelled_killed_and_timed_out_clients_resume_bit_for_bit(slurm, checko
 
 @pytest.mark.parametrize("select_by", ["gres", "constraint"])
 def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, checkout, select_by):
-    config = tiny({"clients_per_job": 2, "studies": {"mine": {"methods": ["average"]}}}, precision="bf16")
+    config = tiny(
+        {"clients_per_job": 2, "studies": {"mine": {"methods": ["average"]}}}, precision="bf16"
+    )
     checkout.run(config, "--until", "partition_dataset")
     checkout.edit("profiles/slurm/cluster.yaml", "select_by: partition", f"select_by: {select_by}")
     checkout.edit("profiles/slurm/cluster.yaml", "heavy: [h100, a100]", "heavy: [v100, a100]")

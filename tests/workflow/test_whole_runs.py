@@ -11,8 +11,12 @@ from checkout import job_counts
 from page_check import check_page
 from reference import stock_resnet
 
-FIGURES = [f"figures/pretraining_fig{n}.{kind}" for n in range(1, 7) for kind in ("pdf", "png", "csv")]
-TABLES = [f"tables/pretraining_table{n}.{kind}" for n in range(1, 6) for kind in ("csv", "md", "tex")]
+FIGURES = [
+    f"figures/pretraining_fig{n}.{kind}" for n in range(1, 7) for kind in ("pdf", "png", "csv")
+]
+TABLES = [
+    f"tables/pretraining_table{n}.{kind}" for n in range(1, 6) for kind in ("csv", "md", "tex")
+]
 
 
 def read(path):
@@ -62,7 +66,9 @@ def test_without_the_hub_the_demo_runs_the_random_arm_and_marks_the_other(checko
         small = "override={clients: 2, epochs: 1, train_size: 100, alpha: 1, nn.epochs: 2}"
         output = checkout.run(Path("config/demo.yaml"), "--config", small)
     assert "could not be fetched from the Hugging Face Hub" in output
-    assert {row["weights"] for row in checkout.metrics("results/demo/demo/metrics.csv")} == {"random"}
+    assert {row["weights"] for row in checkout.metrics("results/demo/demo/metrics.csv")} == {
+        "random"
+    }
     assert f"Report: {checkout.path}/results/demo/report.html" in output
     page = (checkout.path / "results/demo/report.html").read_text()
     assert "missing" in page

@@ -195,7 +195,7 @@ def _columns(study: str, method: str, cell: Values, chosen: Values, grid: Grid) 
         if key not in standard
     }
     variant = ", ".join(
-        f"{key}={_spell(label)}" if key in DEFAULTS else label
+        f"{key}={_spell(label)}" if key in DEFAULTS else str(label)
         for key, label in others.items()
         if label is not None or uses(method, key)
     )

@@ -74,8 +74,8 @@ def estimate(job: Job, device: str) -> Cost:
     """For a client, the cost of one of average size."""
     values = job.settings
     if job.rule == "fetch_weights":
-        size = 4 * model_size(values["model"], values["stem"], values["width"], 32).parameters
-        return Cost(10, 1e9 + 4 * size, size)
+        weights = 4 * model_size(values["model"], values["stem"], values["width"], 32).parameters
+        return Cost(10, 1e9 + 4 * weights, weights)
     facts = BUILT_IN.get(values["dataset"], OWN_DATASET)
     train, test = values.get("train_size") or facts.train, values.get("test_size") or facts.test
     data = 3 * values.get("image_size", facts.image_size) ** 2 * (train + test)

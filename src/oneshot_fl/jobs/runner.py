@@ -74,14 +74,14 @@ def _attempt(work: Work, task: Task, folder: JobFolder, log: str) -> None:
     folder.remove_leftovers()
     folder.note_attempt(record)
     try:
-        _compute(work, task, folder)
+        compute(work, task, folder)
     except Exception as error:
         with suppress(UserError):
             folder.note_attempt(record | {"error": describe(error)})
         raise
 
 
-def _compute(work: Work, task: Task, folder: JobFolder) -> None:
+def compute(work: Work, task: Task, folder: JobFolder) -> None:
     code = code_digest(*task.modules)
     if task.code not in (None, code):
         raise UserError(

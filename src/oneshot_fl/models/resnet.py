@@ -33,7 +33,7 @@ def _norm(kind: str, channels: int) -> nn.Module:
         return nn.GroupNorm(math.gcd(GROUPS, channels), channels)
     norm = BatchNorm(channels)
     norm.frozen = kind == "frozen_batch"
-    return norm
+    return norm.train()
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:

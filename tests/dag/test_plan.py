@@ -1,0 +1,115 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from checkout import ROOT, tiny
+
+from oneshot_fl.config.code import PACKAGE, source_files
+from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.config.load import parse_config
+from oneshot_fl.config.methods import METHODS
+from oneshot_fl.config.resolve import uses
+from oneshot_fl.dag.cluster import load_cluster
+from oneshot_fl.dag.plan import Plan
+from oneshot_fl.dag.steps import plan_steps
+from oneshot_fl.dag.views import PAPER_TARGETS
+from oneshot_fl.errors import UserError
+from oneshot_fl.report.paper import FIGURES, TABLES
+
+CLUSTER = load_cluster(ROOT / "profiles/slurm/cluster.yaml")
+EVERY_METHOD = {"studies": {"mine": {"methods": list(METHODS)}}, "results_dir": "/nowhere"}
+BASE = {"model": "resnet18", "width": 64, "weights": "a/b", "weight_decay": 0.1, "epochs": 50}
+OTHER_VALUES = {
+    **{"dataset": "mnist", "model": "resnet50", "norm": "batch", "weights": "a/c", "rescale": 1},
+    **{"image_size": 64, "normalize": "none", "augment": "crop", "precision": "bf16"},
+    **{"checkpoint": "best_local", "stem": "cifar", "alpha": 2},
+}
+
+
+def plan(**override):
+    return Plan(parse_config(tiny(EVERY_METHOD, **BASE | override)))
+
+
+def results(**override):
+    return {row.run.method: row.job.result for row in plan(**override).studies["mine"].rows}
+
+
+@pytest.mark.parametrize("key", [key for key in DEFAULTS if key != "partition"])
+def test_a_setting_renames_exactly_the_results_that_use_it(key):
+    start = {"weights": "random"} if key in ("stem", "width") else {}
+    value = (tiny()["override"] | BASE).get(key, DEFAULTS[key])
+    if key in OTHER_VALUES:
+        other = OTHER_VALUES[key]
+    elif isinstance(value, str):
+        other = {"cosine": "constant", "constant": "cosine"}[value]
+    else:
+        other = {bool: not value, int: value + 1, float: value / 2 or 0.5}[type(value)]
+    before, after = results(**start), results(**start, **{key: other})
+    assert {m for m in METHODS if before[m] != after[m]} == {m for m in METHODS if uses(m, key)}
+    assert key == "threads" or before != after
+
+
+def test_released_names_stay_as_they_are():
+    """Otherwise an upgrade would retrain everything, even with `keep_old_results`."""
+    assert [job.name.split("/")[0] for job in plan().jobs()[:7]] == [
+        "digits-e3c52cf802aa",
+        "digits-m2-a1-s90-fafcf860b5e7",
+        "resnet18-b-ceae46dad26d",
+        "digits-resnet18-b-m2-a1-s90-2a572bf65d4d",
+        "digits-resnet18-b-m2-a1-s90-2a572bf65d4d",
+        "digits-resnet18-b-m2-a1-s90-2a572bf65d4d",
+        "average-digits-resnet18-b-m2-a1-s90-b2c266d53938",
+    ]
+
+
+def test_a_clients_code_covers_training_and_not_figures_or_methods():
+    files = {str(path.relative_to(PACKAGE)) for path in source_files("oneshot_fl.jobs.client")}
+    assert {"training/sgd.py", "models/small_maps.py", "data/augment.py", "data/seeds.py"} <= files
+    assert not any(name.startswith(("report", "analysis", "methods", "dag")) for name in files)
+
+
+def test_the_workflow_and_the_report_agree_on_the_papers_targets():
+    assert {name: list(t.studies) for name, t in (FIGURES | TABLES).items()} == PAPER_TARGETS
+
+
+def client_step(cluster=CLUSTER, **override):
+    steps = plan_steps(plan(**override), cluster, "cuda", Path("scratch"), forced=False)
+    return next(iter(steps["train_client"].values()))
+
+
+def test_time_and_memory_follow_the_jobs_size_and_stop_at_the_clusters_limits():
+    paper = {
+        "dataset": "cifar10",
+        "train_size": None,
+        "test_size": None,
+        "clients": 20,
+        "epochs": 500,
+    }
+    steps = [client_step(), client_step(**paper), client_step(**paper, model="resnet50")]
+    for key in ("runtime", "mem_mb"):
+        sizes = [step.resources("job", 1, CLUSTER)[key] for step in steps]
+        assert sizes == sorted(set(sizes))
+    assert steps[1].seconds * 20 / 3600 == pytest.approx(2.5, rel=0.05)  # the report's hours
+    assert steps[2].seconds * 20 / 3600 == pytest.approx(4, rel=0.05)
+    last = steps[2].resources("job", 20, CLUSTER)
+    assert (last["runtime"], last["mem_mb"]) == (24 * 60, 30_000)
+
+
+def test_bf16_with_only_v100s_is_refused():
+    with pytest.raises(UserError, match="no GPU under `heavy`"):
+        client_step(CLUSTER.model_copy(update={"heavy": ["v100"]}), precision="bf16")
+
+
+def test_a_misspelt_gpu_is_refused(tmp_path):
+    (tmp_path / "cluster.yaml").write_text("{gpus: {a100: 8}, heavy: [a10], light: [a100]}")
+    with pytest.raises(UserError, match="Did you mean `a100`"):
+        load_cluster(tmp_path / "cluster.yaml")
+
+
+def test_planning_and_jobs_that_train_nothing_do_not_import_torch():
+    modules = ["dag.invocation", "methods.average"]
+    modules += [f"jobs.{name}" for name in ("runner", "dataset", "split", "ensemble", "aggregator")]
+    code = "".join(f"import oneshot_fl.{name}; " for name in modules)
+    code += "import sys; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

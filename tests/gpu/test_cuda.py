@@ -1,0 +1,73 @@
+"""`make test-gpu`. These need a CUDA device, and fail without one. They need no Snakemake."""
+
+import numpy as np
+import pytest
+import torch
+from federations import make_ensemble, make_federation, run_interrupted
+from reference import CPU
+
+from oneshot_fl.config.methods import FedAdamSettings, FensSettings, NNSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.methods import fedadam, fens, nn
+from oneshot_fl.runtime.devices import open_device
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.numerics import configure_numerics
+
+pytestmark = pytest.mark.gpu
+CLIENT = {"model": "resnet18", "width": 64, "lr": 1e-4, "momentum": 0.5, "weight_decay": 0.01}
+
+
+@pytest.fixture(scope="module")
+def cuda():
+    configure_numerics(1)
+    return open_device("cuda", "fp32", {})
+
+
+def train(folder, device, resume=None, **settings):
+    federation = make_federation(folder, device=device, **CLIENT | settings)
+    return train_alone(federation, 1, resume or Resume(), lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"norm": "batch", "augment": "rotate_flip"}, {"affinity": 1, "freeze": 0.25}],
+    ids=str,
+)
+def test_a_client_trains_as_on_the_cpu(tmp_path, cuda, settings):
+    on_gpu, on_cpu = (train(tmp_path, device, **settings) for device in (cuda, CPU))
+    np.testing.assert_allclose(on_gpu["loss"], on_cpu["loss"], rtol=0.02)
+    np.testing.assert_allclose(on_gpu["checkpoints/test"], on_cpu["checkpoints/test"], atol=0.1)
+
+
+def test_a_client_resumes(tmp_path, cuda):
+    resumed = run_interrupted(lambda resume: train(tmp_path, cuda, resume), tmp_path / "state", 4)
+    np.testing.assert_allclose(resumed["loss"], train(tmp_path, cuda)["loss"], rtol=0.02)
+
+
+def test_bf16_trains_or_is_refused(tmp_path, cuda):
+    if torch.cuda.get_device_capability() < (8, 0):
+        with pytest.raises(UserError, match="no bf16"):
+            open_device("cuda", "bf16", {})
+    else:
+        loss = train(tmp_path, cuda, precision="bf16")["loss"]
+        np.testing.assert_allclose(loss, train(tmp_path, cuda)["loss"], rtol=0.1)
+
+
+def test_fedadam_runs_as_on_the_cpu(tmp_path, cuda):
+    settings = FedAdamSettings(rounds=2, lr=1e-4)
+    on_gpu, on_cpu = (
+        fedadam.run(make_federation(tmp_path, device=device), settings, Resume()).weights
+        for device in (cuda, CPU)
+    )
+    np.testing.assert_allclose(on_gpu["fc.weight"], on_cpu["fc.weight"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"), [(nn, NNSettings(epochs=20)), (fens, FensSettings(rounds=20))]
+)
+def test_aggregators_train_as_on_the_cpu(cuda, method, settings):
+    on_gpu, on_cpu = (
+        method.run(make_ensemble(), settings, d, Resume()).weights for d in (cuda, CPU)
+    )
+    np.testing.assert_allclose(on_gpu["2.weight"], on_cpu["2.weight"], atol=1e-4)
