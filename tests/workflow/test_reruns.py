@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("reruns")
 
 BASE = tiny(
     {"datasets": {"shapes": {"path": "my data/shapes"}}},
-    dataset="shapes", train_size=None, test_size=None, weights="start.safetensors",
+    dataset="shapes", train_size=60, test_size=20, weights="start.safetensors",
 )  # fmt: skip
 FIGURES = {"plot_study": 1, "tabulate_study": 1, "plot_partition": 1, "report": 1}
 VIEWS = FIGURES | {"collect_metrics": 1}

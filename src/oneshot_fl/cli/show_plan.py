@@ -12,6 +12,8 @@ from oneshot_fl.dag.forecast import Forecast, Reasons
 from oneshot_fl.dag.plan import Plan
 from oneshot_fl.dag.views import plan_views
 
+MAX_REASONS = 12
+
 
 def _hours(seconds: float) -> str:
     return f"{seconds / 3600:,.0f}" if seconds >= 36_000 else f"{seconds / 3600:.2f}"
@@ -47,7 +49,10 @@ def show_plan(plan: Plan) -> None:
     if pending:
         lines += ["", "Why:"]
         counts = Counter((job.rule, reasons.of(job)) for job in pending)
-        lines += [f"  {count:,} {rule}: {reason}" for (rule, reason), count in counts.items()]
+        common = counts.most_common(MAX_REASONS)
+        lines += [f"  {count:,} {rule}: {reason}" for (rule, reason), count in common]
+        if others := len(pending) - sum(count for _, count in common):
+            lines.append(f"  {others:,} more, for other reasons")
         lines += ["", f"GPU-hours: {gpu.basis}", f"CPU-hours: {cpu.basis}"]
         lines.append("Disk: the sizes of the weights, logits and images that the jobs store.")
     left_out = Counter(row.missing for study in plan.studies.values() for row in study.rows)
