@@ -14,9 +14,6 @@ from oneshot_fl.dag.views import PAPER_TARGETS, VIEW_RULES
 from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.job_folder import RESULT
 
-_SIZES = ("mem_mb", "runtime", "gpu")
-_PLACEMENT = ("slurm_account", "slurm_partition", "slurm_extra", "constraint", "gpu_model")
-
 RuleFunction = Callable[[Any], Any]
 
 
@@ -94,4 +91,9 @@ class Schedule:
                 .get(key)
             )
 
-        return {key: resource(key) for key in _SIZES + (_PLACEMENT if self.cluster else ())}
+        # Snakemake inspects each function anew for each job, so leave out those that stay empty.
+        placements = (
+            [self.cluster.placement(gpus, 0) for gpus in ([], ["any"])] if self.cluster else []
+        )
+        keys = [key for placement in placements for key, value in placement.items() if value]
+        return {key: resource(key) for key in ("mem_mb", "runtime", "gpu", *keys)}
