@@ -10,4 +10,4 @@ heavy: [h100, a100]                        # clients, and multi-round or central
 light: [h100, a100, v100]                  # trained aggregators
 
 max_hours: 24          # the longest job that you may submit; a longer one resumes in a retry
-max_memory_gb: 30      # the most memory that one job may ask for
+max_memory_gb: 120     # the most memory that one job may ask for

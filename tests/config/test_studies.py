@@ -88,6 +88,7 @@ def test_what_is_left_open_follows_the_dataset():
         ("studys: {}", "studys is not a known key. Did you mean `studies`?"),
         ("epochs: 3", "`epochs` is a setting, not a top-level key"),
         ("device: gpu", "device is 'gpu': it must be 'auto', 'cpu' or 'cuda'"),
+        (f"results_dir: {__file__}", "is not a folder that you can write to"),
         ("run: [t]", "run names 't', which is not a study"),
         ("defaults: {nn: {hiden: 3}}", "Did you mean `nn.hidden`?"),
         ("override: {nn.lr: -1}", "override.nn.lr is -1: it must be greater than 0"),

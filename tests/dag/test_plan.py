@@ -74,7 +74,7 @@ def test_the_workflow_and_the_report_agree_on_the_papers_targets():
 
 
 def client_step(cluster=CLUSTER, **override):
-    steps = plan_steps(plan(**override), cluster, "cuda", Path("scratch"), forced=False)
+    steps = plan_steps(plan(**override), cluster, "cuda", Path("scratch"))
     return next(iter(steps["train_client"].values()))
 
 
@@ -93,12 +93,17 @@ def test_time_and_memory_follow_the_jobs_size_and_stop_at_the_clusters_limits():
     assert steps[1].seconds * 20 / 3600 == pytest.approx(2.5, rel=0.05)  # the report's hours
     assert steps[2].seconds * 20 / 3600 == pytest.approx(4, rel=0.05)
     last = steps[2].resources("job", 20, CLUSTER)
-    assert (last["runtime"], last["mem_mb"]) == (24 * 60, 30_000)
+    assert (last["runtime"], last["mem_mb"]) == (24 * 60, 120_000)
 
 
 def test_bf16_with_only_v100s_is_refused():
     with pytest.raises(UserError, match="no GPU under `heavy`"):
         client_step(CLUSTER.model_copy(update={"heavy": ["v100"]}), precision="bf16")
+
+
+def test_a_job_that_cannot_get_its_memory_is_refused():
+    with pytest.raises(UserError, match="`max_memory_gb`"):
+        client_step(CLUSTER.model_copy(update={"max_memory_gb": 1}))
 
 
 def test_a_misspelt_gpu_is_refused(tmp_path):

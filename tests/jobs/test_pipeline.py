@@ -17,7 +17,7 @@ from oneshot_fl.storage.results import Result
 
 def run_all(folder, study, edit=lambda task: task, **override):
     plan = Plan(parse_config(tiny({"results_dir": folder, "studies": {"mine": study}}, **override)))
-    steps = plan_steps(plan, None, "cpu", folder, forced=False)
+    steps = plan_steps(plan, None, "cpu", folder)
     for job in plan.jobs():
         task = Task(**edit(steps[job.rule][job.name].task))
         compute(resolve_name(f"{job.modules[0]}:{job.rule}"), task, job.folder)

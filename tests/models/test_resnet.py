@@ -59,6 +59,11 @@ def test_layers_and_their_order():
         assert sorted(map(id, listed)) == sorted(map(id, model.parameters()))
 
 
+@pytest.mark.parametrize("width", [1, 4, 9])
+def test_a_narrow_group_norm_model_still_sees_its_input(width):
+    assert our_model(width=width)(inputs()).std(dim=0).mean() > 0.01
+
+
 def test_resnet8_has_the_shape_of_fens():
     model = our_model(model="resnet8", norm="batch")
     assert model.conv1.weight.shape == (128, 3, 3, 3)

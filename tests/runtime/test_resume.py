@@ -72,6 +72,14 @@ def test_a_damaged_state_starts_the_job_over(tmp_path, capsys, damage):
     assert "damaged" in capsys.readouterr().out
 
 
+def test_a_state_keeps_its_devices_and_is_only_used_with_its_inputs(tmp_path):
+    first = Resume(tmp_path / "state", 0, {"split": "a"}, lambda: "A100")
+    first.track({"value": torch.ones(100)})
+    first.save_if_due()
+    assert Resume(first.path, 0, {"split": "a"}, lambda: "H100").devices == ["A100", "H100"]
+    assert restored(first.path) == 0
+
+
 def test_a_full_disk_leaves_the_last_state_whole(tmp_path, monkeypatch):
     tracking(tmp_path / "state", 7).save_if_due()
 

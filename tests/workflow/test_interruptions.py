@@ -37,7 +37,7 @@ def test_a_killed_workflow_carries_on_with_the_same_command(checkout, uninterrup
     assert "prepare_dataset" not in job_counts(checkout.run(LONG, targets=[METRICS]))
     assert "Resuming from" in checkout.logs("train_client")[0]
     assert checkout.numbers() == uninterrupted
-    assert not checkout.stored("*/*/*/s[tp]a*.safetensors")
+    assert not checkout.stored("*/*/*/state.safetensors")
 
 
 def test_a_job_that_outlives_its_workflow_is_not_redone(checkout, uninterrupted):

@@ -125,10 +125,14 @@ def test_one_methods_code_reruns_that_method(again):
     assert again.jobs(BASE) == {"train_aggregator": 1} | VIEWS
 
 
-def test_comments_and_formatting_in_training_code_rerun_nothing(again):
+def test_comments_formatting_messages_and_unused_readers_rerun_nothing(again):
     name = "src/oneshot_fl/training/sgd.py"
     again.edit(name, "COSINE_FLOOR = 0.4", "# why\n\nCOSINE_FLOOR = (\n    0.40\n)")
     again.edit(name, "Freezes the first layers.", "Other words.")
+    again.edit("src/oneshot_fl/training/loop.py", "Training diverged", "It diverged")
+    again.edit("src/oneshot_fl/data/catalog.py", "https://www.cs", "https://mirror.cs")
+    with (again.path / "src/oneshot_fl/data/readers/svhn.py").open("a") as file:
+        file.write("\nEDITED = True\n")
     assert again.jobs(BASE) == {}
 
 
@@ -172,6 +176,32 @@ def test_a_cut_off_result_is_named_and_never_used(again):
 
 def test_forcing_a_rule_reruns_it_and_what_follows(again):
     assert again.jobs(BASE, "--forcerun", "train_client") == TRAINING
+    os.utime(again.stored("datasets/*/*/result.safetensors")[0])
+    assert again.jobs(BASE, "--forcerun", "report") == {"report": 1}
+    on_gpus = tiny(BASE, {"device": "auto"})
+    jobs = again.jobs(on_gpus, "--profile", "profiles/slurm", "--forcerun", "train_aggregator")
+    assert jobs == {"check_torch_build": 1, "train_aggregator": 2} | VIEWS
+    before = again.stored("aggregators/average-*/*/result.safetensors")[0]
+    again.run(BASE, "--force", targets=[before.relative_to(again.path)])
+    assert "Finished in" in again.logs("train_aggregator")[0]
+
+
+def test_a_late_duplicate_of_a_finished_job_trains_nothing(again):
+    before = again.numbers()
+    (result,) = again.stored("clients/*/client00-*/result.safetensors")
+    result.unlink()  # as the duplicate's own Snakemake does
+    again.run(BASE, targets=[result.relative_to(again.path)])
+    assert "An earlier attempt finished this job" in again.logs("train_client")[0]
+    assert again.numbers() == before
+
+
+def test_old_clients_are_never_combined_with_a_remade_split(again):
+    again.edit("src/oneshot_fl/partition/holdout.py", "HOLDOUT, client", "HOLDOUT, client + 1")
+    again.run(BASE, "--until", "partition_dataset")
+    for stage in ("ensembles", "aggregators"):
+        shutil.rmtree(again.path / "results/store" / stage)
+    output = again.run(tiny(BASE, {"keep_old_results": True}), fails=True)
+    assert "come from different versions of the split" in output
 
 
 def test_every_job_left_a_log_and_a_benchmark_and_snakemakes_report_works(again):

@@ -31,7 +31,7 @@ class Slurm:
     def records(self):
         """Slurm's own record of each job of this test, in the order of submission."""
         lines = self("scontrol", "--oneliner", "show", "job").splitlines()
-        jobs = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines if "JobId" in line]
+        jobs = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines if "Comment=" in line]
         for job in jobs:
             job["rule"] = re.match(r"rule_(\w+?)_wildcards", job["Comment"])[1]
             gpus = re.search(r"gpu(?::[a-z]\w*)?:(\d+)", job.get("TresPerJob", ""))
@@ -118,61 +118,53 @@ def test_with_the_fast_nodes_away_only_light_training_starts(slurm, checkout):
     checkout.finish(process)
 
 
-def test_cancelled_killed_and_timed_out_clients_resume_bit_for_bit(
-    slurm, checkout, tmp_path_factory
-):
+def test_interrupted_clients_resume_bit_for_bit(slurm, checkout, tmp_path_factory):
     config = tiny(
         {"save_every_seconds": 1000, "studies": {"mine": {"methods": ["average"]}}},
-        clients=3,
-        alpha=100,
-        epochs=100,
-        augment="crop",
-        momentum=0.5,
-        batch_size=8,
-    )
-    process = checkout.start(config, *PROFILE, targets=[METRICS])
-    # Each client is frozen in mid-run, so that the test need not race it.
-    frozen = {}
+        clients=4, alpha=100, epochs=80, augment="crop", momentum=0.5, batch_size=8,
+    )  # fmt: skip
+    checkout.run(config, "--until", "partition_dataset")
+    process = checkout.start(config, *PROFILE, "--until", "train_client")
+    frozen = {}  # each client is frozen in mid-run, so that the test need not race it
 
     def freeze_the_started():
         for folder in checkout.stored("clients/*/client*"):
             log = (
-                checkout.path
-                / "results/logs/train_client"
-                / folder.parent.name
-                / f"{folder.name}.log"
+                checkout.path / f"results/logs/train_client/{folder.parent.name}/{folder.name}.log"
             )
             if folder not in frozen and log.exists() and "epoch 1/" in log.read_text():
                 frozen[folder] = checkout.process_of(folder)
                 frozen[folder].suspend()
-        return len(frozen) == 3
+        return len(frozen) == 4
 
-    wait_for(freeze_the_started, "three running clients")
-    cancelled, killed, timed_out = sorted(frozen)
-    ids = {folder: process.environ()["SLURM_JOB_ID"] for folder, process in frozen.items()}
-    slurm("scancel", ids[cancelled])
-    slurm("scancel", "--signal=USR1", ids[killed])
-    frozen[killed].resume()
-    wait_for((killed / "state.safetensors").exists, "the state that SIGUSR1 asks for")
-    frozen[killed].send_signal(signal.SIGKILL)
-    slurm("scontrol", "update", f"JobId={ids[timed_out]}", "EndTime=now+1")
+    wait_for(freeze_the_started, "four running clients")
+    assert checkout.cli("status").split()[-3:] == ["4", "2", "0"]  # running, waiting, failed
+    folders = {client.environ()["SLURM_JOB_ID"]: folder for folder, client in frozen.items()}
+    first = sorted(slurm.records(), key=lambda job: job["NodeList"])  # two to a node
+    preempted, cancelled, killed, timed_out = (job["JobId"] for job in first)
+
+    slurm("scontrol", "update", f"JobId={timed_out}", "EndTime=now+1")
+    slurm("scancel", "--signal=USR1", killed)
+    frozen[folders[killed]].resume()
+    wait_for((folders[killed] / "state.safetensors").exists, "the state that SIGUSR1 asks for")
+    frozen[folders[killed]].send_signal(signal.SIGKILL)
+    slurm("scancel", cancelled)
+    wait_for(lambda: [j["JobState"] for j in slurm.records()].count("COMPLETED") == 3, "retries")
+    node = f"--nodelist={first[0]['NodeList']}"
+    slurm("sbatch", "--partition=urgent", node, "--exclusive", "--output=/dev/null", "--wrap=true")
     checkout.finish(process)
 
-    jobs = [job for job in slurm.records() if job["rule"] == "train_client"]
-    states = {job["JobId"]: job["JobState"] for job in jobs}
-    assert [states[ids[f]] for f in (cancelled, killed, timed_out)] == [
-        "CANCELLED",
-        "FAILED",
-        "TIMEOUT",
-    ]
-    assert [job["JobState"] for job in jobs[3:]] == ["COMPLETED"] * 3
-    first, retry = next(job for job in jobs if job["JobId"] == ids[cancelled]), jobs[-1]
-    assert retry["TimeLimit"] > first["TimeLimit"]
-    assert int(retry["MinMemoryNode"][:-1]) > int(first["MinMemoryNode"][:-1])
-    assert ["Resuming from" in log for log in checkout.logs("train_client")] == [True] * 3
+    jobs = {job["JobId"]: job for job in slurm.records()}
+    ended = [jobs[number]["JobState"] for number in (preempted, cancelled, killed, timed_out)]
+    assert ended == ["PREEMPTED", "CANCELLED", "FAILED", "TIMEOUT"]
+    retries = [job for job in jobs.values() if job["JobState"] == "COMPLETED"]
+    assert len(retries) == 4
+    assert all(job["TimeLimit"] > first[0]["TimeLimit"] for job in retries)
+    assert int(retries[0]["MinMemoryNode"][:-1]) > int(first[0]["MinMemoryNode"][:-1])
+    assert ["Resuming from" in log for log in checkout.logs("train_client")] == [True] * 4
 
     local = Checkout(tmp_path_factory.mktemp("local"))
-    local.run(config, targets=[METRICS])
+    local.run(config, "--until", "train_client")
     assert checkout.numbers() == local.numbers()
 
 

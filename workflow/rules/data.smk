@@ -18,7 +18,7 @@ rule download_dataset:
 rule prepare_dataset:
     """Decode once, into uint8 arrays that every job memory-maps."""
     input:
-        unpack(schedule.inputs("prepare_dataset", by_name)),
+        unpack(schedule.inputs("prepare_dataset", ancient)),
     output:
         schedule.result("prepare_dataset"),
     params:
@@ -38,7 +38,7 @@ rule prepare_dataset:
 rule partition_dataset:
     """Deal the samples to clients, and set their hold-outs aside."""
     input:
-        unpack(schedule.inputs("partition_dataset", by_name)),
+        unpack(schedule.inputs("partition_dataset", ancient)),
     output:
         schedule.result("partition_dataset"),
     params:

@@ -1,7 +1,7 @@
 rule ensemble_checkpoints:
     """Gather the clients' predictions, and score their ensemble at each checkpoint."""
     input:
-        unpack(schedule.inputs("ensemble_checkpoints", by_name)),
+        unpack(schedule.inputs("ensemble_checkpoints", ancient)),
     output:
         schedule.result("ensemble_checkpoints"),
     params:
@@ -21,7 +21,7 @@ rule ensemble_checkpoints:
 rule train_aggregator:
     """Combine the clients' predictions."""
     input:
-        unpack(schedule.inputs("train_aggregator", by_name)),
+        unpack(schedule.inputs("train_aggregator", ancient)),
     output:
         schedule.result("train_aggregator"),
     params:
@@ -43,7 +43,7 @@ rule train_aggregator:
 rule train_global_model:
     """The multi-round and central baselines, which need no trained clients."""
     input:
-        unpack(schedule.inputs("train_global_model", by_name)),
+        unpack(schedule.inputs("train_global_model", ancient)),
     output:
         schedule.result("train_global_model"),
     params:

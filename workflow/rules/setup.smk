@@ -14,9 +14,8 @@ sys.path.insert(0, str(CHECKOUT / "src"))  # this checkout's code, whichever one
 from oneshot_fl.config.load import load_config
 from oneshot_fl.dag.cluster import load_cluster
 from oneshot_fl.dag.invocation import Invocation, frozen_schedule
-from oneshot_fl.dag.schedule import stop
+from oneshot_fl.dag.schedule import stopping_on_user_error
 from oneshot_fl.dag.views import PAPER_TARGETS, rule_of_target
-from oneshot_fl.errors import UserError
 
 
 def profile_cluster():
@@ -31,12 +30,27 @@ def profile_cluster():
             return load_cluster(found[0] / "cluster.yaml")
 
 
+def retry_preempted_jobs():
+    """The plugin waits for Slurm to requeue a PREEMPTED job, but in squeue that state is final."""
+    import snakemake_executor_plugin_slurm as plugin
+
+    query = plugin.query_job_status
+
+    async def query_with_preemption_as_failure(command, logger):
+        states, seconds = await query(command, logger)
+        if states and command.startswith("squeue"):
+            states = {job: state.replace("PREEMPTED", "CANCELLED") for job, state in states.items()}
+        return states, seconds
+
+    plugin.query_job_status = query_with_preemption_as_failure
+
+
 def start_run():
-    jobs = [(job.rule.name, job.wildcards.get("name", job.rule.name)) for job in workflow.dag.needrun_jobs()]
-    try:
-        invocation.start(jobs)
-    except UserError as error:
-        stop(error)
+    jobs = workflow.dag.needrun_jobs()
+    with stopping_on_user_error():
+        invocation.start((job.rule.name, job.wildcards.get("name", job.rule.name)) for job in jobs)
+    if schedule.cluster:
+        retry_preempted_jobs()
     # Cluster jobs would read these again, after any edit. They get the frozen schedule instead.
     workflow.config_settings.configfiles = []
     workflow.config_settings.config_args = []
@@ -52,11 +66,6 @@ def all_outputs(wildcards):
     return [output for view in invocation.views for output in view.outputs]
 
 
-def by_name(paths):
-    """Stored results count by name, not by time, unless the user forces a re-run."""
-    return paths if workflow.is_main_process and invocation.forced else ancient(paths)
-
-
 def prepare_dag(*args, **options):
     """Snakemake only attaches its settings after it has read this file, so they change here.
 
@@ -65,17 +74,27 @@ def prepare_dag(*args, **options):
     """
     settings = workflow.dag_settings
     settings.rerun_triggers = frozenset([RerunTrigger.MTIME])
-    if settings.forceall or settings.forcerun or settings.forcetargets:
-        invocation.force()
-    type(workflow)._prepare_dag(workflow, *args, **options | {"ignore_incomplete": True, "nolock": True})
+    forced = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+    if settings.forceall:
+        forced = {rule.name for rule in workflow.rules}
+    if forced:
+        with stopping_on_user_error():
+            invocation.force(forced)
+    scheduling = workflow.scheduling_settings
+    if scheduling and (limit := scheduling.max_jobs_per_timespan):
+        # Under any rate limit each finished job leaves a timer that wakes the scheduler for ever,
+        # until it takes a whole core. So the default limit goes; one that the user chose stays.
+        if (limit.max_jobs, limit.timespan) == (100, 1):
+            scheduling.max_jobs_per_timespan = None
+    options |= {"ignore_incomplete": True, "nolock": True}
+    type(workflow)._prepare_dag(workflow, *args, **options)
 
 
 if workflow.is_main_process:
     files = [CHECKOUT / "config" / "config.yaml", *workflow.config_settings.configfiles]
-    try:
-        invocation = Invocation(load_config(files, workflow.config_settings.config), profile_cluster())
-    except UserError as error:
-        stop(error)
+    with stopping_on_user_error():
+        checked_config = load_config(files, workflow.config_settings.config)
+        invocation = Invocation(checked_config, profile_cluster())
     schedule = invocation.schedule
     workflow._prepare_dag = prepare_dag
 else:

@@ -36,7 +36,7 @@ rule check_torch_build:
 rule train_client:
     """One client, seed and α."""
     input:
-        unpack(schedule.inputs("train_client", by_name)),
+        unpack(schedule.inputs("train_client", ancient)),
     output:
         schedule.result("train_client"),
     params:
@@ -58,7 +58,7 @@ rule train_client:
 rule train_clients:
     """With `clients_per_job` above 1: several clients at once on one GPU."""
     input:
-        unpack(schedule.inputs("train_clients", by_name)),
+        unpack(schedule.inputs("train_clients", ancient)),
     output:
         f"{schedule.scratch}/packs/{{name}}.done",
     params:

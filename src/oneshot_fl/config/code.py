@@ -1,4 +1,4 @@
-"""A digest of the code behind a stage, blind to comments, docstrings and formatting."""
+"""A digest of the code behind a stage, blind to comments, error messages and formatting."""
 
 import ast
 import hashlib
@@ -8,19 +8,24 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
-_PLUMBING = ("config", "errors", "runtime", "storage")
+_PLUMBING = {"config", "errors", "runtime", "storage"}
+_PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
+# A dataset depends on its own reader, which its job names, and not on all that `prepare` imports.
+_READERS = f"{PACKAGE.name}.data.readers"
 
 
 def _source(module: str) -> Path | None:
     package, *parts = module.split(".")
-    if package != PACKAGE.name or not parts or parts[0] in _PLUMBING:
+    if package != PACKAGE.name or not parts or {parts[0], ".".join(parts[:2])} & _PLUMBING:
         return None
     base = PACKAGE.joinpath(*parts)
     return next((p for p in (base.with_suffix(".py"), base / "__init__.py") if p.is_file()), None)
 
 
 def _canonical(node: object) -> object:
-    """The syntax tree without docstrings, or the empty fields that differ between Pythons."""
+    """The syntax tree without docstrings, error messages, or fields that only some Pythons have."""
+    if isinstance(node, ast.Raise):
+        return "Raise"
     if isinstance(node, ast.Constant):
         return repr(node.value)
     if isinstance(node, ast.AST):
@@ -53,9 +58,13 @@ def source_files(*modules: str) -> list[Path]:
     found: set[Path] = set()
     pending = list(modules)
     while pending:
-        if (path := _source(pending.pop())) and path not in found:
+        module = pending.pop()
+        if (path := _source(module)) and path not in found:
             found.add(path)
-            pending += _parse(path)[1]
+            is_reader = module.startswith(_READERS)
+            pending += [
+                name for name in _parse(path)[1] if is_reader or not name.startswith(_READERS)
+            ]
     return sorted(found)
 
 

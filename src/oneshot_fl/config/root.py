@@ -1,5 +1,6 @@
 """The top level of a config file."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -62,7 +63,11 @@ class Config(Section):
 
     @field_validator("results_dir")
     @classmethod
-    def _usable_by_snakemake(cls, path: Path) -> Path:
+    def _usable(cls, path: Path) -> Path:
         if set(str(path)) & set("{}"):
             raise ValueError("Snakemake reads braces as wildcards; choose a name without them")
-        return path.expanduser()
+        path = path.expanduser()
+        nearest = next(p for p in (path, *path.absolute().parents) if os.access(p, os.F_OK))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise ValueError(f"{nearest} is not a folder that you can write to; choose another")
+        return path

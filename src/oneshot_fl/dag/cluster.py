@@ -22,7 +22,7 @@ class Cluster(Section):
     heavy: list[str] = Field(min_length=1)
     light: list[str] = Field(min_length=1)
     max_hours: Real = Field(24, gt=0)
-    max_memory_gb: Real = Field(30, gt=0)
+    max_memory_gb: Real = Field(120, gt=0)
 
     def gpus_in_use(self) -> dict[str, float]:
         return {name: self.gpus[name] for name in (*self.heavy, *self.light)}
@@ -37,6 +37,13 @@ class Cluster(Section):
                 "List an A100 or newer there, or use `precision: fp32`."
             )
         return gpus
+
+    def check_memory(self, needed_mb: float) -> None:
+        if needed_mb > self.max_memory_gb * 1000:
+            raise UserError(
+                f"A job needs about {needed_mb / 1000:.0f} GB of memory, but `max_memory_gb` in "
+                f"cluster.yaml is {self.max_memory_gb:g}. Raise that, or lower `clients_per_job`."
+            )
 
     def placement(self, gpus: list[str], turn: int) -> dict[str, Any]:
         """The plugin's resources for a job that takes any one of `gpus`, or none."""

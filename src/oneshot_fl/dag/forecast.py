@@ -60,7 +60,7 @@ class Reasons:
     def of(self, job: Job) -> str:
         folder = job.folder
         if folder.spare.exists():
-            return "finished, and only has to be recorded"
+            return "finished, and only has to be restored from its spare link"
         if folder.state.exists():
             return "resumes from its saved state"
         if folder.attempt.exists():

@@ -5,11 +5,12 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import IO
 
 from oneshot_fl.config.code import PACKAGE
+from oneshot_fl.config.identity import Job
 from oneshot_fl.config.root import Config
 from oneshot_fl.dag.cluster import Cluster
 from oneshot_fl.dag.plan import Plan
@@ -36,8 +37,8 @@ class Invocation:
         self.plan = plan = Plan(config)
         self.device = resolve_device(config.device, cluster)
         scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        steps = plan_steps(plan, cluster, self.device, scratch, forced=False)
-        self.forced = False
+        steps = plan_steps(plan, cluster, self.device, scratch)
+        self._forced: set[Job] = set()
         self.schedule = Schedule(plan.root, scratch, cluster, steps)
         self.views = plan_views(plan, plan.root)
         self._add_views()
@@ -49,11 +50,11 @@ class Invocation:
         for reason in {row.missing for s in plan.studies.values() for row in s.rows} - {None}:
             _say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
 
-    def force(self) -> None:
-        """Finished jobs may run again, so they need all their inputs, as new ones do."""
-        self.forced, schedule = True, self.schedule
+    def force(self, names: Collection[str]) -> None:
+        """Run these rules or results again, and what follows from them."""
+        self._forced, schedule = self.plan.forced(names), self.schedule
         schedule.steps |= plan_steps(
-            self.plan, schedule.cluster, self.device, schedule.scratch, forced=True
+            self.plan, schedule.cluster, self.device, schedule.scratch, self._forced
         )
 
     def _add_views(self) -> None:
@@ -76,9 +77,11 @@ class Invocation:
                 f"Another workflow is writing to {self.plan.root}. Wait for it, stop it, "
                 "or set another `results_dir`."
             )
-        for job in self.plan.jobs():
-            if job.finished:
+        will_run = set(jobs)
+        for job in self._forced:
+            if (job.rule, job.name) in will_run:  # the result goes too, in case the run is cut off
                 job.folder.spare.unlink(missing_ok=True)
+                job.folder.result.unlink(missing_ok=True)
         frozen = schedule.scratch.absolute() / "schedule.json"
         schedule.freeze(frozen, jobs)
         os.environ[FROZEN_SCHEDULE] = str(frozen)
@@ -105,14 +108,10 @@ class Invocation:
             )
 
     def finish(self, *, succeeded: bool) -> None:
-        jobs = self.plan.jobs()
-        for job in jobs:
-            if job.folder.result.exists():
-                job.folder.spare.unlink(missing_ok=True)
         shutil.rmtree(self.schedule.scratch, ignore_errors=True)
         if succeeded:
             return
-        for failure in failures(jobs):
+        for failure in failures(self.plan.jobs()):
             _say(f"\n{failure}")
 
 

@@ -1,6 +1,6 @@
 """The jobs behind every run. Runs that need the same work share its job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from oneshot_fl.config.settings import DataSettings, SplitSettings
 from oneshot_fl.config.studies import Run, expand_studies
 from oneshot_fl.config.weights import weights_kind
 from oneshot_fl.dag.sources import dataset_source, weights_source
+from oneshot_fl.data.detect import OFFICIAL_FORMATS
 from oneshot_fl.errors import UserError
 from oneshot_fl.runtime.hub import why_unreachable
 from oneshot_fl.storage.job_folder import JobFolder
@@ -87,6 +88,14 @@ class Plan:
         needed = self.jobs(*studies, descend=lambda job: not job.finished)
         return [job for job in needed if not job.finished]
 
+    def forced(self, names: Collection[str]) -> set[Job]:
+        """The jobs that these rule names or result paths name, and all that follow from them."""
+        forced: set[Job] = set()
+        for job in self.jobs():
+            if job.rule in names or job.result in names or not forced.isdisjoint(job.upstream()):
+                forced.add(job)
+        return forced
+
     def _row(self, run: Run) -> Row:
         values = dict(run.settings)
         # A user's files enter names by their content.
@@ -117,9 +126,9 @@ class Plan:
                 "download_dataset", dataset, {"dataset": dataset}, {}, ()
             )
         name = result_name(settings, [dataset])
-        return self._job(
-            "prepare_dataset", name, settings, inputs, ("jobs.dataset",), source=source
-        )
+        reader = source.get("format") or OFFICIAL_FORMATS.get(dataset, "digits")
+        modules = ("jobs.dataset", f"data.readers.{reader}")
+        return self._job("prepare_dataset", name, settings, inputs, modules, source=source)
 
     def _split(self, values: Values, dataset: Job) -> Job:
         # `central` uses none of these three, and gets one client that holds everything.

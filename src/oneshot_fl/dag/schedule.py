@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -11,6 +12,7 @@ from oneshot_fl.config.identity import STORE_FOLDERS
 from oneshot_fl.dag.cluster import Cluster
 from oneshot_fl.dag.steps import Step, log_path
 from oneshot_fl.dag.views import PAPER_TARGETS, VIEW_RULES
+from oneshot_fl.errors import UserError
 from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.job_folder import RESULT
 
@@ -20,6 +22,14 @@ RuleFunction = Callable[[Any], Any]
 def stop(message: object) -> NoReturn:
     """End the process with a message. Snakemake would wrap an exception in a traceback."""
     sys.exit(f"\nError: {message}\n")
+
+
+@contextmanager
+def stopping_on_user_error() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        stop(error)
 
 
 @dataclass
@@ -68,10 +78,16 @@ class Schedule:
     def benchmark(self, rule: str, name: str = "{name}") -> str:
         return f"{self.root}/benchmarks/{rule}/{name}.tsv"
 
-    def inputs(self, rule: str, mark: RuleFunction = lambda paths: paths) -> RuleFunction:
-        return lambda wildcards: {
-            name: mark(paths) for name, paths in self._step(rule, wildcards).inputs.items()
-        }
+    def inputs(self, rule: str, ancient: RuleFunction | None = None) -> RuleFunction:
+        """Given Snakemake's `ancient`, inputs count by name and not by time, unless forced."""
+
+        def named_inputs(wildcards: Any) -> dict[str, Any]:
+            step = self._step(rule, wildcards)
+            if ancient is None or step.forced:
+                return step.inputs
+            return {name: ancient(paths) for name, paths in step.inputs.items()}
+
+        return named_inputs
 
     def task(self, rule: str) -> RuleFunction:
         return lambda wildcards: self._step(rule, wildcards).task

@@ -3,6 +3,7 @@
 import itertools
 import math
 import zlib
+from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ class Step:
     memory_mb: float = 0
     gpu: int = 0
     gpus: list[str] = field(default_factory=list)
+    forced: bool = False
 
     def resources(self, name: str, attempt: int, cluster: Cluster | None) -> dict[str, Any]:
         """A retry gets twice the time and half as much memory again."""
@@ -85,14 +87,15 @@ def _step(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Step:
 
 
 def plan_steps(
-    plan: Plan, cluster: Cluster | None, device: str, scratch: Path, *, forced: bool
+    plan: Plan, cluster: Cluster | None, device: str, scratch: Path, forced: Set[Job] = frozenset()
 ) -> dict[str, dict[str, Step]]:
     """Steps by rule and name. `scratch` holds the files that only this invocation needs."""
     steps: dict[str, dict[str, Step]] = {"train_clients": {}}
     jobs, pending = plan.jobs(), plan.pending()
     for job in jobs:
         step = steps.setdefault(job.rule, {})[job.name] = _step(job, plan, cluster, device)
-        if job.finished and not forced:
+        step.forced = job in forced
+        if job.finished and not step.forced:
             # Otherwise remaking a deleted input for one job would re-run all that used it.
             step.inputs = {
                 name: _paths(value)
@@ -103,13 +106,12 @@ def plan_steps(
         for job in pending:
             if job.rule == "ensemble_checkpoints":
                 _pack_clients(job, steps, plan, scratch)
-    if cluster and device == "cuda" and (forced or any(map(trains, pending))):
-        submitted = [
-            steps[j.rule][j.name]
-            for j in (jobs if forced else pending)
-            if j.rule not in LOCAL_RULES
-        ]
-        for step in (*submitted, *steps["train_clients"].values()):
+    will_run = [job for job in (*pending, *forced) if job.rule not in LOCAL_RULES]
+    submitted = [*(steps[j.rule][j.name] for j in will_run), *steps["train_clients"].values()]
+    if cluster and submitted:
+        cluster.check_memory(max(step.memory_mb for step in submitted))
+    if cluster and device == "cuda" and any(map(trains, will_run)):
+        for step in submitted:
             step.inputs["torch_checked"] = f"{scratch}/torch-checked"
     return steps
 

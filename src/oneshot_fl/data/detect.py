@@ -21,7 +21,7 @@ from oneshot_fl.errors import UserError
 FORMATS = tuple(EXPECTED)
 _SEARCH_DEPTH = 2  # reaches MNIST/raw from torchvision's root
 _SPLIT_FOLDERS = {"train", "test", "val"}
-_OFFICIAL_FORMATS = {
+OFFICIAL_FORMATS = {
     "mnist": "idx",
     "fashion_mnist": "idx",
     "cifar10": "cifar",
@@ -127,7 +127,7 @@ def _fits(name: str, layout: Layout, format: str | None) -> bool:
         return False
     if name not in BUILT_IN or layout.format == "folders":
         return True
-    return layout.format == _OFFICIAL_FORMATS.get(name) and layout.dataset in (name, None)
+    return layout.format == OFFICIAL_FORMATS.get(name) and layout.dataset in (name, None)
 
 
 def _check(name: str, tree: Tree, layout: Layout) -> None:
@@ -156,7 +156,7 @@ def _nothing_fits(name: str, tree: Tree, found: list[Layout], format: str | None
     if format:
         formats = [format]
     elif name in BUILT_IN:
-        formats = [known for known in FORMATS if known in ("folders", _OFFICIAL_FORMATS.get(name))]
+        formats = [known for known in FORMATS if known in ("folders", OFFICIAL_FORMATS.get(name))]
     else:
         formats = list(FORMATS)
     lines = [

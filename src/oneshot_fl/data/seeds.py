@@ -4,6 +4,7 @@ No generator is carried from one epoch to the next, so a resumed job has no rand
 restore, and the order of jobs cannot matter.
 """
 
+import zlib
 from enum import IntEnum
 
 import numpy as np
@@ -17,5 +18,7 @@ class Stream(IntEnum):
     AGGREGATOR_BATCHES = 5
 
 
-def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *position)))
+def generator(seed: int, stream: Stream | str, *position: int) -> np.random.Generator:
+    """A new method names its streams by text. Editing this file would retrain every client."""
+    number = zlib.crc32(stream.encode()) if isinstance(stream, str) else stream
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number, *position)))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from oneshot_fl.data.prepare import prepare
+from oneshot_fl.errors import UserError
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.runtime.task import Product, Task
 
@@ -12,7 +13,10 @@ def prepare_dataset(task: Task, resume: Resume) -> Product:
     if task.source:
         path = Path(task.source["path"])
     elif "download" in task.inputs:
-        path = Path(task.inputs["download"]).with_name("files")
+        folder = Path(task.inputs["download"]).parent
+        path = folder / "files"
+        if not any(path.glob("*")):
+            raise UserError(f"The download in {path} is gone. Delete {folder} to fetch it again.")
     settings = task.settings
     arrays, info = prepare(
         settings["dataset"],

@@ -17,7 +17,7 @@ from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.runtime.task import Product, Task
 from oneshot_fl.storage.job_folder import JobFolder
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.storage.results import Result, fingerprint, save_result
 
 Work = Callable[[Task, Resume], Product]
 
@@ -89,7 +89,8 @@ def compute(work: Work, task: Task, folder: JobFolder) -> None:
             "run again; `keep_old_results: true` keeps what has finished."
         )
     machine.keep_freed_memory()
-    resume = Resume(folder.state, task.save_every_seconds)
+    made_from = task.made_from()
+    resume = Resume(folder.state, task.save_every_seconds, made_from, lambda: _device_name(task))
     assigned = task.device != "cuda" or task.gpus
     with nullcontext() if assigned else least_busy_gpu(), resume.handling_signals():
         product = work(task, resume)
@@ -104,8 +105,9 @@ def compute(work: Work, task: Task, folder: JobFolder) -> None:
         }
         seconds = resume.seconds + product.info.get("seconds", 0)  # a job adds its inputs' time
         info = product.info | {"seconds": seconds, "provenance": provenance}
+        info |= {"made_from": made_from, "fingerprint": fingerprint(product.arrays)}
         if "devices" in info:
-            info["devices"] = sorted(set(info["devices"]) or {provenance["device"]})
+            info["devices"] = sorted(set(info["devices"]) or resume.devices)
         save_result(folder.spare, product.arrays, info)
     print(f"Finished in {resume.seconds:.1f} s.", flush=True)
 

@@ -29,6 +29,6 @@ def describe_federation(federation: Federation) -> dict[str, Any]:
         "test_size": len(federation.dataset["test_labels"]),
         "model_bytes": federation.model_bytes(),
         "weights_source": weights.get("source", "random"),
-        "weights_digest": weights.get("digest"),
+        "weights_digest": weights.get("fingerprint"),
         "devices": [],  # the runner fills in its own
     }

@@ -1,7 +1,5 @@
 """The `fetch_weights` rule."""
 
-import hashlib
-
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import empty_model, usable_weights
@@ -20,5 +18,4 @@ def fetch_weights(task: Task, resume: Resume) -> Product:
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
     arrays = {name: value.float().numpy() for name, value in sorted(weights.items())}
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()
-    return Product(arrays, {"source": source, "digest": digest})
+    return Product(arrays, {"source": source})

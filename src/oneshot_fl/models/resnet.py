@@ -28,11 +28,12 @@ class BatchNorm(nn.BatchNorm2d):
         return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
 
 
-def _norm(kind: str, channels: int) -> nn.Module:
-    if kind == "group":
-        return nn.GroupNorm(math.gcd(GROUPS, channels), channels)
+def _norm(settings: ModelSettings, channels: int) -> nn.Module:
+    if settings.norm == "group":
+        # A narrow model gets fewer groups. On a 1×1 map, a group of one channel would be constant.
+        return nn.GroupNorm(math.gcd(GROUPS, settings.width, settings.width // 2), channels)
     norm = BatchNorm(channels)
-    norm.frozen = kind == "frozen_batch"
+    norm.frozen = settings.norm == "frozen_batch"
     return norm.train()
 
 
@@ -43,7 +44,9 @@ def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
 class Block(nn.Module):
     """A basic block of two convolutions or, with an expansion, a bottleneck of three."""
 
-    def __init__(self, inputs: int, channels: int, stride: int, expansion: int, norm: str) -> None:
+    def __init__(
+        self, inputs: int, channels: int, stride: int, expansion: int, settings: ModelSettings
+    ) -> None:
         super().__init__()
         outputs = channels * expansion
         shapes = [(inputs, channels, 3, stride), (channels, outputs, 3, 1)]
@@ -53,10 +56,12 @@ class Block(nn.Module):
         self.depth = len(shapes)
         for index, shape in enumerate(shapes, 1):
             self.add_module(f"conv{index}", _conv(*shape))
-            self.add_module(f"bn{index}", _norm(norm, shape[1]))
+            self.add_module(f"bn{index}", _norm(settings, shape[1]))
         self.downsample = None
         if stride > 1 or inputs != outputs:
-            self.downsample = nn.Sequential(_conv(inputs, outputs, 1, stride), _norm(norm, outputs))
+            self.downsample = nn.Sequential(
+                _conv(inputs, outputs, 1, stride), _norm(settings, outputs)
+            )
 
     def forward(self, x: Tensor) -> Tensor:
         y = x
@@ -75,11 +80,11 @@ class ResNet(nn.Module):
         self.large_stem = settings.stem == "imagenet" and architecture.pool is None
         channels = settings.width * architecture.width_factor
         self.conv1 = _conv(3, channels, 7, 2) if self.large_stem else _conv(3, channels, 3)
-        self.bn1 = _norm(settings.norm, channels)
+        self.bn1 = _norm(settings, channels)
         self.groups = [nn.Sequential() for _ in architecture.blocks]
         side = strided(image_size, 4) if self.large_stem else image_size
         for group, inputs, channels, stride in architecture.block_shapes(settings.width):
-            block = Block(inputs, channels, stride, architecture.expansion, settings.norm)
+            block = Block(inputs, channels, stride, architecture.expansion, settings)
             self.groups[group - 1].append(block)
             side = strided(side, stride)
         for index, blocks in enumerate(self.groups, 1):

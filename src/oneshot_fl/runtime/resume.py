@@ -6,8 +6,7 @@ which fills them from an earlier attempt. It then calls `save_if_due` wherever t
 
 import signal
 import time
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -16,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.runtime.machine import cpu_name
+from oneshot_fl.storage.results import Result, fingerprint, save_result
 
 SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
@@ -25,18 +25,22 @@ class Stopped(UserError):
     """The job was told to stop, and saved its state first."""
 
 
-def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
-    checksum = 0
-    for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
-    return checksum
-
-
 class Resume:
-    """With no path it saves nothing, which suits a call from Python."""
+    """With no path it saves nothing, which suits a call from Python.
 
-    def __init__(self, path: Path | None = None, every_seconds: float = float("inf")) -> None:
+    `made_from` identifies the job's inputs; a state saved from others is not used.
+    """
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        every_seconds: float = float("inf"),
+        made_from: Mapping[str, str] | None = None,
+        device_name: Callable[[], str] = cpu_name,
+    ) -> None:
         self.path, self.every_seconds = path, every_seconds
+        self._made_from, self._device_name = dict(made_from or {}), device_name
+        self._earlier_devices: list[str] = []
         self._tracked: dict[str, Any] = {}
         self._started = self._last_save = time.monotonic()
         self._earlier_seconds = 0.0
@@ -49,17 +53,24 @@ class Resume:
         """Time spent on the job, with what earlier attempts spent up to their last save."""
         return self._earlier_seconds + time.monotonic() - self._started
 
+    @property
+    def devices(self) -> list[str]:
+        return sorted({*self._earlier_devices, self._device_name()})
+
     def _load(self, path: Path) -> dict[str, np.ndarray] | None:
         try:
             state = Result(path)
             arrays = {name: np.array(state[name]) for name in state.names}
-            intact = _checksum(arrays) == state.info["checksum"]
+            intact = fingerprint(arrays) == state.info["checksum"]
         except DamagedFileError:
             intact = False
         if not intact:
             print(f"The saved state {path} is damaged, so this job starts over.", flush=True)
             return None
-        self._earlier_seconds = state.info["seconds"]
+        if state.info["made_from"] != self._made_from:
+            print("The saved state came from other inputs, so this job starts over.", flush=True)
+            return None
+        self._earlier_seconds, self._earlier_devices = state.info["seconds"], state.info["devices"]
         print(f"Resuming from the state saved after {self._earlier_seconds:.1f} s.", flush=True)
         return arrays
 
@@ -83,7 +94,8 @@ class Resume:
             return
         self._save_requested = False
         arrays = {name: tensor.cpu().numpy() for name, tensor in self._tracked.items()}
-        save_result(self.path, arrays, {"checksum": _checksum(arrays), "seconds": self.seconds})
+        info = {"made_from": self._made_from, "seconds": self.seconds, "devices": self.devices}
+        save_result(self.path, arrays, info | {"checksum": fingerprint(arrays)})
         self._last_save = time.monotonic()
         print(f"Saved the state after {self.seconds:.1f} s.", flush=True)
         if self._stop_signal:

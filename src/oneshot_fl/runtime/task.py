@@ -32,6 +32,26 @@ class Task:
     def input(self, name: str) -> Result:
         return Result(self.inputs[name])
 
+    def made_from(self) -> dict[str, str]:
+        """Fingerprints of everything upstream, after checking that the inputs agree on them.
+
+        They can differ when `keep_old_results` keeps clients whose split newer code has remade.
+        """
+        known: dict[str, tuple[str, str]] = {}
+        for name, value in self.inputs.items():
+            for path in value if isinstance(value, list) else [value]:
+                info = Result(path).info
+                own = {} if isinstance(value, list) else {name: info["fingerprint"]}
+                for part, fingerprint in (info["made_from"] | own).items():
+                    expected, witness = known.setdefault(part, (fingerprint, path))
+                    if fingerprint != expected:
+                        raise UserError(
+                            f"{witness} and {path} come from different versions of the {part}. "
+                            "Delete the folder of the one that you no longer want, or set "
+                            "`keep_old_results: false`."
+                        )
+        return {part: fingerprint for part, (fingerprint, _) in known.items()}
+
     def path(self, name: str) -> Path:
         return Path(self.folder) / name
 

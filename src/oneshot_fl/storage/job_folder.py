@@ -26,7 +26,7 @@ class JobFolder:
 
     @property
     def spare(self) -> Path:
-        """A second link to the result, which outlives that deletion until the workflow ends."""
+        """A second link to the result, from which a retry or a duplicate job restores it."""
         return self.path / "spare.safetensors"
 
     @property

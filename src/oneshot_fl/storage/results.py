@@ -1,5 +1,6 @@
 """The one result format: a safetensors file of arrays, with JSON in its header."""
 
+import hashlib
 import json
 import struct
 from collections.abc import Mapping
@@ -16,6 +17,13 @@ from oneshot_fl.storage.files import atomic_path
 FORMAT_VERSION = 1
 _HEADER_KEY = "oneshot_fl"
 _DTYPES = {"U8": "u1", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
+
+
+def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
+    return digest.hexdigest()
 
 
 def save_result(path: Path, arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> None:
