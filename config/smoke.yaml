@@ -34,7 +34,7 @@ override:
   epochs: 3
   checkpoint_every: 1
   rescale: 1
-  nn.epochs: 20
+  nn: {epochs: 20, lr: 0.01}
   fens.rounds: 20
   fedadam: {rounds: 2, local_epochs: 1}
   fedavg: {rounds: 2, local_epochs: 1}

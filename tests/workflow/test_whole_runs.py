@@ -33,7 +33,8 @@ def test_smoke_builds_every_figure_and_table(checkout, tmp_path):
         pytest.skip("the Hub cannot be reached, so only the runs from random weights were checked")
     for name in FIGURES + TABLES:
         if name.endswith(".csv"):
-            assert any(row["mean"] for row in read(results / name)), f"{name} has no number"
+            column = "accuracy" if "table5" in name else "mean"
+            assert any(row[column] for row in read(results / name)), f"{name} has no number"
     assert "not run" in (results / "tables/pretraining_table2.md").read_text()
     claims = read(results / "tables/scorecard.csv")
     assert len(claims) >= 12
