@@ -13,7 +13,7 @@ class DatasetFacts:
 
 
 BUILT_IN = {
-    "digits": DatasetFacts(1437, 360, 10),
+    "digits": DatasetFacts(1438, 359, 10),
     "mnist": DatasetFacts(60_000, 10_000, 10),
     "fashion_mnist": DatasetFacts(60_000, 10_000, 10),
     "cifar10": DatasetFacts(50_000, 10_000, 10, "crop_flip"),
