@@ -173,6 +173,7 @@ def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, checkout, 
     config = tiny(
         {"clients_per_job": 2, "studies": {"mine": {"methods": ["average"]}}}, precision="bf16"
     )
+    config["results_dir"] = "Zoë results & more"
     checkout.run(config, "--until", "partition_dataset")
     checkout.edit("profiles/slurm/cluster.yaml", "select_by: partition", f"select_by: {select_by}")
     checkout.edit("profiles/slurm/cluster.yaml", "heavy: [h100, a100]", "heavy: [v100, a100]")
@@ -180,7 +181,7 @@ def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, checkout, 
     (job,) = slurm.records()
     assert (job["rule"], job["gpus"], job["NumCPUs"]) == ("train_clients", 1, "2")
     assert (job["Partition"], job["NodeList"]) == ("batch", "a100")  # bf16 rules the V100 out
-    assert len(checkout.stored("clients/*/*/result.safetensors")) == 2
+    assert len(list(checkout.path.glob("Zoë*/store/clients/*/*/result.safetensors"))) == 2
 
 
 def test_a_torch_build_that_lacks_a_gpu_stops_the_run_before_any_submission(slurm, checkout):

@@ -5,6 +5,7 @@ rule download_dataset:
         schedule.result("download_dataset"),
     params:
         task=schedule.task("download_dataset"),
+    priority: schedule.priority("download_dataset")
     log:
         schedule.log("download_dataset"),
     benchmark:
@@ -23,6 +24,7 @@ rule prepare_dataset:
         schedule.result("prepare_dataset"),
     params:
         task=schedule.task("prepare_dataset"),
+    priority: schedule.priority("prepare_dataset")
     resources:
         **schedule.resources("prepare_dataset"),
     log:
@@ -43,6 +45,7 @@ rule partition_dataset:
         schedule.result("partition_dataset"),
     params:
         task=schedule.task("partition_dataset"),
+    priority: schedule.priority("partition_dataset")
     resources:
         **schedule.resources("partition_dataset"),
     log:

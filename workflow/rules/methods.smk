@@ -6,6 +6,7 @@ rule ensemble_checkpoints:
         schedule.result("ensemble_checkpoints"),
     params:
         task=schedule.task("ensemble_checkpoints"),
+    priority: schedule.priority("ensemble_checkpoints")
     resources:
         **schedule.resources("ensemble_checkpoints"),
     log:

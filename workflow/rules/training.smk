@@ -5,6 +5,7 @@ rule fetch_weights:
         schedule.result("fetch_weights"),
     params:
         task=schedule.task("fetch_weights"),
+    priority: schedule.priority("fetch_weights")
     log:
         schedule.log("fetch_weights"),
     benchmark:

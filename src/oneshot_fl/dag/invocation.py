@@ -34,6 +34,11 @@ def _say(message: str) -> None:
 
 class Invocation:
     def __init__(self, config: Config, cluster: Cluster | None) -> None:
+        if cluster and (unsafe := set(str(config.results_dir)) & set("'\"`$\\")):
+            raise UserError(
+                f"results_dir contains {min(unsafe)}, which Snakemake would hand to a cluster "
+                "job's shell unquoted. Choose a path without quotes, $ or backslashes."
+            )
         self.plan = plan = Plan(config)
         self.device = resolve_device(config.device, cluster)
         scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"

@@ -96,8 +96,7 @@ class Schedule:
         return lambda wildcards: self._step(rule, wildcards).threads
 
     def priority(self, rule: str) -> RuleFunction:
-        """Long jobs first. Snakemake passes a job's priority on to those that it waits for."""
-        return lambda wildcards: round(self._step(rule, wildcards).seconds)
+        return lambda wildcards: self._step(rule, wildcards).priority
 
     def resources(self, rule: str) -> dict[str, Callable[[Any, int], Any]]:
         def resource(key: str) -> Callable[[Any, int], Any]:

@@ -16,6 +16,7 @@ from oneshot_fl.dag.plan import Plan
 from oneshot_fl.runtime.gpus import visible_gpus
 
 LOCAL_RULES = ("download_dataset", "fetch_weights")
+LONG_RULES = ("train_client", "train_clients", "train_global_model")
 SPARE_MINUTES = 10
 # Covers a slow node, and a skewed split's largest client. A job that still runs out resumes.
 TIME_MARGIN = 3
@@ -31,6 +32,7 @@ class Step:
     gpu: int = 0
     gpus: list[str] = field(default_factory=list)
     forced: bool = False
+    priority: int = 0
 
     def resources(self, name: str, attempt: int, cluster: Cluster | None) -> dict[str, Any]:
         """A retry gets twice the time and half as much memory again."""
@@ -113,7 +115,20 @@ def plan_steps(
     if cluster and device == "cuda" and any(map(trains, will_run)):
         for step in submitted:
             step.inputs["torch_checked"] = f"{scratch}/torch-checked"
+    _prioritise(steps)
     return steps
+
+
+def _prioritise(steps: dict[str, dict[str, Step]]) -> None:
+    """Training starts longest first, a federation at a time.
+
+    The short jobs around it go before any, as they unblock it or turn it into results.
+    """
+    training = [(name, step) for rule in LONG_RULES for name, step in steps.get(rule, {}).items()]
+    for step in (step for named in steps.values() for step in named.values()):
+        step.priority = len(training) + 1
+    for rank, (_, step) in enumerate(sorted(training, key=lambda p: (p[1].seconds, p[0])), 1):
+        step.priority = rank
 
 
 def _pack_clients(

@@ -53,6 +53,22 @@ def test_the_full_report_is_planned_but_not_started_on_a_cpu(checkout):
     assert not (checkout.path / "results").exists()
 
 
+def test_the_longest_training_starts_first(checkout):
+    study = {"methods": ["average"], "vary": {"epochs": [1, 3, 2]}}
+    config = tiny({"studies": {"mine": study}}, clients=1, epochs=None)
+    output = checkout.run(config, "--cores", "1", "--until", "train_client")
+    logs = re.findall(r"log: (results/logs/train_client/.*)", output)
+    epochs = [re.search(r"epoch 1/(\d)", (checkout.path / log).read_text())[1] for log in logs]
+    assert epochs == ["3", "2", "1"]
+
+
+def test_a_path_that_a_cluster_jobs_shell_would_expand_is_refused(checkout):
+    config = tiny({"results_dir": "Zoë's $results"})
+    assert checkout.jobs(config)
+    output = checkout.run(config, "--dry-run", "--profile", "profiles/slurm", fails=True)
+    assert "results_dir contains $" in output
+
+
 def test_a_target_whose_study_is_not_run_says_so(checkout):
     output = checkout.run(tiny(), targets=["pretraining_fig1"], fails=True)
     assert "pretraining_fig1 needs the study heterogeneity. Add it to `run`." in output
