@@ -2,6 +2,7 @@
 # docs/pretraining.md has its results and how long it took.
 
 results_dir: results/laptop
+clients_per_job: 5    # one start of Python and torch then serves a whole federation
 
 imagenet_weights:
   resnet18: timm/resnet18.a1_in1k
