@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=schema.json
-# The pre-training report (Limozin, 2025) at full size. docs/settings.md lists every key.
+# The pre-training report (Limozin, 2025) and FuseFL (Tang et al., 2024) at full size.
+# docs/settings.md lists every key.
 # A file given with --configfile is merged over this one.
 
 results_dir: results
@@ -7,7 +8,10 @@ device: auto
 clients_per_job: 1
 save_every_seconds: 300
 
-run: [heterogeneity, model_size, resnet8, regularization, affinity, checkpoints, baselines]
+run: [
+  heterogeneity, model_size, resnet8, regularization, affinity, checkpoints, baselines,
+  fusefl_datasets, fusefl_depths, fusefl_probes, fusefl_ablation, fusefl_spurious, fusefl_costs,
+]
 
 # datasets:
 #   cifar10: {path: data/cifar10}    # a copy on disk, in place of the download
@@ -16,7 +20,7 @@ imagenet_weights:
   resnet18: torchvision/IMAGENET1K_V1
   resnet50: torchvision/IMAGENET1K_V1
 
-defaults:
+defaults:    # the pre-training report's
   dataset: cifar10
   clients: 20
   holdout: 0.1
@@ -86,3 +90,70 @@ studies:
     vary:
       seed: [90, 91, 92]
     methods: [average, size_weighted, weighted_average, nn, fens, fedavg, central]
+
+  fusefl_datasets:    # FuseFL's Table 2
+    set: &fusefl
+      clients: 5
+      holdout: 0
+      stem: cifar
+      norm: batch
+      same_init: true
+      normalize: none
+      epochs: 200
+      batch_size: 128
+      lr: 0.01
+      momentum: 0.9
+      schedule: constant
+    vary:
+      dataset: [mnist, fashion_mnist, cifar10, svhn, cifar100, tiny_imagenet]
+      fusefl.stages: [2, 4, 8]
+      alpha: [0.1, 0.3, 0.5]
+      seed: [90, 91, 92]
+    special_cases:
+      - {where: {dataset: mnist}, set: {lr: 0.001}}
+      - {where: {dataset: [fashion_mnist, svhn], alpha: 0.1}, set: {lr: 0.001}}
+    methods: [fedavg_oneshot, feddf, dafl, adi, dense, coboosting, average, fusefl]
+
+  fusefl_depths:    # FuseFL's Table 3
+    set: *fusefl
+    vary:
+      model: [resnet18, mixed]
+      fusefl.adapter: [conv1x1, average]
+      alpha: [0.1, 0.3, 0.5]
+      seed: [90, 91, 92]
+    methods: [average, fusefl]
+
+  fusefl_probes:    # FuseFL's Figure 2
+    set: {<<: *fusefl, alpha: 0.1, fusefl.stages: 8}
+    vary:
+      probe.of: [isolated, fused]
+      seed: [90, 91, 92]
+    methods: [probe]
+
+  fusefl_ablation:    # not in the paper: does fusion add to calibration?
+    set: *fusefl
+    vary:
+      fusefl.stages: [1, 2, 4, 8]
+      fusefl.calibrate: [false, true]
+      alpha: [0.1, 0.3, 0.5]
+      seed: [90, 91, 92]
+    methods: [fusefl]
+
+  fusefl_spurious:    # FuseFL's causal argument
+    set: {<<: *fusefl, alpha: 0.5}
+    vary:
+      spurious_clients: [0, 1, 2, 4]
+      fusefl.stages: [1, 4]
+      seed: [90, 91, 92]
+    methods: [isolated, average, fusefl]
+
+  fusefl_costs:    # both papers' methods, on the same splits and the same recipe
+    set: {<<: *fusefl, alpha: 0.1}
+    vary:
+      seed: [90, 91, 92]
+    special_cases:
+      - {where: {method: [nn, fens]}, set: {holdout: 0.1}}
+    methods: [
+      isolated, average, size_weighted, weighted_average, nn, fens, fedavg_oneshot, feddf, dafl,
+      adi, dense, coboosting, fusefl, fedavg, fedadam, central,
+    ]

@@ -3,6 +3,7 @@
 
 results_dir: results/laptop
 clients_per_job: 5    # one start of Python and torch then serves a whole federation
+run: [heterogeneity, model_size, resnet8, regularization, affinity, checkpoints, baselines]
 
 imagenet_weights:
   resnet18: timm/resnet18.a1_in1k

@@ -3,6 +3,7 @@
 
 results_dir: results/smoke
 if_hub_unreachable: skip
+clients_per_job: 2
 
 imagenet_weights:
   resnet18: timm/resnet18.a1_in1k
@@ -25,6 +26,28 @@ studies:
     methods: [weighted_average]
   baselines:
     vary: {seed: [90]}
+  fusefl_datasets:
+    set: &narrow {width: 8, batch_size: 16}
+    vary: {fusefl.stages: [2], alpha: [0.1], seed: [90]}
+    methods: [fedavg_oneshot, dense, average, fusefl]
+  fusefl_depths:
+    set: {<<: *narrow, fusefl.stages: 2}
+    vary: {model: [mixed], fusefl.adapter: [average], alpha: [0.1], seed: [90]}
+    methods: [fusefl]
+  fusefl_probes:
+    set: {<<: *narrow, fusefl.stages: 2}
+    vary: {seed: [90]}
+  fusefl_ablation:
+    set: *narrow
+    vary: {fusefl.stages: [2], alpha: [0.1], seed: [90]}
+  fusefl_spurious:
+    set: {<<: *narrow, alpha: 0.1}
+    vary: {spurious_clients: [0, 1], seed: [90]}
+    methods: [isolated, average]
+  fusefl_costs:
+    set: {<<: *narrow, fusefl.stages: 2}
+    vary: {seed: [90]}
+    methods: [average, fedavg_oneshot, dense, fusefl]
 
 override:
   dataset: digits
@@ -38,3 +61,5 @@ override:
   fens.rounds: 20
   fedadam: {rounds: 2, local_epochs: 1}
   fedavg: {rounds: 2, local_epochs: 1}
+  dense: {epochs: 2, generator_steps: 2, batch_size: 8, generator_width: 8}
+  probe: {epochs: 1, linear_epochs: 1}

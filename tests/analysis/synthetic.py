@@ -81,7 +81,13 @@ def make_study(results, name, vary, accuracy=planted, missing=None, settings=Non
             info["weights_digest"] = None if source == "random" else "ab12" * 16
             info["provenance"] = {"versions": {"torch": "2.14"}, "code": "c0de"}
             save_result(path, _arrays(run, info["accuracy"], classes), info)
-        used = {"epochs": 500, "train_size": None, "lr": 0.0025, "weights": source}
+        used = {
+            "image_size": 32,
+            "epochs": 500,
+            "train_size": None,
+            "lr": 0.0025,
+            "weights": source,
+        }
         row = {"columns": run, "settings": used | (settings or {}), "result": str(path)}
         rows[repr(run)] = row | {"missing": reason}
     axes = [axis for axis in vary if axis != "method"]

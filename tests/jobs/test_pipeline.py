@@ -1,28 +1,11 @@
 """The jobs of one federation, run in this process."""
 
-from pkgutil import resolve_name
-
 import numpy as np
 import pytest
-from checkout import tiny
+from pipeline import run_all
 
-from oneshot_fl.config.load import parse_config
-from oneshot_fl.dag.plan import Plan
-from oneshot_fl.dag.steps import plan_steps
 from oneshot_fl.errors import UserError
-from oneshot_fl.jobs.runner import compute
-from oneshot_fl.runtime.task import Task
 from oneshot_fl.storage.results import Result
-
-
-def run_all(folder, study, edit=lambda task: task, **override):
-    plan = Plan(parse_config(tiny({"results_dir": folder, "studies": {"mine": study}}, **override)))
-    steps = plan_steps(plan, None, "cpu", folder)
-    for job in plan.jobs():
-        task = Task(**edit(steps[job.rule][job.name].task))
-        compute(resolve_name(f"{job.modules[0]}:{job.rule}"), task, job.folder)
-        job.folder.publish()
-    return plan
 
 
 def test_ensembles_and_curves_follow_from_the_clients_logits(tmp_path):

@@ -61,3 +61,25 @@ rule train_global_model:
         "../../envs/gpu.yaml"
     script:
         "../scripts/train_global_model.py"
+
+
+rule combine_models:
+    """Average the clients' weights, or distil their ensemble into one student."""
+    input:
+        unpack(schedule.inputs("combine_models", ancient)),
+    output:
+        schedule.result("combine_models"),
+    params:
+        task=schedule.task("combine_models"),
+    threads: schedule.threads("combine_models")
+    priority: schedule.priority("combine_models")
+    resources:
+        **schedule.resources("combine_models"),
+    log:
+        schedule.log("combine_models"),
+    benchmark:
+        schedule.benchmark("combine_models")
+    conda:
+        "../../envs/gpu.yaml"
+    script:
+        "../scripts/combine_models.py"

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.design import ExtraAxisError
+from oneshot_fl.analysis.design import Design, ExtraAxisError
 from oneshot_fl.analysis.intervals import Interval, Verdict, judge, t_interval
 from oneshot_fl.analysis.study import Studies
 
 ABOVE_ZERO = (0.0, math.inf)
 BELOW_ZERO = (-math.inf, 0.0)
+MARGIN = 2.0  # points of accuracy that count as no change
 
 
 class NoEvidence(Exception):
@@ -76,6 +77,12 @@ def _verdict(claim: Claim, evidence: Evidence, ours: Interval) -> tuple[Verdict,
         return verdict, ""
     crossed = [f"{bound:g}" for bound in claim.bounds if ours.low <= bound <= ours.high]
     return verdict, f"The interval includes {' and '.join(crossed)}."
+
+
+def study_runs(design: Design, studies: Studies, name: str) -> pd.DataFrame:
+    if not studies[name].records:
+        raise NoEvidence(f"Study {name} is not in this run.")
+    return design.runs(studies[name])
 
 
 def per_seed(runs: pd.DataFrame, value: str = "accuracy", **cell: str | Sequence[str]) -> pd.Series:

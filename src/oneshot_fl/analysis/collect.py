@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oneshot_fl.analysis.columns import COSTS, IDENTITY, MEASURES, RESERVED, as_text
+from oneshot_fl.analysis.columns import IDENTITY, MEASURES, RESERVED, as_text
 from oneshot_fl.analysis.csvfile import write_csv
+from oneshot_fl.analysis.footprint import footprint
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.results import Result
@@ -43,7 +44,7 @@ def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path)
 
     metrics = pd.DataFrame(
         [run["columns"] | run["measures"] for run, _ in finished],
-        columns=[*IDENTITY, "accuracy", *extra, *COSTS, "accuracy_best_on_test", "skew"],
+        columns=[*IDENTITY, "accuracy", *extra, *MEASURES[1:]],
     )
     write_csv(folder / "metrics.csv", metrics)
     write_csv(folder / "curves.csv", _curves(finished, keys))
@@ -71,6 +72,8 @@ def _has_split(run: Run, result: Result) -> bool:
 def _describe(run: Run, result: Result) -> Run:
     measures = {name: result.info.get(name) for name in MEASURES}
     measures["skew"] = skew(result["class_counts"]) if _has_split(run, result) else None
+    if "class_counts" in result.names:
+        measures |= footprint(run["columns"]["method"], run["settings"], result["class_counts"])
     provenance = result.info.get("provenance", {})
     return {
         "measures": measures,

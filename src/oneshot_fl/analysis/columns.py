@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 IDENTITY = ["study", "dataset", "model", "weights", "clients", "alpha", "seed", "method", "variant"]
 COSTS = ["upload_bytes", "download_bytes", "rounds", "seconds"]
-MEASURES = ["accuracy", *COSTS, "accuracy_best_on_test", "skew"]
+FOOTPRINT = ["parameters", "inference_macs", "training_macs"]
+MEASURES = ["accuracy", *COSTS, "accuracy_best_on_test", "skew", *FOOTPRINT]
 SUMMARY = ["mean", "std", "seeds", "planned"]
 # Names that the output files use, and that a bundle of settings therefore cannot take.
 RESERVED = {*MEASURES, *SUMMARY, "run_id", "missing", "curve", "step", "value", "study", "variant"}

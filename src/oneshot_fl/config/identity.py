@@ -21,6 +21,12 @@ STORE_FOLDERS = {
     "ensemble_checkpoints": "ensembles",
     "train_aggregator": "aggregators",
     "train_global_model": "global_models",
+    "combine_models": "students",
+    "train_stage": "stages",
+    "fuse_stage": "fusions",
+    "summarize_features": "statistics",
+    "finish_fusion": "fused_models",
+    "train_probes": "probes",
 }
 
 

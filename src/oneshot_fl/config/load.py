@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from oneshot_fl.config.base import explain
 from oneshot_fl.config.keys import DEFAULTS, METHOD_GROUPS
-from oneshot_fl.config.root import Config, DatasetSource, Study
+from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
 from oneshot_fl.errors import UserError
 
 
@@ -78,7 +78,7 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     try:
         return Config(**values)
     except ValidationError as error:
-        known = [*Config.model_fields, *Study.model_fields, *DatasetSource.model_fields]
+        known = [key for s in (Config, Study, SpecialCase, DatasetSource) for key in s.model_fields]
         raise explain(error, "", known) from None
 
 

@@ -6,6 +6,14 @@ from typing import Literal
 from pydantic import Field
 
 from oneshot_fl.config.base import Integer, Real, Section
+from oneshot_fl.config.distillation import (
+    AdiSettings,
+    CoBoostingSettings,
+    DaflSettings,
+    DenseSettings,
+    FedDFSettings,
+)
+from oneshot_fl.config.fusion import FuseFLSettings, ProbeSettings
 from oneshot_fl.config.settings import (
     DataSettings,
     EnsembleSettings,
@@ -76,7 +84,18 @@ def keys_of(*groups: type[Section]) -> frozenset[str]:
 CLIENT_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, TrainingSettings)
 _ENSEMBLE_KEYS = CLIENT_KEYS | keys_of(EnsembleSettings)
 _ROUND_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, StepSettings) - {"same_init"}
-_CENTRAL_KEYS = CLIENT_KEYS - {"clients", "partition", "alpha", "same_init", "keep_checkpoints"}
+_CENTRAL_KEYS = CLIENT_KEYS - {"clients", "partition", "alpha", "spurious_clients"}
+_CENTRAL_KEYS -= {"same_init", "keep_checkpoints"}
+STAGE_KEYS = CLIENT_KEYS - {"checkpoint_every", "keep_checkpoints"}
+FUSEFL_KEYS = frozenset(f"fusefl.{key}" for key in FuseFLSettings.model_fields)
+
+Rule = Literal[
+    "train_aggregator",  # gets the clients' predictions, as an `Ensemble`
+    "train_global_model",  # their samples, as a `Federation`
+    "combine_models",  # their weights, as a `Server`
+    "finish_fusion",
+    "train_probes",
+]
 
 
 @dataclass(frozen=True)
@@ -84,11 +103,21 @@ class Method:
     module: str
     """The module whose `run` function is the method."""
     settings: type[Section] | None = None
-    rule: Literal["train_aggregator", "train_global_model"] = "train_aggregator"
-    """An aggregator gets the clients' predictions; a global model gets their samples."""
+    rule: Rule = "train_aggregator"
     uses: frozenset[str] = _ENSEMBLE_KEYS
-    """The shared settings that can change its result."""
+    """The settings, besides its own, that can change its result."""
     fits_holdout: bool = False
+    needs_one_architecture: bool = False
+    needs_batch_statistics: bool = False
+
+
+def _global(name: str, settings: type[Section] | None, uses: frozenset[str]) -> Method:
+    module = f"oneshot_fl.methods.{name}"
+    return Method(module, settings, "train_global_model", uses, needs_one_architecture=True)
+
+
+def _combining(name: str, settings: type[Section] | None, **needs: bool) -> Method:
+    return Method(f"oneshot_fl.methods.{name}", settings, "combine_models", _ENSEMBLE_KEYS, **needs)
 
 
 METHODS = {
@@ -97,11 +126,18 @@ METHODS = {
     "weighted_average": Method("oneshot_fl.methods.weighted_average"),
     "nn": Method("oneshot_fl.methods.nn", NNSettings, fits_holdout=True),
     "fens": Method("oneshot_fl.methods.fens", FensSettings, fits_holdout=True),
-    "fedavg": Method(
-        "oneshot_fl.methods.fedavg", FedAvgSettings, "train_global_model", _ROUND_KEYS
+    "fedavg": _global("fedavg", FedAvgSettings, _ROUND_KEYS),
+    "fedadam": _global("fedadam", FedAdamSettings, _ROUND_KEYS),
+    "central": _global("central", None, _CENTRAL_KEYS),
+    "isolated": Method("oneshot_fl.methods.isolated"),
+    "fedavg_oneshot": _combining("fedavg_oneshot", None, needs_one_architecture=True),
+    "feddf": _combining("feddf", FedDFSettings, needs_one_architecture=True),
+    "dafl": _combining("dafl", DaflSettings),
+    "adi": _combining("adi", AdiSettings, needs_batch_statistics=True),
+    "dense": _combining("dense", DenseSettings, needs_batch_statistics=True),
+    "coboosting": _combining("coboosting", CoBoostingSettings),
+    "fusefl": Method("oneshot_fl.methods.fusefl", FuseFLSettings, "finish_fusion", STAGE_KEYS),
+    "probe": Method(
+        "oneshot_fl.methods.probe", ProbeSettings, "train_probes", _ENSEMBLE_KEYS | FUSEFL_KEYS
     ),
-    "fedadam": Method(
-        "oneshot_fl.methods.fedadam", FedAdamSettings, "train_global_model", _ROUND_KEYS
-    ),
-    "central": Method("oneshot_fl.methods.central", None, "train_global_model", _CENTRAL_KEYS),
 }

@@ -8,7 +8,7 @@ from typing import Any
 from oneshot_fl.config.base import Section
 from oneshot_fl.config.keys import METHOD_GROUPS, SHARED_GROUPS
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.root import Config, DatasetSource, Study
+from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
 
 SCHEMA, PAGE = Path("config/schema.json"), Path("docs/settings.md")
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -49,7 +49,10 @@ def schema() -> str:
     )
     axes = {"$ref": "#/$defs/Axes"}
     methods = {"type": "array", "items": {"enum": list(METHODS)}}
-    root["$defs"]["Study"] = _mapping({"set": single, "vary": axes, "methods": methods})
+    root["$defs"]["SpecialCase"] = _mapping({"where": {"type": "object"}, "set": single})
+    cases = {"type": ["array", "null"], "items": {"$ref": "#/$defs/SpecialCase"}}
+    study = {"set": single, "vary": axes, "special_cases": cases, "methods": methods}
+    root["$defs"]["Study"] = _mapping(study)
     root["properties"] |= {"defaults": single, "override": axes}
     return json.dumps(root, ensure_ascii=False, separators=(",", ":")) + "\n"
 
@@ -80,6 +83,7 @@ def page() -> str:
         _table("Top level", Config),
         _table("A dataset on disk", DatasetSource, "datasets.NAME."),
         _table("A study", Study, "studies.NAME."),
+        _table("A special case", SpecialCase),
         *(_table(name.capitalize(), group) for name, group in SHARED_GROUPS.items()),
         *(_table(f"Method `{name}`", group, f"{name}.") for name, group in METHOD_GROUPS.items()),
     ]

@@ -16,11 +16,20 @@ class DatasetSource(Section):
     """Unset: detected from the files."""
 
 
+class SpecialCase(Section):
+    where: dict[str, Any] = Field(min_length=1)
+    """Settings, or `method`, each with the value or the list of values that it must have."""
+    set: dict[str, Any] = Field(min_length=1)
+    """Settings of the runs that match."""
+
+
 class Study(Section):
     set: dict[str, Any] = {}
     """Settings that hold for the whole study."""
     vary: dict[str, Any] = {}
     """Axes of the grid: a setting with a list of values, or a name with bundles of settings."""
+    special_cases: list[SpecialCase] = []
+    """Settings for some of the runs only. They win over `set`, and a later case over an earlier."""
     methods: list[str] = Field(min_length=1)
     """The methods to run in every cell."""
 

@@ -37,11 +37,13 @@ class SplitSettings(Section):
     """Seeds the split, the initial weights, the batches and the augmentation."""
     holdout: Real = Field(0.1, ge=0, lt=1)
     """Share of each client's samples kept out of training, to validate and to fit aggregators."""
+    spurious_clients: Integer = Field(0, ge=0)
+    """This many clients, from the first on, have a shape that reveals the label on each image."""
 
 
 class ModelSettings(Section):
-    model: Literal["resnet8", "resnet10", "resnet18", "resnet26", "resnet50"] = "resnet18"
-    """The clients' network."""
+    model: Literal["resnet8", "resnet10", "resnet18", "resnet26", "resnet50", "mixed"] = "resnet18"
+    """The clients' network. `mixed`: ResNet-10, -18, -26, -10 and -26, in turn."""
     stem: Literal["imagenet", "cifar"] = "imagenet"
     """`imagenet`: 7×7, stride 2, then pooling. `cifar`: 3×3, stride 1, as ResNet-8 always has."""
     width: Integer = Field(64, ge=1, le=512)

@@ -18,7 +18,7 @@ from oneshot_fl.config.keys import (
 )
 from oneshot_fl.config.methods import METHODS
 from oneshot_fl.config.resolve import resolve, uses
-from oneshot_fl.config.root import Config
+from oneshot_fl.config.root import Config, SpecialCase
 from oneshot_fl.errors import UserError
 
 MAX_CELLS = 20_000
@@ -27,6 +27,7 @@ _RESERVED_FOLDERS = {"store", "logs", "benchmarks", "figures", "tables", "partia
 _RESERVED_COLUMNS = {
     *("study", "method", "variant", "accuracy", "accuracy_best_on_test", "skew", "seconds"),
     *("upload_bytes", "download_bytes", "rounds", "curve", "step", "value"),
+    *("parameters", "inference_macs", "training_macs"),
     *("mean", "std", "seeds", "planned", "run_id", "missing"),
 }
 
@@ -48,6 +49,7 @@ class Run:
 class Grid:
     fixed: Values
     axes: dict[str, Axis]
+    special_cases: list[SpecialCase]
     methods: list[str]
 
 
@@ -104,8 +106,7 @@ def _grid(name: str, config: Config) -> Grid:
             f"without slashes or braces, and none of: {', '.join(sorted(_RESERVED_FOLDERS))}."
         )
     for method in study.methods:
-        if method not in METHODS:
-            raise UserError(f"{where}.methods names {method!r}. {suggest(method, METHODS)}")
+        _check_method(method, f"{where}.methods")
     own = checked_all(study.set, f"{where}.set")
     axes = {
         key: _axis(key, values, f"{where}.vary")
@@ -125,9 +126,11 @@ def _grid(name: str, config: Config) -> Grid:
                     f"{where}.vary sets `{min(shared)}` in both `{other}` and `{key}`. Keep one."
                 )
     fixed = checked_all(config.defaults, "defaults") | own
+    overridden = set()
     for key, value in flatten(config.override).items():
         if key in DEFAULTS and not is_unset(key, value):
             _override(key, value, fixed, axes)
+            overridden.add(key)
         elif key in axes and value is not None:
             labels = [str(label) for label in _as_list(value, f"override.{key}")]
             if unknown := [label for label in labels if label not in axes[key]]:
@@ -136,7 +139,45 @@ def _grid(name: str, config: Config) -> Grid:
                 )
             axes[key] = {label: axes[key][label] for label in labels}
     ordered = sorted(axes, key=lambda key: (key == "seed", key == "alpha", key))
-    return Grid(fixed, {key: axes[key] for key in ordered}, list(dict.fromkeys(study.methods)))
+    cases = [
+        _special_case(case, axes, overridden, f"{where}.special_cases")
+        for case in study.special_cases
+    ]
+    methods = list(dict.fromkeys(study.methods))
+    return Grid(fixed, {key: axes[key] for key in ordered}, cases, methods)
+
+
+def _check_method(method: Any, where: str) -> str:
+    if not isinstance(method, str) or method not in METHODS:
+        raise UserError(f"{where} names {method!r}. {suggest(method, METHODS)}")
+    return method
+
+
+def _special_case(
+    case: SpecialCase, axes: dict[str, Axis], overridden: set[str], where: str
+) -> SpecialCase:
+    """The case with every value checked, and a list for each key of its condition."""
+    condition = {
+        key: [
+            _check_method(value, f"{where}.where.method")
+            if key == "method"
+            else checked(key, value, f"{where}.where")
+            for value in _as_list(values, f"{where}.where.{key}")
+        ]
+        for key, values in flatten(case.where).items()
+    }
+    own = {k: v for k, v in checked_all(case.set, f"{where}.set").items() if k not in overridden}
+    if varied := [key for axis in axes.values() for key in _keys(axis) & own.keys()]:
+        raise UserError(f"{where} sets `{varied[0]}`, which the study varies. Keep one.")
+    return case.model_copy(update={"where": condition, "set": own})
+
+
+def _for_method(cell: Values, method: str, grid: Grid) -> Values:
+    run, special = cell | {"method": method}, dict(cell)
+    for case in grid.special_cases:
+        if all(run[key] in values for key, values in case.where.items()):
+            special |= case.set
+    return special
 
 
 def _override(key: str, value: Any, fixed: Values, axes: dict[str, Axis]) -> None:
@@ -175,13 +216,14 @@ def _expand(name: str, grid: Grid, config: Config) -> ExpandedStudy:
         for key, label in chosen.items():
             cell |= grid.axes[key][label]
         for method in grid.methods:
+            values = _for_method(cell, method, grid)
             try:
-                settings = resolve(cell, method, config)
+                settings = resolve(values, method, config)
             except UserError as error:
                 raise UserError(f"In study {name}, {error}") from None
-            columns = _columns(name, method, cell, chosen, grid)
+            columns = _columns(name, method, values, chosen, grid)
             runs.setdefault(
-                tuple(columns.values()), Run(method, columns, settings, cell["threads"])
+                tuple(columns.values()), Run(method, columns, settings, values["threads"])
             )
     return ExpandedStudy(list(grid.axes), list(runs.values()))
 

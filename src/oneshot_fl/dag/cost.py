@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from typing import Literal
 
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
 from oneshot_fl.config.identity import Job
-from oneshot_fl.config.keys import own_settings
+from oneshot_fl.config.keys import Values, own_settings
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.models.architectures import ARCHITECTURES, strided
+from oneshot_fl.models.cuts import PROBED
+from oneshot_fl.models.sizes import Shape, Size, model_size, module_sizes
+from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
 
 # The report's ResNet-18 federation took 2.5 hours for 1.4 million steps, and its ResNet-50 one
 # took 4. Steps that small are bound by kernel launches, so their time follows the depth.
@@ -32,49 +34,40 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class ModelSize:
-    parameters: int
-    multiplications: int
-    activations: int
-    layers: int
+class _Work:
+    """What a job asks of its device."""
+
+    multiply_adds: float
+    passes: float
+    """Batches through one network, forward and back."""
+    activations: float
+    """Values held during the largest step."""
+    models: float
+    """Copies of the weights that it holds."""
+    stored_models: float
+    kept_bytes: float = 0
 
 
-@cache
-def model_size(model: str, stem: str, width: int, image_size: int) -> ModelSize:
-    """Totals over the convolutions, per image."""
-    architecture = ARCHITECTURES[model]
-    kernel, side = (7, strided(image_size, 2)) if stem == "imagenet" else (3, image_size)
-    convs = [(3 * kernel**2, width * architecture.width_factor, side)]  # fan-in, outputs, side
-    side = strided(side, 2) if stem == "imagenet" else side
-    layers = 2
-    for _, inputs, channels, stride in architecture.block_shapes(width):
-        outputs, before, side = channels * architecture.expansion, side, strided(side, stride)
-        block = [(9 * inputs, channels, side), (9 * channels, outputs, side)]
-        if architecture.expansion > 1:
-            block = [(inputs, channels, before), (9 * channels, channels, side)]
-            block.append((channels, outputs, side))
-        layers += len(block)
-        convs += block + [(inputs, outputs, side)] * (stride > 1 or inputs != outputs)
-    return ModelSize(
-        parameters=sum(fan_in * outputs for fan_in, outputs, _ in convs),
-        multiplications=sum(fan_in * outputs * side**2 for fan_in, outputs, side in convs),
-        activations=sum(outputs * side**2 for _, outputs, side in convs),
-        layers=layers,
-    )
+def gpu_load(job: Job) -> Literal["heavy", "light"] | None:
+    """The kind of GPU that the job takes where there is one. None if it does not use torch."""
+    if job.rule == "train_aggregator":
+        return "light" if METHODS[job.settings["method"]].fits_holdout else None
+    if job.rule == "combine_models":
+        return "heavy" if METHODS[job.settings["method"]].settings else "light"
+    if job.rule in ("summarize_features", "finish_fusion"):
+        return "light"
+    return "heavy" if job.rule.startswith("train_") else None
 
 
 def trains(job: Job) -> bool:
-    """Whether the job trains with torch, and so takes a GPU where there is one."""
-    if job.rule == "train_aggregator":
-        return METHODS[job.settings["method"]].fits_holdout
-    return job.rule in ("train_client", "train_global_model")
+    return gpu_load(job) is not None
 
 
 def estimate(job: Job, device: str) -> Cost:
     """For a client, the cost of one of average size."""
     values = job.settings
     if job.rule == "fetch_weights":
-        weights = 4 * model_size(values["model"], values["stem"], values["width"], 32).parameters
+        weights = 4 * model_size(Shape.of(values | {"image_size": 32}, classes=1)).parameters
         return Cost(10, 1e9 + 4 * weights, weights)
     facts = BUILT_IN.get(values["dataset"], OWN_DATASET)
     train, test = values.get("train_size") or facts.train, values.get("test_size") or facts.test
@@ -86,9 +79,7 @@ def estimate(job: Job, device: str) -> Cost:
 
     clients, held = values.get("clients", 1), train * values["holdout"]
     logits = 4 * facts.classes * (held + test)  # of one model
-    checkpoints = (
-        math.ceil(values["epochs"] / values["checkpoint_every"]) if "epochs" in values else 1
-    )
+    checkpoints = math.ceil(values.get("epochs", 1) / values.get("checkpoint_every", math.inf)) or 1
     own = own_settings(values.get("method", ""), values)
     if job.rule == "ensemble_checkpoints":
         gathered = 2 * clients * logits
@@ -100,22 +91,85 @@ def estimate(job: Job, device: str) -> Cost:
         seconds = START_SECONDS + steps * AGGREGATOR_STEP_SECONDS[device]
         return Cost(seconds, (3e9 if own else 5e8) + 4 * clients * logits, 1e5)
 
-    size = model_size(values["model"], values["stem"], values["width"], values["image_size"])
-    if "rounds" in own:
-        trained, scored = own["rounds"] * own["local_epochs"] * (train - held), own["rounds"] * test
+    shape = Shape.of(values, facts.classes)
+    size, stored = model_size(shape), 0.0
+    if job.rule == "combine_models":
+        work = _distillation(own, size, shape, clients, test)
+    elif job.rule == "train_probes":
+        work = _probes(own, size, min(own["images"] or train, train), test)
+    elif "fusefl.stages" in values:
+        work = _fusion(job, shape, (train - held) / clients, test)
     else:
-        trained = values["epochs"] * (train - held) / clients
-        scored = (checkpoints + 1) * (held + test) + values["epochs"] * held / clients
-    flops = 2 * size.multiplications * (3 * trained + scored)
-    seconds = flops / CPU_FLOPS / job.threads
+        if "rounds" in own:
+            trained = own["rounds"] * own["local_epochs"] * (train - held)
+            scored = own["rounds"] * test
+        else:
+            trained = values["epochs"] * (train - held) / clients
+            scored = (checkpoints + 1) * (held + test) + values["epochs"] * held / clients
+        copies, batch = 1, values["batch_size"]
+        if job.rule == "train_client":
+            copies, stored = (
+                2 + checkpoints * values["keep_checkpoints"],
+                (checkpoints + 1) * logits,
+            )
+        multiply_adds = size.multiply_adds * (3 * trained + scored)
+        work = _Work(multiply_adds, trained / batch, size.activations * batch, 12, copies)
+
+    seconds = 2 * work.multiply_adds / CPU_FLOPS / job.threads
     if device == "cuda":
         step = GPU_STEP_SECONDS + GPU_SECONDS_PER_LAYER * size.layers
-        seconds = max(flops / GPU_FLOPS, step * trained / values["batch_size"])
-    weights, stored = 4 * size.parameters, (checkpoints + 1) * logits
-    memory = (
-        3e9 + 3 * data + 12 * weights + 4 * stored + 16 * size.activations * values["batch_size"]
+        seconds = max(2 * work.multiply_adds / GPU_FLOPS, step * work.passes)
+    weights = 4 * size.parameters
+    memory = 3e9 + 3 * data + work.models * weights + 4 * stored + 16 * work.activations
+    return Cost(
+        START_SECONDS + seconds, memory + work.kept_bytes, work.stored_models * weights + stored
     )
-    if job.rule == "train_global_model":
-        return Cost(START_SECONDS + seconds, memory, weights)
-    copies = 2 + checkpoints * values["keep_checkpoints"]
-    return Cost(START_SECONDS + seconds, memory, copies * weights + stored)
+
+
+def _fusion(job: Job, shape: Shape, samples: float, test: int) -> _Work:
+    values, size = job.settings, model_size(shape)
+    stages, clients, batch = values["fusefl.stages"], values["clients"], values["batch_size"]
+    models = 12 + 4 * clients
+    if job.rule == "fuse_stage":
+        return _Work(0, 0, 0, models, clients * ((values["stage"] + 1) / stages) ** 3)
+    if job.rule != "train_stage":
+        images = test if job.rule == "finish_fusion" else samples
+        drawn = 8 * shape.classes * values.get("fusefl.calibration_samples", 0) * 8 * shape.width
+        copies = clients if job.rule == "finish_fusion" else shape.classes / 40
+        multiply_adds = clients * size.multiply_adds * images
+        return _Work(multiply_adds, 0, 256 * size.activations, models, copies, drawn)
+    modules = [adapter + units for adapter, units in module_sizes(shape, stages, clients)]
+    frozen, own = (
+        sum(part, Size()) for part in (modules[: values["stage"]], modules[values["stage"] :])
+    )
+    epochs, cached = values["epochs"] / stages, values["stage"] and values["augment"] == "none"
+    prefix = clients * frozen.multiply_adds * (1 if cached else epochs)
+    widest = clients * shape.width * shape.image_size**2  # of the maps side by side
+    kept = min(FEATURE_CACHE_BYTES, 4 * widest * samples * clients) if cached else 0
+    multiply_adds = samples * (prefix + 3 * epochs * own.multiply_adds)
+    activations = batch * (size.activations + widest)
+    return _Work(multiply_adds, epochs * samples / batch, activations, models, 1, kept)
+
+
+def _distillation(own: Values, size: Size, shape: Shape, clients: int, test: int) -> _Work:
+    if not own:
+        return _Work(size.multiply_adds * test, 0, 256 * size.activations, 12 + 2 * clients, 1)
+    epochs, batch = own["epochs"], own["batch_size"]
+    lessons = epochs * (own["steps"] if "steps" in own else own["passes"] * (epochs + 1) / 2)
+    syntheses = epochs * own.get("image_steps", own.get("generator_steps", 0))
+    syntheses += lessons / own.get("student_steps", math.inf)
+    forwards = lessons * (clients + 3) + syntheses * 2 * (clients + 1)
+    multiply_adds = size.multiply_adds * (forwards * batch + epochs * test)
+    images = own.get("images") or (OWN_DATASET.train if "dataset" in own else epochs * batch)
+    pool = 4 * images * (3 * shape.image_size**2 + 4 * shape.classes * clients)  # saving copies it
+    activations = (clients + 2) * batch * size.activations
+    return _Work(multiply_adds, forwards / 3, activations, 12 + 2 * clients, 1, pool)
+
+
+def _probes(own: Values, size: Size, images: float, test: int) -> _Work:
+    """At each depth: the frozen model, a decoder and the remaining layers, each about a model."""
+    trained, batch = len(PROBED) * 2 * own["epochs"] * images, own["batch_size"]
+    multiply_adds = size.multiply_adds * (2 * trained + 2 * len(PROBED) * test)
+    kept = min(FEATURE_CACHE_BYTES, 4 * images * size.activations)
+    activations = 4 * max(batch, 256) * size.activations
+    return _Work(multiply_adds, trained / batch, activations, 10 * len(PROBED), 0, kept)

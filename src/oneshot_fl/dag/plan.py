@@ -9,7 +9,7 @@ from typing import Any
 from oneshot_fl.config.code import code_digest
 from oneshot_fl.config.identity import Job, digest, result_name
 from oneshot_fl.config.keys import DEFAULTS, Values
-from oneshot_fl.config.methods import CLIENT_KEYS, METHODS, keys_of
+from oneshot_fl.config.methods import CLIENT_KEYS, FUSEFL_KEYS, METHODS, STAGE_KEYS, keys_of
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import DataSettings, SplitSettings
 from oneshot_fl.config.studies import Run, expand_studies
@@ -25,6 +25,15 @@ _DATA_KEYS = keys_of(DataSettings) | {"dataset_digest"}
 _SPLIT_KEYS = _DATA_KEYS | keys_of(SplitSettings)
 _WEIGHTS_KEYS = frozenset({"weights", "model", "stem", "width", "norm"})
 _CLIENT_KEYS = CLIENT_KEYS | {"dataset_digest"}
+_STAGE_KEYS = STAGE_KEYS | {"dataset_digest", "fusefl.stages", "fusefl.width"}
+_ENTRIES = {
+    "train_aggregator": "jobs.aggregator",
+    "train_global_model": "jobs.global_model",
+    "combine_models": "jobs.combination",
+    "finish_fusion": "jobs.fused_model",
+    "train_probes": "jobs.probes",
+}
+Inputs = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,14 @@ def _slug(values: Values) -> list[object]:
     start = values["weights"].partition(":")[0].rpartition("/")[2].removeprefix(values["model"])
     split = [f"m{values['clients']}", f"a{values['alpha']:g}"] if "alpha" in values else []
     return [values["dataset"], values["model"], start, *split, f"s{values['seed']}"]
+
+
+def _name(settings: Values, *words: str) -> str:
+    return result_name(settings, [*words, *_slug(settings)])
+
+
+def _data(inputs: Inputs) -> Inputs:
+    return {"dataset": inputs["dataset"], "split": inputs["split"]}
 
 
 class Plan:
@@ -97,20 +114,26 @@ class Plan:
         return forced
 
     def _row(self, run: Run) -> Row:
-        values = dict(run.settings)
-        # A user's files enter names by their content.
-        if source := self._dataset_source(values["dataset"]):
-            values["dataset_digest"] = f"{source['format']}:{source['digest']}"
+        values = run.settings | self._dataset_digest(run.settings["dataset"])
         if source := self._weights_source(values["weights"]):
             values["weights"] = f"file:{source['digest']}"
-        weights = None if values["weights"] == "random" else self._weights(values, source)
-        job = self._method(run, values, weights)
+        narrowed = values | {"width": values.get("fusefl.width", values["width"])}
+        weights = None if values["weights"] == "random" else self._weights(narrowed, source)
+        dataset = self._dataset(values)
+        inputs: Inputs = {"dataset": dataset, "split": self._split(values, dataset)}
+        inputs |= {"weights": weights} if weights else {}
+        job = self._method(run.method, values, inputs, run.threads)
         may_skip = self.config.if_hub_unreachable == "skip" and not job.finished
         if may_skip and weights and not weights.finished:
             name = run.settings["weights"]
             if weights_kind(name) == "hub" and (reason := self._why_unreachable(name)):
                 return Row(run, None, reason)
         return Row(run, job)
+
+    def _dataset_digest(self, name: str) -> Values:
+        """A user's files enter names by their content."""
+        source = self._dataset_source(name)
+        return {"dataset_digest": f"{source['format']}:{source['digest']}"} if source else {}
 
     def _weights(self, values: Values, source: dict[str, Any]) -> Job:
         settings = _only(_WEIGHTS_KEYS, values)
@@ -120,7 +143,7 @@ class Plan:
     def _dataset(self, values: Values) -> Job:
         settings, dataset = _only(_DATA_KEYS, values), values["dataset"]
         source = self._dataset_source(dataset)
-        inputs: dict[str, Any] = {}
+        inputs: Inputs = {}
         if not source and dataset != "digits":  # checksums make a download the same for any code
             inputs["download"] = self._job(
                 "download_dataset", dataset, {"dataset": dataset}, {}, ()
@@ -138,42 +161,90 @@ class Plan:
         name = result_name(settings, [slug[0], *slug[3:]])
         return self._job("partition_dataset", name, settings, {"dataset": dataset}, ("jobs.split",))
 
-    def _ensemble(self, values: Values, inputs: dict[str, Any], threads: int) -> Job:
-        settings = _only(_CLIENT_KEYS, values)
-        name = result_name(settings, _slug(values))
-        if known := self._made.get(("ensemble_checkpoints", name, "code")):
-            return known
-        clients = [
+    def _per_client(
+        self,
+        rule: str,
+        entry: str,
+        settings: Values,
+        inputs: Callable[[int], Inputs],
+        threads: int,
+        prefix: str = "",
+    ) -> list[Job]:
+        name = _name({key: value for key, value in settings.items() if key != "stage"})
+        return [
             self._job(
-                "train_client",
+                rule,
                 name,
                 settings | {"client": client},
-                inputs,
-                ("jobs.client",),
-                part=f"client{client:02}",
+                inputs(client),
+                (entry,),
+                part=f"{prefix}client{client:02}",
                 threads=threads,
             )
-            for client in range(values["clients"])
+            for client in range(settings["clients"])
         ]
-        gathered = {"dataset": inputs["dataset"], "split": inputs["split"], "clients": clients}
+
+    def _clients(self, values: Values, inputs: Inputs, threads: int) -> list[Job]:
+        settings = _only(_CLIENT_KEYS, values)
+        return self._per_client("train_client", "jobs.client", settings, lambda _: inputs, threads)
+
+    def _ensemble(self, values: Values, inputs: Inputs, threads: int) -> Job:
+        settings = _only(_CLIENT_KEYS, values)
+        name = _name(settings)
+        if known := self._made.get(("ensemble_checkpoints", name, "code")):
+            return known
+        gathered = _data(inputs) | {"clients": self._clients(values, inputs, threads)}
         return self._job("ensemble_checkpoints", name, settings, gathered, ("jobs.ensemble",))
 
-    def _method(self, run: Run, values: Values, weights: Job | None) -> Job:
-        method, dataset = METHODS[run.method], self._dataset(values)
-        inputs: dict[str, Any] = {"dataset": dataset, "split": self._split(values, dataset)}
-        if weights:
-            inputs["weights"] = weights
-        entry = "jobs.global_model"
-        if method.rule == "train_aggregator":
-            entry, inputs = (
-                "jobs.aggregator",
-                {"ensemble": self._ensemble(values, inputs, run.threads)},
+    def _fusion(self, values: Values, inputs: Inputs, threads: int) -> Inputs:
+        """FuseFL's stages, each a job per client and a fusion, and then the clients' statistics."""
+        settings, clients, earlier = _only(_STAGE_KEYS, values), list[Job](), Inputs()
+
+        def stage_inputs(client: int) -> Inputs:
+            return _data(inputs) | earlier | {"own": [clients[client]]} if earlier else inputs
+
+        for stage in range(values["fusefl.stages"]):
+            own = settings | {"stage": stage}
+            clients = self._per_client(
+                "train_stage", "jobs.stage", own, stage_inputs, threads, f"stage{stage}_"
             )
-        settings = values | {"method": run.method}
-        name = result_name(settings, [run.method, *_slug(values)])
-        threads = run.threads if method.rule == "train_global_model" else 1
+            gathered, part = earlier | {"clients": clients}, f"stage{stage}"
+            fusion = self._job(
+                "fuse_stage", _name(settings), own, gathered, ("jobs.fusion",), part=part
+            )
+            earlier = {f"fusion{stage}": fusion}
+            # The first stage has no adapter, so both kinds share it.
+            settings = settings | {"fusefl.adapter": values["fusefl.adapter"]}
+        fused = _data(inputs) | {"fused": fusion}
+        if not values["fusefl.calibrate"]:
+            return fused
+        rule, entry = "summarize_features", "jobs.statistics"
+        return fused | {
+            "statistics": self._per_client(rule, entry, settings, lambda _: fused, threads)
+        }
+
+    def _method(self, name: str, values: Values, inputs: Inputs, threads: int) -> Job:
+        method, settings = METHODS[name], values | {"method": name}
+        if method.rule == "train_aggregator":
+            inputs, threads = {"ensemble": self._ensemble(values, inputs, threads)}, 1
+        elif method.rule == "finish_fusion":
+            inputs = self._fusion(values, inputs, threads)
+        elif method.rule == "combine_models":
+            inputs = inputs | {"clients": self._clients(values, inputs, threads)}
+        elif values.get("probe.of") == "isolated":
+            inputs = _data(inputs) | {"clients": self._clients(values, inputs, threads)[:1]}
+        elif values.get("probe.of") == "fused":
+            own = _only(_STAGE_KEYS | FUSEFL_KEYS, values) | {"width": values["fusefl.width"]}
+            inputs = _data(inputs) | {"fusefl": self._method("fusefl", own, inputs, threads)}
+        if other := values.get("feddf.dataset"):
+            content = self._dataset_digest(other)
+            sizes = {"train_size": values["feddf.images"], "test_size": None}
+            described = {"dataset": other, "image_size": values["image_size"], **sizes, **content}
+            inputs = inputs | {"unlabelled": self._dataset(described)}
+            settings |= {f"unlabelled_{key}": value for key, value in content.items()}
+        modules = (_ENTRIES[method.rule], method.module)
         return self._job(
-            method.rule, name, settings, inputs, (entry, method.module), threads=threads
+            method.rule, _name(settings, name), settings, inputs, modules, threads=threads
         )
 
     def _job(
@@ -181,7 +252,7 @@ class Plan:
         rule: str,
         name: str,
         settings: Values,
-        inputs: dict[str, Any],
+        inputs: Inputs,
         modules: tuple[str, ...],
         *,
         part: str = "code",

@@ -1,8 +1,8 @@
 """Each planned job as Snakemake sees it: input paths, parameters and resources, in plain data."""
 
-import itertools
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +11,20 @@ from typing import Any
 from oneshot_fl.config.code import code_digest
 from oneshot_fl.config.identity import Job
 from oneshot_fl.dag.cluster import Cluster
-from oneshot_fl.dag.cost import estimate, trains
+from oneshot_fl.dag.cost import estimate, gpu_load, trains
 from oneshot_fl.dag.plan import Plan
 from oneshot_fl.runtime.gpus import visible_gpus
 
 LOCAL_RULES = ("download_dataset", "fetch_weights")
-LONG_RULES = ("train_client", "train_clients", "train_global_model")
+CLIENT_RULES = ("train_client", "train_stage", "summarize_features")
+LONG_RULES = (
+    "train_client",
+    "train_stage",
+    "train_clients",
+    "train_global_model",
+    "combine_models",
+    "train_probes",
+)
 SPARE_MINUTES = 10
 # Covers a slow node, and a skewed split's largest client. A job that still runs out resumes.
 TIME_MARGIN = 3
@@ -65,10 +73,9 @@ def _paths(value: Job | list[Job]) -> str | list[str]:
 def _step(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Step:
     device = device if trains(job) else "cpu"
     gpus = {}
-    if cluster and job.rule == "train_aggregator" and trains(job):
-        gpus = cluster.gpus_for("light", "fp32")
-    elif cluster and trains(job):
-        gpus = cluster.gpus_for("heavy", job.settings["precision"])
+    if cluster and (load := gpu_load(job)):
+        precision = "fp32" if job.rule == "train_aggregator" else job.settings["precision"]
+        gpus = cluster.gpus_for(load, precision)
     inputs = {name: _paths(value) for name, value in job.inputs.items()}
     task = {
         "folder": str(job.folder.path),
@@ -105,9 +112,7 @@ def plan_steps(
                 if all(j.finished for j in (value if isinstance(value, list) else [value]))
             }
     if plan.config.clients_per_job > 1:
-        for job in pending:
-            if job.rule == "ensemble_checkpoints":
-                _pack_clients(job, steps, plan, scratch)
+        _pack_clients(pending, steps, plan, scratch)
     will_run = [job for job in (*pending, *forced) if job.rule not in LOCAL_RULES]
     submitted = [*(steps[j.rule][j.name] for j in will_run), *steps["train_clients"].values()]
     if cluster and submitted:
@@ -132,26 +137,46 @@ def _prioritise(steps: dict[str, dict[str, Step]]) -> None:
 
 
 def _pack_clients(
-    ensemble: Job, steps: dict[str, dict[str, Step]], plan: Plan, scratch: Path
+    pending: list[Job], steps: dict[str, dict[str, Step]], plan: Plan, scratch: Path
 ) -> None:
-    """Make the ensemble wait for packs of its unfinished clients, in place of their results."""
-    clients = [job for job in ensemble.upstream() if job.rule == "train_client"]
-    waiting = iter([job for job in clients if not job.finished])
-    inputs = steps[ensemble.rule][ensemble.name].inputs
-    inputs["clients"] = [job.result for job in clients if job.finished]
-    while pack := list(itertools.islice(waiting, plan.config.clients_per_job)):
-        members = [steps[job.rule][job.name] for job in pack]
-        first = members[0]
-        steps["train_clients"][pack[0].name] = Step(
-            dict(first.inputs),
-            [
-                {"task": step.task, "log": log_path(plan.root, job.rule, job.name)}
-                for job, step in zip(pack, members, strict=True)
-            ],
-            threads=sum(step.threads for step in members),
-            seconds=sum(step.seconds for step in members),  # if sharing the GPU gains nothing
-            memory_mb=sum(step.memory_mb for step in members),
-            gpu=first.gpu,
-            gpus=first.gpus,
-        )
-        inputs["clients"].append(f"{scratch}/packs/{pack[0].name}.done")
+    """Run clients that do the same work in packs, and make later jobs wait for those instead."""
+    siblings = defaultdict(list)
+    for job in pending:
+        if job.rule in CLIENT_RULES:
+            siblings[job.rule, job.folder.path.parent, job.settings.get("stage")].append(job)
+    size = plan.config.clients_per_job
+    packed: dict[str, str] = {}
+    for jobs in siblings.values():
+        for pack in (jobs[start : start + size] for start in range(0, len(jobs), size)):
+            name = pack[0].name
+            steps["train_clients"][name] = _pack(pack, steps, plan.root)
+            packed |= {job.result: f"{scratch}/packs/{name}.done" for job in pack}
+    for step in (step for named in steps.values() for step in named.values()):
+        for key, paths in step.inputs.items():
+            if isinstance(paths, list):
+                step.inputs[key] = list(dict.fromkeys(packed.get(path, path) for path in paths))
+
+
+def _pack(jobs: list[Job], steps: dict[str, dict[str, Step]], root: Path) -> Step:
+    members = [steps[job.rule][job.name] for job in jobs]
+    inputs = dict(members[0].inputs)
+    for key, paths in inputs.items():
+        if isinstance(paths, list):
+            inputs[key] = [path for step in members for path in step.inputs[key]]
+    tasks = [
+        {
+            "function": f"{job.modules[0]}:{job.rule}",
+            "task": step.task,
+            "log": log_path(root, job.rule, job.name),
+        }
+        for job, step in zip(jobs, members, strict=True)
+    ]
+    return Step(
+        inputs,
+        tasks,
+        threads=sum(step.threads for step in members),
+        seconds=sum(step.seconds for step in members),  # if sharing the GPU gains nothing
+        memory_mb=sum(step.memory_mb for step in members),
+        gpu=members[0].gpu,
+        gpus=members[0].gpus,
+    )

@@ -25,6 +25,13 @@ PAPER_TARGETS = {
     "pretraining_table3": ["checkpoints"],
     "pretraining_table4": ["checkpoints"],
     "pretraining_table5": ["regularization"],
+    "fusefl_fig2": ["fusefl_probes"],
+    "fusefl_fig_spurious": ["fusefl_spurious"],
+    "fusefl_fig_bytes": ["fusefl_costs"],
+    "fusefl_table2": ["fusefl_datasets"],
+    "fusefl_table3": ["fusefl_depths"],
+    "fusefl_table_ablation": ["fusefl_ablation"],
+    "fusefl_table_costs": ["fusefl_costs"],
 }
 """Each figure and table of the papers, and the studies that it draws on."""
 

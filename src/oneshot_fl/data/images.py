@@ -1,6 +1,8 @@
 """Labelled images that stay on the device as uint8, and become batches there."""
 
+import copy
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -28,6 +30,26 @@ class Images:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def part(self, span: slice) -> Self:
+        """Some of the images, in the same memory."""
+        part = copy.copy(self)
+        part.pixels, part.labels = self.pixels[span], self.labels[span]
+        return part
+
+    def numbered(self) -> Self:
+        """The same images, each labelled by its position."""
+        numbered = copy.copy(self)
+        numbered.labels = torch.arange(len(self), device=self.labels.device)
+        return numbered
+
+    def first(self) -> Tensor:
+        """A batch of one input, from which to learn the shape of a network's output."""
+        return self._as_input(self.pixels[:1])
+
+    def normalized(self, images: Tensor) -> Tensor:
+        """Other images, of shape (N, 3, H, W) and in [0, 1], scaled as these are."""
+        return (255 * images - self._mean[:, None, None]) / self._deviation[:, None, None]
 
     def _as_input(self, pixels: Tensor) -> Tensor:
         """Normalised floats of shape (N, 3, H, W), channels-last in memory."""

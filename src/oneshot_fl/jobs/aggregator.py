@@ -1,8 +1,8 @@
 """The `train_aggregator` rule. It imports torch only for a method that trains."""
 
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.jobs.outcome import Curves, as_product, call_method
-from oneshot_fl.methods.base import Ensemble, numbered
+from oneshot_fl.jobs.outcome import as_product, call_method
+from oneshot_fl.methods.base import Curves, Ensemble, numbered
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.runtime.task import Product, Task
 

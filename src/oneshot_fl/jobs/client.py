@@ -8,7 +8,7 @@ from oneshot_fl.training.local import train_alone
 
 def train_client(task: Task, resume: Resume) -> Product:
     federation = open_federation(task)
-    info = describe_federation(federation)
+    info = describe_federation(federation, task.settings["client"])
     arrays = train_alone(
         federation,
         task.settings["client"],

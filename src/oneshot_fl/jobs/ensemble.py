@@ -23,7 +23,7 @@ def ensemble_checkpoints(task: Task, resume: Resume) -> Product:
     weights = {name: rule(split["train_counts"]) for name, rule in _UNTRAINED.items()}
     combined: dict[str, Any] = defaultdict(float)
     gathered: dict[str, list[np.ndarray]] = defaultdict(list)
-    seconds, devices = 0.0, []
+    seconds, devices, model_bytes = 0.0, [], []
     for index, path in enumerate(task.inputs["clients"]):  # one at a time: there may be thousands
         client = Result(path)
         for name, weight in weights.items():
@@ -40,6 +40,7 @@ def ensemble_checkpoints(task: Task, resume: Resume) -> Product:
             gathered[name].append(client[name].copy())
         seconds += client.info["seconds"]
         devices += client.info["devices"]
+        model_bytes.append(client.info["model_bytes"])
 
     arrays = {name: np.stack(values) for name, values in gathered.items()}
     for name, logits in combined.items():
@@ -53,4 +54,5 @@ def ensemble_checkpoints(task: Task, resume: Resume) -> Product:
         "train_counts": split["train_counts"],
         "class_counts": split["class_counts"],
     }
-    return Product(arrays, client.info | {"seconds": seconds, "devices": devices})
+    totals = {"seconds": seconds, "devices": devices, "model_bytes": float(np.mean(model_bytes))}
+    return Product(arrays, client.info | totals)

@@ -8,10 +8,8 @@ import numpy as np
 
 from oneshot_fl.config.keys import own_settings
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.methods.base import Outcome
+from oneshot_fl.methods.base import Curves, Outcome
 from oneshot_fl.runtime.task import Product, Task
-
-Curves = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def call_method(task: Task, subject: object, **offered: object) -> Outcome:
@@ -36,7 +34,7 @@ def as_product(
         curves = curves | {"test_accuracy": outcome.test_curve}
         best_on_test = float(outcome.test_curve[1].max())
     arrays = {"class_counts": class_counts}
-    for name, (steps, values) in curves.items():
+    for name, (steps, values) in (curves | outcome.curves).items():
         arrays |= {f"curve/{name}/step": steps, f"curve/{name}/value": values}
     measures = ("accuracy", "upload_bytes", "download_bytes", "rounds")
     info = info | {name: getattr(outcome, name) for name in measures}

@@ -5,19 +5,21 @@ import os
 import signal
 from contextlib import nullcontext
 from pathlib import Path
+from pkgutil import resolve_name
 from types import FrameType
 from typing import Any
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.jobs.runner import Work, logged, run_job
+from oneshot_fl.jobs.runner import logged, run_job
 from oneshot_fl.runtime.gpus import least_busy_gpu
 from oneshot_fl.runtime.resume import SIGNALS
 from oneshot_fl.storage.files import write_text
 
 
-def run_pack(work: Work, members: list[dict[str, Any]], marker: str, log: str) -> None:
+def run_pack(members: list[dict[str, Any]], marker: str, log: str) -> None:
     """Each member writes its own result and log, which Snakemake does not know and so keeps."""
     task = members[0]["task"]
+    work = resolve_name(members[0]["function"])  # imported once, for them all
     assigned = task["device"] != "cuda" or task["gpus"]
     fork = multiprocessing.get_context("fork")  # safe, as CUDA and torch's threads start later
     processes = [fork.Process(target=run_job, args=(work, m["task"], m["log"])) for m in members]

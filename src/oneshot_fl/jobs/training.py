@@ -21,13 +21,13 @@ def open_federation(task: Task) -> Federation:
     return Federation(task.input("dataset"), task.input("split"), weights, task.settings, device)
 
 
-def describe_federation(federation: Federation) -> dict[str, Any]:
+def describe_federation(federation: Federation, client: int | None = None) -> dict[str, Any]:
     weights = federation.weights.info if federation.weights else {}
     return {
         "classes": federation.dataset.info["classes"],
         "train_size": len(federation.dataset["train_labels"]),
         "test_size": len(federation.dataset["test_labels"]),
-        "model_bytes": federation.model_bytes(),
+        "model_bytes": federation.model_bytes(client),
         "weights_source": weights.get("source", "random"),
         "weights_digest": weights.get("fingerprint"),
         "devices": [],  # the runner fills in its own

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 COUNT_BYTES = 8
+Curves = dict[str, tuple[np.ndarray, np.ndarray]]
+"""By name: the steps, and the value at each."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,8 @@ class Ensemble:
     """For scoring only. Nothing may be chosen by them."""
     train_counts: np.ndarray
     """Training samples per client and class. Hold-outs do not count."""
-    model_bytes: int
+    model_bytes: float
+    """The mean over the clients, whose models may differ."""
     seed: int
 
     @property
@@ -29,7 +32,7 @@ class Ensemble:
     @property
     def upload_bytes(self) -> int:
         """Every client sends its model."""
-        return self.clients * self.model_bytes
+        return round(self.clients * self.model_bytes)
 
     @property
     def exchange_bytes(self) -> int:
@@ -47,6 +50,8 @@ class Outcome:
     """Epochs or rounds, and the test accuracy after each."""
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     """The trained model or aggregator, if there is one."""
+    curves: Curves = field(default_factory=dict)
+    """Whatever else goes into `curves.csv`."""
 
 
 def numbered(accuracies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

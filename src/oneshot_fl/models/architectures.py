@@ -31,6 +31,14 @@ ARCHITECTURES = {
     "resnet26": Architecture((3, 3, 3, 3)),
     "resnet50": Architecture((3, 4, 6, 3), expansion=4),
 }
+_MIXED = ("resnet10", "resnet18", "resnet26", "resnet10", "resnet26")
+
+
+def client_model(model: str, client: int | None) -> str:
+    """Under `mixed`, clients take turns at three depths. The server (None) has a ResNet-18."""
+    if model != "mixed":
+        return model
+    return "resnet18" if client is None else _MIXED[client % len(_MIXED)]
 
 
 def strided(side: int, stride: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.resnet import BatchNorm, ResNet
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def empty_model(settings: ModelSettings, classes: int, image_size: int) -> ResNet:
@@ -27,16 +30,44 @@ def build_model(
 ) -> ResNet:
     if (settings.weights == "random") != (pretrained is None):
         raise ValueError(f"weights is {settings.weights!r}, which does not match `pretrained`")
-    model = empty_model(settings, classes, image_size)
-    shapes = model.state_dict()
-    blank = {name: torch.empty(like.shape, dtype=like.dtype) for name, like in shapes.items()}
-    model.load_state_dict(blank, assign=True)
-    _draw_weights(model, torch.Generator().manual_seed(int(generator.integers(2**63))))
+    model = _allocated(empty_model(settings, classes, image_size))
+    _draw_weights(model, _torch_generator(generator))
     if pretrained is not None:
         model.load_state_dict(usable_weights(model, pretrained), strict=False)
         if settings.rescale is not None:
             rescale(model, settings.rescale)
     return model
+
+
+def load_weights(empty: Module, weights: Mapping[str, np.ndarray]) -> Module:
+    """Fill a model that has shapes but no values with a copy of stored ones."""
+    empty.load_state_dict({k: torch.tensor(v) for k, v in weights.items()}, assign=True)
+    return empty
+
+
+@torch.no_grad()
+def draw_defaults(empty: Module, generator: np.random.Generator) -> Module:
+    """Fill such a model from the distributions that PyTorch's own layers start with."""
+    draw = _torch_generator(generator)
+    for module in _allocated(empty).modules():
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            bound = module.weight[0].numel() ** -0.5
+            for parameter in module.parameters():
+                parameter.uniform_(-bound, bound, generator=draw)
+        elif isinstance(module, nn.BatchNorm2d):
+            module.reset_parameters()
+    return empty
+
+
+def _allocated(empty: Module) -> Module:
+    shapes = empty.state_dict()
+    blank = {name: torch.empty(like.shape, dtype=like.dtype) for name, like in shapes.items()}
+    empty.load_state_dict(blank, assign=True)
+    return empty
+
+
+def _torch_generator(generator: np.random.Generator) -> torch.Generator:
+    return torch.Generator().manual_seed(int(generator.integers(2**63)))
 
 
 def _fresh_deviation(conv: nn.Conv2d) -> float:

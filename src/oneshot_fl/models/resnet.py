@@ -72,11 +72,19 @@ class Block(nn.Module):
         return y.add_(x if self.downsample is None else self.downsample(x)).relu_()
 
 
-class ResNet(nn.Module):
+class Network(nn.Module):
+    """What the training loop takes."""
+
+    def layers(self) -> list[list[nn.Module]]:
+        """From input to output, the modules that share a rate and a decay."""
+        return [[self]]
+
+
+class ResNet(Network):
     def __init__(self, settings: ModelSettings, classes: int, image_size: int) -> None:
         super().__init__()
         architecture = ARCHITECTURES[settings.model]
-        self.image_size, self.pool = image_size, architecture.pool
+        self.name, self.image_size, self.pool = settings.model, image_size, architecture.pool
         self.large_stem = settings.stem == "imagenet" and architecture.pool is None
         channels = settings.width * architecture.width_factor
         self.conv1 = _conv(3, channels, 7, 2) if self.large_stem else _conv(3, channels, 3)

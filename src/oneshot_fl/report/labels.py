@@ -2,10 +2,33 @@
 
 from collections.abc import Mapping
 
-_AXES = {"alpha": "α", "affinity": "affinity λ"}
+METHOD_NAMES = {
+    "isolated": "Isolated",
+    "average": "Ensemble",
+    "fedavg_oneshot": "One-shot FedAvg",
+    "feddf": "FedDF",
+    "dafl": "DAFL",
+    "adi": "ADI",
+    "dense": "DENSE",
+    "coboosting": "Co-Boosting",
+    "fusefl": "FuseFL",
+}
+"""As FuseFL's tables call them. Everywhere else a method goes by its name in the config."""
+_AXES = {"alpha": "α", "affinity": "affinity λ", "arm": "method"}
 _VALUES = {
     "weights": {"random": "Random", "imagenet": "Pre-trained"},
-    "model": {f"resnet{depth}": f"ResNet-{depth}" for depth in (8, 10, 18, 26, 50)},
+    "model": {f"resnet{depth}": f"ResNet-{depth}" for depth in (8, 10, 18, 26, 50)}
+    | {"mixed": "Mixed depths"},
+    "dataset": {
+        "digits": "Digits",
+        "mnist": "MNIST",
+        "fashion_mnist": "Fashion-MNIST",
+        "cifar10": "CIFAR-10",
+        "cifar100": "CIFAR-100",
+        "svhn": "SVHN",
+        "tiny_imagenet": "Tiny-ImageNet",
+    },
+    "probe.of": {"isolated": "Isolated client", "fused": "Fused model"},
     "checkpoint": {"final": "Final", "best_local": "Best local"},
     "regularizer": {
         "base": "Base",

@@ -66,7 +66,7 @@ def _write_scorecard(stem: Path, scored: list[tuple[Paper, list]], studies: Stud
     for paper, _ in scored:
         own = [studies[name] for name in paper.design.grids]
         notes += [f"Published: {paper.citation}.", f"Scale: {scale_note(own)}", *missing_notes(own)]
-    scores = [score for _, scores in scored for score in scores]
+    scores = {paper.title: scores for paper, scores in scored}
     write_table(stem, scorecard.scorecard_table(scores, notes), latex=False)
 
 

@@ -13,10 +13,10 @@ from oneshot_fl.analysis.scale import missing_notes, scale_note
 from oneshot_fl.analysis.study import Studies, load_studies
 from oneshot_fl.errors import UserError
 from oneshot_fl.report import marks, style, table
-from oneshot_fl.report.papers import pretraining
+from oneshot_fl.report.papers import fusefl, pretraining
 
 # To add a paper, describe it in a file under papers/ and list it here.
-PAPERS = [pretraining.PAPER]
+PAPERS = [pretraining.PAPER, fusefl.PAPER]
 FIGURES = {name: target for paper in PAPERS for name, target in paper.figures.items()}
 TABLES = {name: target for paper in PAPERS for name, target in paper.tables.items()}
 
@@ -59,7 +59,7 @@ def paper_table(name: str, studies: Studies) -> table.Table:
     paper = next(paper for paper in PAPERS if name in paper.tables)
     notes = [
         f"Scale: {scale_note(used)} {table.SPREAD} {target.note}".strip(),
-        f"Published: {paper.citation}, {target.label}.",
+        *[f"Published: {paper.citation}, {target.label}."] * target.in_paper,
         *_absent(target.studies, studies),
         *missing_notes(used),
     ]

@@ -1,7 +1,7 @@
 """The claims scorecard, as text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -39,9 +39,10 @@ def interval(score: Score) -> str:
     return "" if math.isnan(ours.low) else f"[{number(ours.low)}, {number(ours.high)}]"
 
 
-def scorecard_table(scores: Sequence[Score], notes: list[str]) -> Table:
+def scorecard_table(papers: Mapping[str, Sequence[Score]], notes: list[str]) -> Table:
     data = pd.DataFrame(
         {
+            "paper": title,
             "claim": score.claim.text,
             "source": score.claim.source,
             "quantity": score.claim.quantity,
@@ -56,8 +57,14 @@ def scorecard_table(scores: Sequence[Score], notes: list[str]) -> Table:
             "verdict": score.verdict.value,
             "reason": score.reason,
         }
+        for title, scores in papers.items()
         for score in scores
     )
+    blocks = [_block(title, scores) for title, scores in papers.items()]
+    return Table("Claims scorecard.", blocks, data, [METHOD, *notes])
+
+
+def _block(title: str, scores: Sequence[Score]) -> Block:
     rows = [
         [
             _aside(score.claim.text, score.claim.source),
@@ -69,7 +76,7 @@ def scorecard_table(scores: Sequence[Score], notes: list[str]) -> Table:
         for score in scores
     ]
     header = ["Claim", "Holds if", "Published", "Ours, 95% interval", "Verdict"]
-    return Table("Claims scorecard.", [Block(header, rows, len(header))], data, [METHOD, *notes])
+    return Block(header, rows, len(header), f"{title}:")
 
 
 def _aside(text: str, aside: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from oneshot_fl.analysis.columns import levels
+from oneshot_fl.analysis.columns import FOOTPRINT, levels
 from oneshot_fl.analysis.scale import missing_notes, scale_note
 from oneshot_fl.analysis.study import Study, summarize
 from oneshot_fl.report import marks, style, table
@@ -35,7 +35,7 @@ def tabulate_study(folder: Path) -> None:
 def study_table(study: Study) -> table.Table:
     factors = study.factors
     cells = summarize(study.runs, factors)
-    costs = ["upload_bytes", "download_bytes", "rounds", "seconds"]
+    costs = ["upload_bytes", "download_bytes", "rounds", "seconds", *FOOTPRINT]
     cells[costs] = study.runs.groupby(factors, sort=False)[costs].mean().to_numpy()
     cells = cells.sort_values(factors, key=_rank, kind="stable")
     rows = [
@@ -43,7 +43,7 @@ def study_table(study: Study) -> table.Table:
             *(value_label(factor, cell[factor]) for factor in factors),
             table.cell_text(cell),
             str(cell["seeds"]),
-            _size(cell["upload_bytes"]),
+            table.with_prefix(cell["upload_bytes"], "B"),
             "" if pd.isna(cell["rounds"]) else f"{cell['rounds']:g}",
         ]
         for cell in cells.to_dict("records")
@@ -67,16 +67,6 @@ def _title(study: Study) -> str:
 
 def _rank(column: pd.Series) -> pd.Series:
     return column.map({value: rank for rank, value in enumerate([*levels(column), ""])})
-
-
-def _size(count: float) -> str:
-    if pd.isna(count):
-        return ""
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"
 
 
 def _roles(cells: pd.DataFrame, factors: list[str]) -> tuple[str, str, list[str]]:

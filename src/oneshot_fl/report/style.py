@@ -12,6 +12,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from oneshot_fl.report.labels import METHOD_NAMES
 from oneshot_fl.storage.files import atomic_path
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
@@ -48,7 +49,21 @@ _LOOKS = {
         "fedavg": Look(ORANGE, "<"),
         "fedadam": Look(INDIGO, ">"),
         "central": Look(GREY, "P"),
+        "isolated": Look(ORANGE, "s"),
+        "fedavg_oneshot": Look(ORANGE, "X"),
+        "feddf": Look(GREEN, "p"),
+        "dafl": Look(PINK, "h"),
+        "adi": Look(WINE, "d"),
+        "dense": Look(INDIGO, "X"),
+        "coboosting": Look(RED, "p"),
+        "fusefl": Look(BLUE, "D"),
     },
+}
+_LOOKS["probe.of"] = {"isolated": _LOOKS["method"]["isolated"], "fused": _LOOKS["method"]["fusefl"]}
+_LOOKS["arm"] = {name: _LOOKS["method"][method] for method, name in METHOD_NAMES.items()}
+_LOOKS["arm"] |= {
+    "FuseFL K = 4": _LOOKS["method"]["fusefl"],
+    "Isolated, calibrated": Look(RED, "v"),
 }
 _COLOURS = [BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, GREY]
 # Nine colours against eight markers: 72 series before a pair repeats.

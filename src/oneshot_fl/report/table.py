@@ -44,6 +44,16 @@ def cell_text(cell: Mapping, digits: int = 2) -> str:
     return text
 
 
+def with_prefix(count: float, unit: str = "") -> str:
+    """Three digits and an SI prefix, as in `44.7 MB`."""
+    if pd.isna(count):
+        return ""
+    prefixes = ["", *"kMGTPE"]
+    while count >= 999.5 and len(prefixes) > 1:
+        count, prefixes = count / 1000, prefixes[1:]
+    return f"{count:.3g} {prefixes[0]}{unit}".strip()
+
+
 def write_table(stem: Path, table: Table, latex: bool = True) -> None:
     write_csv(stem.with_name(f"{stem.name}.csv"), table.data)
     write_text(stem.with_name(f"{stem.name}.md"), to_markdown(table))

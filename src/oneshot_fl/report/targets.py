@@ -27,6 +27,7 @@ class TableTarget:
     studies: list[str]
     build: Callable[[Studies], tuple[list[Block], pd.DataFrame]]
     note: str = ""
+    in_paper: bool = True
 
 
 @dataclass(frozen=True)

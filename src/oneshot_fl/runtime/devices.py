@@ -67,3 +67,7 @@ def open_device(kind: str, precision: str, expected: Mapping[str, float]) -> tor
 
 def gpu_name() -> str:
     return torch.cuda.get_device_name()
+
+
+def free_gpu_bytes() -> int:
+    return torch.cuda.mem_get_info()[0]

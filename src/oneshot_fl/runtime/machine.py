@@ -10,6 +10,7 @@ from pathlib import Path
 import oneshot_fl
 
 _PACKAGES = ("torch", "torchvision", "numpy", "safetensors", "PIL")
+FEATURE_CACHE_BYTES = 8 * 10**9  # the most that a job spends on keeping frozen features
 
 
 def cpu_name() -> str:

@@ -62,6 +62,10 @@ class Result:
     def names(self) -> list[str]:
         return sorted(self._layout)
 
+    def under(self, prefix: str) -> dict[str, np.ndarray]:
+        """The arrays whose names start with `prefix`, without it."""
+        return {n.removeprefix(prefix): self[n] for n in self.names if n.startswith(prefix)}
+
     def __getitem__(self, name: str) -> np.ndarray:
         entry = self._layout[name]
         start, end = entry["data_offsets"]

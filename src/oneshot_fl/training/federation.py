@@ -10,7 +10,10 @@ import torch
 from oneshot_fl.config.settings import ModelSettings, StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.seeds import Stream, generator
+from oneshot_fl.data.stamps import draw_stamps, stamped
+from oneshot_fl.models.architectures import client_model
 from oneshot_fl.models.build import build_model, empty_model
+from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.loop import Trainer
 
@@ -35,39 +38,60 @@ class Federation:
     def image_size(self) -> int:
         return self.dataset["train_images"].shape[1]
 
-    def _images(self, part: str, chosen: np.ndarray | slice) -> Images:
-        pixels, labels = self.dataset[f"{part}_images"], self.dataset[f"{part}_labels"]
-        return Images(pixels[chosen], labels[chosen], self.settings["normalize"], self.device)
+    def _training_images(self, chosen: np.ndarray) -> Images:
+        pixels, labels = self.dataset["train_images"][chosen], self.dataset["train_labels"][chosen]
+        biased = self.split["owners"][chosen] < self.settings.get("spurious_clients", 0)
+        if biased.any():
+            draw = generator(self.settings["seed"], "stamps")
+            stamps = draw_stamps(len(chosen), self.image_size, draw)[chosen]
+            pixels[biased] = stamped(pixels[biased], labels[biased], stamps[biased])
+        return Images(pixels, labels, self.settings["normalize"], self.device)
 
     def training_set(self, client: int) -> Images:
-        return self._images("train", (self.split["owners"] == client) & (self.split["held"] == 0))
+        return self._training_images((self.split["owners"] == client) & (self.split["held"] == 0))
 
     def holdout(self, client: int | None = None) -> Images:
         """One client's hold-out or, by default, all of them in the dataset's order."""
         chosen = self.split["held"] == 1
         if client is not None:
             chosen &= self.split["owners"] == client
-        return self._images("train", chosen)
+        return self._training_images(chosen)
+
+    def pooled_sample(self, size: int | None) -> Images:
+        """Up to `size` of everyone's images, for analysis. No federated method may use them."""
+        samples = len(self.split["owners"])
+        ranks = generator(self.settings["seed"], "pooled sample").permutation(samples)
+        return self._training_images(ranks < (size or samples))
 
     def test_set(self) -> Images:
-        return self._images("test", slice(None))
+        pixels, labels = self.dataset["test_images"], self.dataset["test_labels"]
+        return Images(pixels, labels, self.settings["normalize"], self.device)
 
     def batch_order(self, client: int, epoch: int) -> np.random.Generator:
         return generator(self.settings["seed"], Stream.BATCHES, client, epoch)
 
-    def trainer(self, client: int = 0, *, live_taps: bool = True) -> Trainer:
-        """A trainer that holds this client's starting model."""
-        settings = ModelSettings.pick(self.settings)
-        draw = generator(
-            self.settings["seed"], Stream.INITIAL_WEIGHTS, 0 if settings.same_init else client
-        )
+    def model_settings(self, client: int | None = None) -> ModelSettings:
+        """Those of a client's model or, by default, of the server's."""
+        model = client_model(self.settings["model"], client)
+        return ModelSettings.pick({**self.settings, "model": model})
+
+    def starting_model(self, client: int | None) -> ResNet:
+        settings, seed = self.model_settings(client), self.settings["seed"]
+        if client is None:
+            draw = generator(seed, "server weights")
+        else:
+            draw = generator(seed, Stream.INITIAL_WEIGHTS, 0 if settings.same_init else client)
         pretrained = None
         if self.weights is not None:
             pretrained = {name: torch.from_numpy(self.weights[name]) for name in self.weights.names}
-        model = build_model(settings, self.classes, self.image_size, draw, pretrained)
-        return Trainer(model, StepSettings.pick(self.settings), self.device, live_taps=live_taps)
+        return build_model(settings, self.classes, self.image_size, draw, pretrained)
 
-    def model_bytes(self) -> int:
+    def trainer(self, client: int = 0, *, live_taps: bool = True) -> Trainer:
+        """A trainer that holds this client's starting model."""
+        model, step = self.starting_model(client), StepSettings.pick(self.settings)
+        return Trainer(model, step, self.device, live_taps=live_taps)
+
+    def model_bytes(self, client: int | None = None) -> int:
         """What sending one model costs: its parameters and statistics, in fp32."""
-        model = empty_model(ModelSettings.pick(self.settings), self.classes, self.image_size)
+        model = empty_model(self.model_settings(client), self.classes, self.image_size)
         return sum(v.nbytes for v in model.state_dict().values() if v.is_floating_point())

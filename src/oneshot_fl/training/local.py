@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from oneshot_fl.config.settings import TrainingSettings
+from oneshot_fl.data.images import Images
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
@@ -30,6 +31,10 @@ def train_alone(
     trainer = federation.trainer(client)
     samples, own_holdout = federation.training_set(client), federation.holdout(client)
     scored = {"holdout": federation.holdout(), "test": federation.test_set()}
+
+    def logits_of(images: Images) -> Tensor:
+        return trainer.predict(images).cpu() if len(images) else torch.empty(0, federation.classes)
+
     checkpoints = checkpoint_epochs(settings)
 
     weights = trainer.model.state_dict()
@@ -59,7 +64,7 @@ def train_alone(
                 best[name].copy_(value)
         if epoch in checkpoints:
             for part, images in scored.items():
-                logits[part][checkpoints.index(epoch)] = trainer.predict(images)
+                logits[part][checkpoints.index(epoch)] = logits_of(images)
             if settings.keep_checkpoints:
                 save_weights(f"epoch{epoch}", full_weights(trainer.model))
         epochs_done += 1
@@ -73,7 +78,7 @@ def train_alone(
         record[f"best_local/{part}"] = (
             logits[part][checkpoints.index(int(best_epoch))]
             if int(best_epoch) in checkpoints
-            else trainer.predict(images).cpu()
+            else logits_of(images)
         )
     arrays = {name: value.numpy() for name, value in record.items()}
     return arrays | {"checkpoint_epochs": np.array(checkpoints)}

@@ -1,7 +1,8 @@
 """The training loop that every method shares, on the CPU and on CUDA."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -9,11 +10,28 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.data.images import Images
 from oneshot_fl.errors import UserError
+from oneshot_fl.models.build import Module
 from oneshot_fl.models.live_taps import use_live_taps
-from oneshot_fl.models.resnet import BatchNorm, ResNet
+from oneshot_fl.models.resnet import BatchNorm, Network, ResNet
 from oneshot_fl.training.sgd import SGD
+
+Function = Callable[[Tensor], Tensor]
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Samples(Protocol):
+    """Labelled inputs on the device: `Images`, or what a frozen network makes of them."""
+
+    labels: Tensor
+
+    def __len__(self) -> int: ...
+
+    def in_order(self) -> Iterator[Tensor]: ...
+
+    def shuffled(
+        self, sizes: Sequence[int], kind: str, generator: np.random.Generator, skip: int = 0
+    ) -> Iterator[tuple[Tensor, Tensor]]: ...
 
 
 def batch_sizes(samples: int, batch_size: int, *, batch_statistics: bool) -> list[int]:
@@ -40,22 +58,52 @@ def accuracy(logits: Tensor, labels: Tensor) -> float:
     return 100 * int((logits.argmax(-1) == labels).sum()) / len(labels)
 
 
+def named(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": value for name, value in tensors.items()}
+
+
+def placed(model: Module, device: torch.device) -> Module:
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model
+
+
+def forward(model: Function, inputs: Tensor, precision: str) -> Tensor:
+    if precision == "fp32":
+        return model(inputs)
+    with torch.autocast(inputs.device.type, torch.bfloat16):
+        return model(inputs).float()
+
+
+@torch.no_grad()
+def predict(model: Function, samples: Samples, precision: str) -> Tensor:
+    return torch.cat([forward(model, inputs, precision) for inputs in samples.in_order()])
+
+
+def scored(model: Function, samples: Samples, precision: str, lr_key: str) -> float:
+    """The accuracy of a model that is in evaluation mode."""
+    logits = predict(model, samples, precision)
+    check_finite(float(logits.abs().max()), "the largest logit", lr_key)
+    return accuracy(logits, samples.labels)
+
+
 class Trainer:
     """Takes over a model: moves it to the device, trains it by the epoch, and predicts with it."""
 
     def __init__(
         self,
-        model: ResNet,
+        model: Network,
         settings: StepSettings,
         device: torch.device,
         *,
         live_taps: bool = True,
+        loss: Loss = F.cross_entropy,
+        nesterov: bool = False,
     ) -> None:
-        if live_taps:
+        if live_taps and isinstance(model, ResNet):
             use_live_taps(model)
-        self.model = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.settings, self.device = settings, device
-        self.optimizer = SGD(model, settings)
+        self.model = placed(model, device)
+        self.settings, self.device, self._loss = settings, device, loss
+        self.optimizer = SGD(model, settings, nesterov=nesterov)
         self._batch_statistics = any(
             isinstance(module, BatchNorm) and not module.frozen for module in model.modules()
         )
@@ -65,21 +113,15 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """Live views of all that training changes, even in the middle of an epoch."""
         return {
-            **{f"model/{name}": value for name, value in self.model.state_dict().items()},
-            **{f"velocity/{i}": value for i, value in enumerate(self.optimizer.velocities)},
+            **named("model", self.model.state_dict()),
+            **self.optimizer.state(),
             "steps_done": torch.from_numpy(self._steps_done),
             "loss_sum": self._loss_sum,
         }
 
-    def _forward(self, inputs: Tensor) -> Tensor:
-        if self.settings.precision == "fp32":
-            return self.model(inputs)
-        with torch.autocast(self.device.type, torch.bfloat16):
-            return self.model(inputs).float()
-
     def train_epoch(
         self,
-        images: Images,
+        images: Samples,
         lr: float,
         generator: np.random.Generator,
         before_step: Callable[[], None] = lambda: None,
@@ -92,7 +134,7 @@ class Trainer:
         batches = images.shuffled(sizes, self.settings.augment, generator, int(self._steps_done))
         for inputs, labels in batches:
             before_step()
-            loss = F.cross_entropy(self._forward(inputs), labels)
+            loss = self._loss(forward(self.model, inputs, self.settings.precision), labels)
             self.optimizer.step(loss, lr)
             self._loss_sum.add_(loss.detach(), alpha=len(labels))
             self._steps_done += 1
@@ -101,14 +143,8 @@ class Trainer:
         self._steps_done.fill(0)
         return mean_loss
 
-    @torch.no_grad()
-    def predict(self, images: Images) -> Tensor:
-        if not len(images):
-            return torch.empty(0, self.model.fc.out_features, device=self.device)
-        self.model.eval()
-        return torch.cat([self._forward(inputs) for inputs in images.in_order()])
+    def predict(self, images: Samples) -> Tensor:
+        return predict(self.model.eval(), images, self.settings.precision)
 
-    def accuracy(self, images: Images, lr_key: str = "lr") -> float:
-        logits = self.predict(images)
-        check_finite(float(logits.abs().max()), "the largest logit", lr_key)
-        return accuracy(logits, images.labels)
+    def accuracy(self, images: Samples, lr_key: str = "lr") -> float:
+        return scored(self.model.eval(), images, self.settings.precision, lr_key)

@@ -1,5 +1,7 @@
 """FedAdam's server step (Reddi et al., 2021), without bias correction."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ from oneshot_fl.config.methods import ServerAdamSettings
 
 
 class ServerAdam:
-    def __init__(self, parameters: dict[str, Tensor], settings: ServerAdamSettings) -> None:
+    def __init__(self, parameters: Mapping[str, Tensor], settings: ServerAdamSettings) -> None:
         self.settings = settings
         self.state = {
             f"{moment}/{name}": torch.zeros_like(value)

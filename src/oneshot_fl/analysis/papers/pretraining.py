@@ -49,6 +49,7 @@ _RECIPE: dict[str, list[Any]] = {
     "clients": [20],
     "partition": ["dirichlet"],
     "holdout": [0.1],
+    "spurious_clients": [0],
     "model": ["resnet18"],
     "stem": ["imagenet"],
     "width": [64],

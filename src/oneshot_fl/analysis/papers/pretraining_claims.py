@@ -6,12 +6,9 @@ from statistics import mean
 
 import pandas as pd
 
-from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, Claim
+from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, MARGIN, Claim
 from oneshot_fl.analysis.papers import pretraining_measures as ours
 from oneshot_fl.analysis.papers.pretraining import AFFINITIES, REGULARIZERS, published_mean
-
-# Points of accuracy that count as no change: under half of the effect published for FedAdam.
-MARGIN = 2.0
 
 
 def claims() -> list[Claim]:

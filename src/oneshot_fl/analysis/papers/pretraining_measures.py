@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import pandas as pd
 
-from oneshot_fl.analysis.claims import Evidence, NoEvidence, per_seed, values_between
+from oneshot_fl.analysis.claims import Evidence, NoEvidence, per_seed, study_runs, values_between
 from oneshot_fl.analysis.columns import as_text, levels
 from oneshot_fl.analysis.convergence import curve_statistic, drop_from_peak, epochs_to_95
 from oneshot_fl.analysis.papers.pretraining import DESIGN, SEEDS, WEIGHTS
 from oneshot_fl.analysis.study import Studies, Study, where
 
+_runs = partial(study_runs, DESIGN)
 # Picks the α values that a claim is about, from those that the run has.
 Alphas = Callable[[pd.DataFrame], list[str]]
 
@@ -29,12 +31,6 @@ def most_skewed(runs: pd.DataFrame) -> list[str]:
 
 def most_even(runs: pd.DataFrame) -> list[str]:
     return values_between(runs, "alpha", 1, math.inf)[-1:]
-
-
-def _runs(studies: Studies, name: str) -> pd.DataFrame:
-    if not studies[name].records:
-        raise NoEvidence(f"Study {name} is not in this run.")
-    return DESIGN.runs(studies[name])
 
 
 def _scope(alphas: list[str]) -> str:

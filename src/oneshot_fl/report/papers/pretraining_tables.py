@@ -1,7 +1,5 @@
 """The five tables of the pre-training report, with ours beside the published numbers."""
 
-from collections.abc import Callable, Mapping
-
 import pandas as pd
 
 from oneshot_fl.analysis.columns import levels
@@ -10,9 +8,8 @@ from oneshot_fl.analysis.papers import pretraining as paper
 from oneshot_fl.analysis.papers.pretraining import ALPHAS, DESIGN, WEIGHTS, published_mean
 from oneshot_fl.analysis.study import Studies, Study, summarize_grid, where
 from oneshot_fl.report.labels import axis_label, cell_label, value_label
+from oneshot_fl.report.papers.beside import Built, add_published, beside, number
 from oneshot_fl.report.table import Block, cell_text
-
-Built = tuple[list[Block], pd.DataFrame]
 
 
 def model_size(studies: Studies) -> Built:
@@ -21,18 +18,18 @@ def model_size(studies: Studies) -> Built:
     runs = pd.concat([small, large[large["model"] != "resnet8"]]) if len(small) else large
     runs = where(runs, method="nn", weights="random")
     cells = summarize_grid(runs, {"alpha": ["0.05", "0.1"], "model": ["resnet8", *paper.MODELS]})
-    _add_published(cells, lambda c: published_mean("table 1", alpha=c["alpha"], model=c["model"]))
-    return [_beside(cells, "alpha", "model")], cells
+    add_published(cells, lambda c: published_mean("table 1", alpha=c["alpha"], model=c["model"]))
+    return [beside(cells, "alpha", "model")], cells
 
 
 def affinity(studies: Studies) -> Built:
     runs = where(DESIGN.runs(studies["affinity"]), method="nn")
     cells = summarize_grid(runs, {"alpha": ["0.1"], "affinity": paper.AFFINITIES})
-    _add_published(
+    add_published(
         cells,
         lambda c: published_mean("table 2", alpha=c["alpha"], variant=f"affinity {c['affinity']}"),
     )
-    return [_beside(cells, "alpha", "affinity")], cells
+    return [beside(cells, "alpha", "affinity")], cells
 
 
 def ensemble_convergence(studies: Studies) -> Built:
@@ -49,21 +46,21 @@ def ensemble_convergence(studies: Studies) -> Built:
     header = [*map(axis_label, keys)]
     header += [value_label("checkpoint", name) for name in levels(accuracy["checkpoint"])]
     title = "Test accuracy (%) of ensembles of the clients’ locally best and final models."
-    blocks = [_beside(epochs, "alpha", "weights", digits=1), Block(header, rows, len(keys), title)]
+    blocks = [beside(epochs, "alpha", "weights", digits=1), Block(header, rows, len(keys), title)]
     data = pd.concat([epochs.assign(quantity="epochs"), accuracy.assign(quantity="accuracy")])
     return blocks, data[["quantity", *accuracy.columns, "published"]].reset_index(drop=True)
 
 
 def client_convergence(studies: Studies) -> Built:
     epochs = _epochs(studies["checkpoints"], "client_accuracy", "table 4")
-    return [_beside(epochs, "alpha", "weights", digits=1)], epochs
+    return [beside(epochs, "alpha", "weights", digits=1)], epochs
 
 
 def _epochs(study: Study, curve: str, item: str) -> pd.DataFrame:
     runs = where(DESIGN.runs(study), method="weighted_average", checkpoint="final")
     runs = runs.assign(epochs=curve_statistic(study, curve, epochs_to_95).reindex(runs.index))
     cells = summarize_grid(runs, {"alpha": ALPHAS, "weights": WEIGHTS}, "epochs")
-    _add_published(cells, lambda c: published_mean(item, alpha=c["alpha"], weights=c["weights"]))
+    add_published(cells, lambda c: published_mean(item, alpha=c["alpha"], weights=c["weights"]))
     return cells
 
 
@@ -74,7 +71,7 @@ def seeds(studies: Studies) -> Built:
     runs = runs[runs["alpha"].isin(alphas)]
     grid = {"alpha": alphas, "regularizer": list(paper.REGULARIZERS), "seed": paper.SEEDS}
     cells = summarize_grid(runs, grid)
-    _add_published(
+    add_published(
         cells,
         lambda c: published_mean(
             "table 5",
@@ -88,29 +85,8 @@ def seeds(studies: Studies) -> Built:
     blocks = []
     for alpha in alphas:
         part = where(cells, alpha=alpha)
-        block = _beside(part, "regularizer", "seed", title=cell_label({"alpha": alpha}))
+        block = beside(part, "regularizer", "seed", title=cell_label({"alpha": alpha}))
         by_seed = where(part, regularizer="base")["skew"]
-        block.rows.append(["Skew (%)", "ours", *(_number(skew, 1) for skew in by_seed)])
+        block.rows.append(["Skew (%)", "ours", *(number(skew, 1) for skew in by_seed)])
         blocks.append(block)
     return blocks, cells.drop(columns="std").rename(columns={"mean": "accuracy"})
-
-
-def _add_published(cells: pd.DataFrame, look_up: Callable[[Mapping], float]) -> None:
-    cells["published"] = [look_up(cell) for cell in cells.to_dict("records")]
-
-
-def _beside(cells: pd.DataFrame, row: str, column: str, digits: int = 2, title: str = "") -> Block:
-    """Lay cells out as in the paper, with each published row under ours."""
-    rows = []
-    for name, line in cells.groupby(row, sort=False):
-        ours = [cell_text(cell, digits) for cell in line.to_dict("records")]
-        rows.append([value_label(row, name), "ours", *ours])
-        if line["published"].notna().any():
-            rows.append(["", "published", *(_number(value, digits) for value in line["published"])])
-    header = [axis_label(row), "source"]
-    header += [cell_label({column: value}) for value in levels(cells[column])]
-    return Block(header, rows, labels=2, title=title)
-
-
-def _number(value: float | None, digits: int) -> str:
-    return "n/a" if pd.isna(value) else f"{value:.{digits}f}"

@@ -1,0 +1,65 @@
+"""Co-Boosting (Dai et al., 2024): hard images and the ensemble's client weights improve in turn."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oneshot_fl.config.distillation import CoBoostingSettings
+from oneshot_fl.methods.base import Outcome
+from oneshot_fl.methods.fedavg_oneshot import outcome_of_student
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.distillation import Lessons, distil, divergence, student_sgd
+from oneshot_fl.training.server import Server
+from oneshot_fl.training.synthesis import GeneratedPool
+
+ADVERSARIAL_TEMPERATURE, SHIFT_TEMPERATURE, SHIFT = 3, 4, 8 / 255
+WEIGHT_STEP, WEIGHT_STEP_DECAY = 0.01, 0.99
+WEIGHT_DECAY, CLIP = 1e-4, 10
+
+
+class BoostedImages(GeneratedPool):
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"client_weights": self.server.teachers.weights}
+
+    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        logits = self.server.teachers(inputs)
+        errors = F.cross_entropy(logits, labels, reduction="none")
+        difficulty = 1 - errors.detach().neg().exp()
+        disagreement = divergence(self.server.predict(inputs), logits, ADVERSARIAL_TEMPERATURE)
+        return (difficulty * errors - disagreement).mean()
+
+    def prepare(self, epoch: int, step: int) -> None:
+        super().prepare(epoch, step)
+        if step == self.preparations - 1:
+            self.reweight(epoch)
+
+    def reweight(self, epoch: int) -> None:
+        """A sign step on the client weights for each batch that earlier epochs made."""
+        weights, size = self.server.teachers.weights, self.settings.batch_size
+        order = self.server.random("weight batches", epoch).permutation(epoch * size)
+        for chosen in torch.from_numpy(order.reshape(epoch, size)).to(weights.device):
+            trial = weights.clone().requires_grad_()
+            loss = F.cross_entropy(self.pool.logits[chosen] @ trial, self.labels.flatten()[chosen])
+            (slope,) = torch.autograd.grad(loss, trial)
+            weights.sub_(slope.sign(), alpha=WEIGHT_STEP * WEIGHT_STEP_DECAY**epoch).clamp_(0, 1)
+
+    def shifted(self, inputs: Tensor, epoch: int, step: int) -> Tensor:
+        """Moved so as to push the ensemble's prediction in a random direction."""
+        server, inputs = self.server, inputs.detach().requires_grad_()
+        draw = server.random("shifts", epoch, step).uniform(-1, 1, (len(inputs), server.classes))
+        direction = torch.from_numpy(draw).to(inputs)
+        push = (direction * (server.teachers(inputs) / SHIFT_TEMPERATURE).softmax(1)).sum()
+        (slope,) = torch.autograd.grad(push, inputs)
+        return inputs.detach() + SHIFT * slope.sign()
+
+    def lessons(self, epoch: int, skip: int) -> Lessons:
+        for step, (inputs, _) in enumerate(self.pool.batches(*self.passes(epoch, skip)), skip):
+            shifted = self.shifted(inputs, epoch, step)
+            yield shifted, self.server.teachers(shifted)
+
+
+def run(server: Server, settings: CoBoostingSettings, resume: Resume) -> Outcome:
+    images = BoostedImages(server, settings, "coboosting")
+    sgd = student_sgd(server, WEIGHT_DECAY, CLIP)
+    accuracies = distil(server, images, sgd, settings, resume, name="coboosting")
+    return outcome_of_student(server, accuracies)

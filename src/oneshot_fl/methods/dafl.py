@@ -1,0 +1,56 @@
+"""DAFL (Chen et al., 2019): one lasting generator, trained to make the ensemble confident."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oneshot_fl.config.distillation import DaflSettings
+from oneshot_fl.methods.base import Outcome
+from oneshot_fl.methods.fedavg_oneshot import outcome_of_student
+from oneshot_fl.models.generator import new_generator
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.adam import Adam
+from oneshot_fl.training.distillation import Curriculum, Lessons, distil, student_sgd
+from oneshot_fl.training.loop import forward, named, placed
+from oneshot_fl.training.server import Server
+
+ACTIVATION, BALANCE, WEIGHT_DECAY = 0.001, 20, 1e-4
+BETAS = (0.5, 0.999)
+
+
+def generator_loss(logits: Tensor, activation: Tensor) -> Tensor:
+    shares = logits.softmax(1).mean(0).clamp(min=1e-12)  # an underflow would make log's slope NaN
+    confidence = F.cross_entropy(logits, logits.argmax(1))
+    return confidence - ACTIVATION * activation + BALANCE * (shares * shares.log()).sum()
+
+
+class LastingGenerator(Curriculum):
+    def __init__(self, server: Server, settings: DaflSettings) -> None:
+        self.server, self.settings = server, settings
+        draw = server.random("generator weights")
+        generator = new_generator(settings.noise, settings.generator_width, server.image_size, draw)
+        self.generator = placed(generator, server.device)
+        self.adam = Adam(self.generator.parameters(), BETAS)
+
+    def state(self) -> dict[str, Tensor]:
+        return named("generator", self.generator.state_dict()) | self.adam.state()
+
+    def _inputs(self, purpose: str, step: int) -> Tensor:
+        server = self.server
+        noise = server.noise((self.settings.batch_size, self.settings.noise), purpose, step)
+        return server.as_input(forward(self.generator, noise, server.step.precision))
+
+    def lessons(self, epoch: int, skip: int) -> Lessons:
+        settings, teachers = self.settings, self.server.teachers
+        for step in range(epoch * settings.steps + skip, (epoch + 1) * settings.steps):
+            if step % settings.student_steps == 0:
+                outputs = teachers.with_activation(self._inputs("generator noise", step))
+                self.adam.step(generator_loss(*outputs), settings.generator_lr)
+            with torch.no_grad():
+                inputs = self._inputs("student noise", step)
+            yield inputs, teachers(inputs)
+
+
+def run(server: Server, settings: DaflSettings, resume: Resume) -> Outcome:
+    images, sgd = LastingGenerator(server, settings), student_sgd(server, WEIGHT_DECAY)
+    return outcome_of_student(server, distil(server, images, sgd, settings, resume, name="dafl"))

@@ -1,0 +1,30 @@
+"""DENSE (Zhang et al., 2022): images that fit the clients' statistics and stump the student."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from oneshot_fl.config.distillation import DenseSettings
+from oneshot_fl.methods.base import Outcome
+from oneshot_fl.methods.fedavg_oneshot import outcome_of_student
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.distillation import Lessons, distil, divergence, student_sgd
+from oneshot_fl.training.server import Server
+from oneshot_fl.training.synthesis import GeneratedPool
+
+
+class DenseImages(GeneratedPool):
+    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        logits, statistics = self.server.teachers.with_statistics_loss(inputs)
+        guesses = self.server.predict(inputs)
+        disagree = guesses.argmax(1) != logits.argmax(1)
+        boundary = (divergence(guesses, logits, 1) * disagree).mean()
+        return statistics + F.cross_entropy(logits, labels) - boundary
+
+    def lessons(self, epoch: int, skip: int) -> Lessons:
+        return self.pool.lessons(*self.passes(epoch, skip))
+
+
+def run(server: Server, settings: DenseSettings, resume: Resume) -> Outcome:
+    images, sgd = DenseImages(server, settings, "dense"), student_sgd(server)
+    accuracies = distil(server, images, sgd, settings, resume, name="dense", cosine=False)
+    return outcome_of_student(server, accuracies)

@@ -1,0 +1,8 @@
+"""No federation at all: the mean test accuracy of each client's own model."""
+
+from oneshot_fl.methods.base import Ensemble, Outcome
+
+
+def run(ensemble: Ensemble) -> Outcome:
+    correct = ensemble.test_logits.argmax(-1) == ensemble.test_labels
+    return Outcome(100 * float(correct.mean()), upload_bytes=0, rounds=0)

@@ -1,0 +1,66 @@
+"""The targets of FuseFL, and those that we add to it."""
+
+from oneshot_fl.analysis.papers.fusefl import CITATION, DESIGN
+from oneshot_fl.analysis.papers.fusefl_claims import claims
+from oneshot_fl.report.papers import fusefl_figures as figures
+from oneshot_fl.report.papers import fusefl_tables as tables
+from oneshot_fl.report.targets import FigureTarget, Paper, TableTarget
+
+PAPER = Paper(
+    title="FuseFL",
+    citation=CITATION,
+    design=DESIGN,
+    claims=claims,
+    figures={
+        "fusefl_fig2": FigureTarget(
+            "FuseFL Figure 2",
+            "What the features hold at each depth, for client 0 alone and for the fused model. "
+            "Unit 0 is the stem and 8 the last block. All three are estimates by trained probes.",
+            ["fusefl_probes"],
+            figures.probes,
+        ),
+        "fusefl_fig_spurious": FigureTarget(
+            "Spurious features",
+            "Some clients train on images that are stamped with a shape for each class.",
+            ["fusefl_spurious"],
+            figures.spurious,
+        ),
+        "fusefl_fig_bytes": FigureTarget(
+            "Accuracy against bytes",
+            "Every method that sends anything, on FuseFL’s set-up.",
+            ["fusefl_costs"],
+            figures.bytes_sent,
+        ),
+    },
+    tables={
+        "fusefl_table2": TableTarget(
+            "FuseFL Table 2",
+            "Test accuracy (%) by method, dataset and skew.",
+            ["fusefl_datasets"],
+            tables.datasets,
+            "Co-Boosting is not in the paper.",
+        ),
+        "fusefl_table3": TableTarget(
+            "FuseFL Table 3",
+            "Test accuracy (%) by adapter, with clients of one depth or of mixed depths.",
+            ["fusefl_depths"],
+            tables.depths,
+        ),
+        "fusefl_table_ablation": TableTarget(
+            "Fusion or calibration",
+            "Test accuracy (%) of FuseFL by its number of stages K. With one, nothing is fused.",
+            ["fusefl_ablation"],
+            tables.ablation,
+            "A gain is over K = 1, paired by seed.",
+            in_paper=False,
+        ),
+        "fusefl_table_costs": TableTarget(
+            "Costs",
+            "What each method sends, keeps and computes, summed over the clients.",
+            ["fusefl_costs"],
+            tables.costs,
+            "MACs are counted multiply-adds. Training leaves out the server’s work.",
+            in_paper=False,
+        ),
+    },
+)

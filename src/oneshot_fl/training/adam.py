@@ -1,0 +1,40 @@
+"""Adam, with all of its state in tensors that a job can save."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+EPSILON = 1e-8
+
+
+class Adam:
+    """Equals `torch.optim.Adam`, whose first use costs seconds of imports in every job."""
+
+    def __init__(self, parameters: Iterable[Tensor], betas: tuple[float, float] = (0.9, 0.999)):
+        self.parameters, self.betas = list(parameters), betas
+        self._first = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._second = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._steps = np.zeros((), np.int64)
+
+    def state(self) -> dict[str, Tensor]:
+        moments = {f"moment/{i}": value for i, value in enumerate(self._first + self._second)}
+        return moments | {"steps": torch.from_numpy(self._steps)}
+
+    def reset(self) -> None:
+        for value in self.state().values():
+            value.zero_()
+
+    def step(self, loss: Tensor, lr: float) -> None:
+        gradients = list(torch.autograd.grad(loss, self.parameters))
+        self._steps += 1
+        (beta1, beta2), steps = self.betas, int(self._steps)
+        with torch.no_grad():
+            torch._foreach_lerp_(self._first, gradients, 1 - beta1)
+            torch._foreach_mul_(self._second, beta2)
+            torch._foreach_addcmul_(self._second, gradients, gradients, 1 - beta2)
+            scales = torch._foreach_div(self._second, 1 - beta2**steps)
+            torch._foreach_sqrt_(scales)
+            torch._foreach_add_(scales, EPSILON)
+            torch._foreach_addcdiv_(self.parameters, self._first, scales, -lr / (1 - beta1**steps))

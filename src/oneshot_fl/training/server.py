@@ -1,0 +1,116 @@
+"""What a server has after one round of uploads: the clients' models, and no training image."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshot_fl.config.settings import StepSettings
+from oneshot_fl.data.images import Images
+from oneshot_fl.data.seeds import generator
+from oneshot_fl.models.resnet import BatchNorm, ResNet
+from oneshot_fl.training.loop import forward, placed
+
+
+class Teachers:
+    """The clients' models, frozen. The ensemble is their logits, mixed by `weights`."""
+
+    def __init__(self, models: list[ResNet], precision: str, device: torch.device) -> None:
+        self.models = [placed(model, device).requires_grad_(False).eval() for model in models]
+        self.precision = precision
+        self.weights = torch.full((len(models),), 1 / len(models), device=device)
+
+    def each(self, inputs: Tensor) -> Tensor:
+        """Logits of shape (samples, classes, clients)."""
+        return torch.stack([forward(model, inputs, self.precision) for model in self.models], -1)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.each(inputs) @ self.weights
+
+    def with_activation(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The ensemble's logits, and the mean size of the features that its classifiers get."""
+        with self._watching(lambda model: [model.fc], lambda _, x: x.abs().mean()) as sizes:
+            return self(inputs), torch.stack(sizes).mean()
+
+    def with_statistics_loss(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The ensemble's logits, and how far the batch is from each BatchNorm's statistics."""
+        with self._watching(_batch_norms, _statistics_distance) as distances:
+            return self(inputs), torch.stack(distances).sum() / len(self.models)
+
+    @contextmanager
+    def _watching(self, layers: Callable, measure: Callable[..., Tensor]) -> Iterator[list[Tensor]]:
+        seen: list[Tensor] = []
+        hooks = [
+            layer.register_forward_pre_hook(lambda m, x: seen.append(measure(m, x[0].float())))
+            for model in self.models
+            for layer in layers(model)
+        ]
+        try:
+            yield seen
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def mean_weights(self) -> dict[str, Tensor]:
+        """The plain mean of the models' parameters and statistics."""
+        states = [model.state_dict() for model in self.models]
+        return {
+            name: torch.stack([state[name] for state in states]).mean(0)
+            if value.is_floating_point()
+            else value
+            for name, value in states[0].items()
+        }
+
+
+def _batch_norms(model: ResNet) -> list[BatchNorm]:
+    return [module for module in model.modules() if isinstance(module, BatchNorm)]
+
+
+def _statistics_distance(norm: BatchNorm, maps: Tensor) -> Tensor:
+    values = maps.permute(0, 2, 3, 1).flatten(0, 2)
+    mean = values.mean(0)
+    variance = (values - mean).square().mean(0)  # `Tensor.var` is several times slower on the CPU
+    running_mean, running_variance = map(norm.get_buffer, ("running_mean", "running_var"))
+    return (mean - running_mean).norm() + (variance - running_variance).norm()
+
+
+@dataclass(frozen=True)
+class Server:
+    teachers: Teachers
+    student: ResNet
+    """A model of the server's own, at its starting weights."""
+    test_set: Images
+    """For scoring only. Nothing may be chosen by it."""
+    unlabelled: np.ndarray | None
+    """Another dataset's images, for a method that names one."""
+    step: StepSettings
+    """How the clients made their batches."""
+    upload_bytes: int
+    seed: int
+    device: torch.device
+
+    @property
+    def classes(self) -> int:
+        return self.student.fc.out_features
+
+    @property
+    def image_size(self) -> int:
+        return self.student.image_size
+
+    def random(self, purpose: str, *position: int) -> np.random.Generator:
+        return generator(self.seed, purpose, *position)
+
+    def noise(self, shape: tuple[int, ...], purpose: str, *position: int) -> Tensor:
+        values = self.random(purpose, *position).standard_normal(shape, np.float32)
+        return torch.from_numpy(values).to(self.device)
+
+    def as_input(self, images: Tensor) -> Tensor:
+        """Images in [0, 1], normalised as the clients' own were."""
+        return self.test_set.normalized(images)
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        """The student's logits, without moving its statistics."""
+        return forward(self.student.eval(), inputs, self.step.precision)

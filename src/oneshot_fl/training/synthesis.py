@@ -1,0 +1,87 @@
+"""What DENSE and Co-Boosting share: each epoch, a new generator adds its best batch to a pool."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from oneshot_fl.config.distillation import DenseSettings
+from oneshot_fl.models.generator import Generator, new_generator
+from oneshot_fl.training.adam import Adam
+from oneshot_fl.training.distillation import Curriculum
+from oneshot_fl.training.loop import forward, named, placed
+from oneshot_fl.training.pool import Pool
+from oneshot_fl.training.server import Server
+
+BETAS = (0.5, 0.999)
+
+
+class BestBatch:
+    """The images of lowest loss so far, chosen without reading a loss back from the device."""
+
+    def __init__(self, server: Server, count: int) -> None:
+        side = server.image_size
+        self.images = torch.zeros(count, 3, side, side, device=server.device)
+        self.loss = torch.zeros((), device=server.device)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"best_images": self.images, "best_loss": self.loss}
+
+    def reset(self) -> None:
+        self.loss.fill_(torch.inf)
+        self.images.fill_(torch.nan)  # what the pool then refuses, if no loss is ever finite
+
+    @torch.no_grad()
+    def offer(self, images: Tensor, loss: Tensor) -> None:
+        self.images.copy_(torch.where(loss < self.loss, images, self.images))
+        self.loss.copy_(torch.fmin(loss, self.loss))
+
+
+def uniform_labels(server: Server, count: int, epoch: int) -> Tensor:
+    labels = server.random("synthetic labels", epoch).integers(0, server.classes, count)
+    return torch.from_numpy(labels).to(server.device)
+
+
+class GeneratedPool(Curriculum):
+    def __init__(self, server: Server, settings: DenseSettings, name: str) -> None:
+        self.server, self.settings, self.name = server, settings, name
+        self.preparations = settings.generator_steps
+        self.generator = placed(self._new_generator(0), server.device)
+        self.adam = Adam(self.generator.parameters(), BETAS)
+        self.pool = Pool.empty(server, settings.epochs * settings.batch_size)
+        self.best = BestBatch(server, settings.batch_size)
+        self.noise = torch.zeros(settings.batch_size, settings.noise, device=server.device)
+        self.labels = self.noise.new_zeros(settings.epochs, settings.batch_size, dtype=torch.int64)
+
+    @abstractmethod
+    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        """What the generator minimises."""
+
+    def _new_generator(self, epoch: int) -> Generator:
+        settings, draw = self.settings, self.server.random("generator weights", epoch)
+        return new_generator(settings.noise, settings.generator_width, self.server.image_size, draw)
+
+    def state(self) -> dict[str, Tensor]:
+        own = self.pool.state() | self.best.state() | {"noise": self.noise, "labels": self.labels}
+        return own | named("generator", self.generator.state_dict()) | self.adam.state()
+
+    def prepare(self, epoch: int, step: int) -> None:
+        server = self.server
+        if step == 0:
+            self.generator.load_state_dict(self._new_generator(epoch).state_dict())
+            self.adam.reset()
+            self.best.reset()
+            self.noise.copy_(server.noise(self.noise.shape, "generator noise", epoch))
+            self.labels[epoch] = uniform_labels(server, len(self.noise), epoch)
+        images = forward(self.generator, self.noise, server.step.precision)
+        loss = self.loss(server.as_input(images), self.labels[epoch])
+        self.best.offer(images, loss)
+        if step < self.preparations - 1:
+            self.adam.step(loss, self.settings.generator_lr)
+        else:  # no image would come of one more update
+            self.pool.add(epoch, self.best.images, f"{self.name}.generator_lr")
+
+    def passes(self, epoch: int, skip: int) -> tuple[int, int, range, int]:
+        """The arguments with which the pool gives this epoch's batches."""
+        size = self.settings.batch_size
+        return (epoch + 1) * size, size, range(skip, self.settings.passes * (epoch + 1)), epoch
