@@ -7,7 +7,11 @@ from oneshot_fl.analysis.papers.pretraining_claims import claims
 from oneshot_fl.analysis.study import where
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.page import write_report
-from oneshot_fl.report.paper import FIGURES, TABLES, plot_figure, tabulate_table
+from oneshot_fl.report.paper import plot_figure, tabulate_table
+from oneshot_fl.report.papers import pretraining
+
+pytestmark = pytest.mark.xdist_group("pretraining_report")
+FIGURES, TABLES = pretraining.PAPER.figures, pretraining.PAPER.tables
 
 
 def build(results, studies):

@@ -51,6 +51,12 @@ class InvertedImages(Curriculum):
         novelty = jensen_shannon(logits, self.server.predict(inputs))
         return fit - novelty + VARIATION * total_variation(images)
 
+    def jittered(self, epoch: int, step: int) -> Tensor:
+        """Rolled by up to an eighth of their side, or the pixels fit the teachers as mere noise."""
+        reach = self.server.image_size // 8
+        shifts = self.server.random("jitter", epoch, step).integers(-reach, reach + 1, 2)
+        return self.images.roll(shifts.tolist(), (2, 3))
+
     def prepare(self, epoch: int, step: int) -> None:
         server, pixels = self.server, self.images.detach()
         if step == 0:
@@ -58,7 +64,7 @@ class InvertedImages(Curriculum):
             self.best.reset()
             pixels.copy_(server.noise(pixels.shape, "starting pixels", epoch).sigmoid())
             self.labels.copy_(uniform_labels(server, len(pixels), epoch))
-        loss = self.loss(self.images, self.labels)
+        loss = self.loss(self.jittered(epoch, step), self.labels)
         self.best.offer(pixels, loss)
         if step < self.preparations - 1:
             self.adam.step(loss, self.settings.image_lr)

@@ -120,7 +120,7 @@ def costs(studies: Studies) -> Built:
     rows = [
         [
             cell_label({key: cell[key] for key in ("dataset", "alpha") if cell[key]}),
-            arm_name(cell),
+            cell["method"],
             cell_text(cell),
             *(with_prefix(cell[name], "B") for name in ("upload_bytes", "download_bytes")),
             "" if pd.isna(cell["rounds"]) else f"{cell['rounds']:g}",
