@@ -76,6 +76,21 @@ def test_a_setting_that_a_method_does_not_use_makes_no_extra_row():
     assert found[1].columns["variant"] == "epochs=1, nn.hidden=1"
 
 
+def test_a_special_case_beats_set_and_yields_to_override():
+    grid = study(
+        "{methods: [average, nn], set: {lr: 1}, vary: {alpha: [0.1, 1, 2]}, special_cases: ["
+        "{where: {alpha: [0.1, 1.0]}, set: {lr: 2}},"
+        "{where: {alpha: 1, method: nn}, set: {lr: 3}}]}"
+    )
+    assert values(runs(grid), "lr") == [2, 2, 2, 3, 1, 1]
+    assert set(values(runs(grid, "override: {lr: 4}"), "lr")) == {4}
+
+
+def test_fusefls_clients_are_narrowed_to_the_papers_widths():
+    found = runs(study("{methods: [fusefl], vary: {clients: [5, 10, 20, 50]}}"))
+    assert values(found, "fusefl.width") == [32, 20, 14, 9]
+
+
 def test_what_is_left_open_follows_the_dataset():
     found = runs(study("{vary: {dataset: [digits, cifar10, tiny_imagenet]}}"))
     assert values(found, "augment") == ["none", "crop_flip", "rotate_flip"]
@@ -109,6 +124,22 @@ def test_what_is_left_open_follows_the_dataset():
         (study("{vary: {lr: [1], kind: {a: {lr: 2}}}}"), "sets `lr` in both"),
         (study("{methods: [fedadm]}"), "Did you mean `fedadam`?"),
         (study("{methods: [nn], set: {holdout: 0}}"), "`nn` needs hold-out samples"),
+        (study("{methods: [dense]}"), "norm is group. Set `norm: batch`"),
+        (study("{methods: [adi], set: {norm: frozen_batch}}"), "Set `norm: batch`"),
+        (study("{methods: [fedavg_oneshot], set: {model: mixed}}"), "needs one architecture"),
+        (study("{methods: [feddf], set: {model: mixed}}"), "needs one architecture"),
+        (study("{methods: [feddf], set: {feddf.dataset: cifar10}}"), "the clients' own images"),
+        (study("{methods: [fusefl], set: {model: resnet8}}"), "Use resnet10 or a deeper"),
+        (study("{methods: [fusefl], set: {epochs: 3}}"), "Raise `epochs`, or use fewer stages"),
+        (study("{methods: [fusefl], set: {weights: imagenet}}"), "`fusefl.width: 64`"),
+        ("override: {fusefl.stages: 3}", "1, 2, 4 or 8"),
+        ("override: {model: mixed, weights: imagenet}", "no one set of weights fits"),
+        ("override: {spurious_clients: 21}", "only 20 clients"),
+        (study("{special_cases: [{where: {alfa: 1}, set: {lr: 1}}]}"), "Did you mean `alpha`?"),
+        (
+            study("{vary: {lr: [1, 2]}, special_cases: [{where: {seed: 1}, set: {lr: 1}}]}"),
+            "sets `lr`, which the study varies",
+        ),
         ("studies: {../up: {methods: [nn]}}", "A study's name is its folder"),
         (
             study(f"{{vary: {{seed: {[*range(200)]}, epochs: {[*range(1, 200)]}}}}}"),

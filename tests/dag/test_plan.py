@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,26 +19,25 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.report.paper import FIGURES, TABLES
 
 CLUSTER = load_cluster(ROOT / "profiles/slurm/cluster.yaml")
-EVERY_METHOD = {"studies": {"mine": {"methods": list(METHODS)}}, "results_dir": "/nowhere"}
 BASE = {"model": "resnet18", "width": 64, "weights": "a/b", "weight_decay": 0.1, "epochs": 50}
 OTHER_VALUES = {
-    **{"dataset": "mnist", "model": "resnet50", "norm": "batch", "weights": "a/c", "rescale": 1},
+    **{"dataset": "mnist", "model": "resnet50", "norm": "group", "weights": "a/c", "rescale": 1},
     **{"image_size": 64, "normalize": "none", "augment": "crop", "precision": "bf16"},
-    **{"checkpoint": "best_local", "stem": "cifar", "alpha": 2},
+    **{"checkpoint": "best_local", "stem": "cifar", "alpha": 2, "clients": 4},
+    **{"fusefl.stages": 2, "fusefl.adapter": "average", "fusefl.width": 8},
+    **{"feddf.dataset": "svhn", "feddf.images": 9, "probe.images": 9},
 }
 
 
-def plan(**override):
-    return Plan(parse_config(tiny(EVERY_METHOD, **BASE | override)))
+def plan(methods=("average", "nn"), **override):
+    top = {"studies": {"mine": {"methods": list(methods)}}, "results_dir": "/nowhere"}
+    return Plan(parse_config(tiny(top, **BASE | override)))
 
 
-def results(**override):
-    return {row.run.method: row.job.result for row in plan(**override).studies["mine"].rows}
-
-
-@pytest.mark.parametrize("key", [key for key in DEFAULTS if key != "partition"])
-def test_a_setting_renames_exactly_the_results_that_use_it(key):
-    start = {"weights": "random"} if key in ("stem", "width") else {}
+def renamed(methods, key, **start):
+    """The methods whose result gets another name when `key` changes."""
+    start |= {"fusefl.width": 64} if key in ("weights", "rescale") else {"weights": "random"}
+    start |= {"norm": "batch"}
     value = (tiny()["override"] | BASE).get(key, DEFAULTS[key])
     if key in OTHER_VALUES:
         other = OTHER_VALUES[key]
@@ -45,9 +45,34 @@ def test_a_setting_renames_exactly_the_results_that_use_it(key):
         other = {"cosine": "constant", "constant": "cosine"}[value]
     else:
         other = {bool: not value, int: value + 1, float: value / 2 or 0.5}[type(value)]
-    before, after = results(**start), results(**start, **{key: other})
-    assert {m for m in METHODS if before[m] != after[m]} == {m for m in METHODS if uses(m, key)}
-    assert key == "threads" or before != after
+    before, after = (
+        plan(methods, **start | new).studies["mine"].rows for new in ({}, {key: other})
+    )
+    pairs = zip(before, after, strict=True)
+    return {old.run.method for old, new in pairs if old.job.result != new.job.result}
+
+
+@pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in ("partition", "probe.of")])
+def test_a_setting_renames_exactly_the_results_that_use_it(key):
+    refused = {"adi", "dense"} if key == "norm" else set()
+    methods = [name for name in METHODS if name not in {"probe", *refused}]
+    found = renamed(methods, key)
+    assert found == {name for name in methods if uses(name, key)}
+    assert found or key == "threads" or key.startswith("probe.")
+    for probed, method in (("isolated", "isolated"), ("fused", "fusefl")):
+        follows = method in found or key.startswith("probe.")
+        assert bool(renamed(["probe"], key, **{"probe.of": probed})) == follows
+
+
+def test_the_students_share_their_clients_and_fusions_share_what_they_can():
+    students = ["average", "fedavg_oneshot", "feddf", "dafl", "adi", "dense", "coboosting"]
+    varied = {"fusefl.adapter": ["conv1x1", "average"], "fusefl.calibrate": [False, True]}
+    jobs = plan([*students, "fusefl"], weights="random", norm="batch", **varied).jobs()
+    rules = Counter(job.rule for job in jobs)
+    assert (rules["train_client"], rules["combine_models"]) == (2, 6)
+    # Four stages, of which the first has no adapter. Calibration comes after them all.
+    assert (rules["train_stage"], rules["fuse_stage"]) == (2 * (1 + 2 * 3), 1 + 2 * 3)
+    assert (rules["summarize_features"], rules["finish_fusion"]) == (2 * 2, 4)
 
 
 def test_released_names_stay_as_they_are():
@@ -115,6 +140,7 @@ def test_a_misspelt_gpu_is_refused(tmp_path):
 def test_planning_and_jobs_that_train_nothing_do_not_import_torch():
     modules = ["dag.invocation", "methods.average"]
     modules += [f"jobs.{name}" for name in ("runner", "dataset", "split", "ensemble", "aggregator")]
+    modules += ["jobs.fusion"]
     code = "".join(f"import oneshot_fl.{name}; " for name in modules)
     code += "import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

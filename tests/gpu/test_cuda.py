@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from federations import make_ensemble, make_federation, run_interrupted
+from fusions import NARROW, fusing_federation, make_server, train_stages
 from reference import CPU
 
-from oneshot_fl.config.methods import FedAdamSettings, FensSettings, NNSettings
+from oneshot_fl.config.fusion import ProbeSettings
+from oneshot_fl.config.methods import METHODS, FedAdamSettings, FensSettings, NNSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods import fedadam, fens, nn
+from oneshot_fl.methods import adi, coboosting, dafl, dense, fedadam, feddf, fens, nn, probe
 from oneshot_fl.runtime.devices import open_device
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.local import train_alone
@@ -71,3 +73,47 @@ def test_aggregators_train_as_on_the_cpu(cuda, method, settings):
         method.run(make_ensemble(), settings, d, Resume()).weights for d in (cuda, CPU)
     )
     np.testing.assert_allclose(on_gpu["2.weight"], on_cpu["2.weight"], atol=1e-4)
+
+
+@pytest.mark.parametrize("augment", ["none", "crop_flip"])
+def test_fusefls_stages_train_as_on_the_cpu(tmp_path, cuda, augment):
+    on_gpu, on_cpu = (
+        train_stages(fusing_federation(tmp_path, 4, device=device, augment=augment, lr=1e-4))
+        for device in (cuda, CPU)
+    )
+    for name, weights in on_cpu.shared[-1].items():
+        np.testing.assert_allclose(on_gpu.shared[-1][name], weights, atol=1e-2, err_msg=name)
+
+
+GENERATOR = {"noise": 8, "generator_width": 4}
+STUDENTS = {
+    feddf: {"steps": 3, "lr": 1e-5},
+    dafl: GENERATOR | {"steps": 3},
+    adi: {"steps": 3, "image_steps": 2, "image_lr": 1e-3},
+    dense: GENERATOR | {"generator_steps": 2},
+    coboosting: GENERATOR | {"generator_steps": 2},
+}
+
+
+@pytest.mark.parametrize("method", STUDENTS, ids=lambda module: module.__name__)
+def test_a_student_learns_as_on_the_cpu(tmp_path, cuda, method):
+    own = {"epochs": 2, "batch_size": 8, "lr": 1e-3} | STUDENTS[method]
+    settings = METHODS[method.__name__.rpartition(".")[2]].settings(**own)
+    other_images = np.random.default_rng(1).integers(0, 256, (16, 32, 32, 3), np.uint8)
+
+    def student(device):
+        federation = make_federation(tmp_path, device=device, **NARROW)
+        return method.run(make_server(federation, None, other_images), settings, Resume()).weights
+
+    np.testing.assert_allclose(student(cuda)["fc.weight"], student(CPU)["fc.weight"], atol=1e-3)
+
+
+def test_the_probes_estimate_as_on_the_cpu(tmp_path, cuda):
+    def estimates(device):
+        federation = make_federation(tmp_path, device=device, **NARROW)
+        model = federation.starting_model(0).to(device).eval()
+        probed = probe.Probed(model, lambda _, x: torch.nn.functional.avg_pool2d(x, 4))
+        settings = ProbeSettings(epochs=1, linear_epochs=1, batch_size=8, lr=1e-4)
+        return probe.run(probed, federation, settings, Resume()).curves["label_information"][1]
+
+    np.testing.assert_allclose(estimates(cuda), estimates(CPU), atol=0.05)

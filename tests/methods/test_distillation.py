@@ -109,6 +109,13 @@ def test_the_loss_of_adi(server):
     assert float(loss) == pytest.approx(expected, rel=1e-5)
 
 
+def test_adi_shows_its_images_rolled_by_up_to_an_eighth(server):
+    images = adi.InvertedImages(server, tiny(adi))
+    images.images.detach()[:, :, 16, 16] = 1
+    places = torch.cat([images.jittered(0, step)[0, 0].nonzero() for step in range(100)])
+    assert (len(places), places.min(), places.max()) == (100, 16 - 4, 16 + 4)
+
+
 def test_the_loss_of_dafl(server):
     logits = torch.tensor([[3.0, 1.0], [1.0, 1.0]]).log()  # predictions (¾, ¼) and (½, ½)
     expected = -math.log(3 / 4 * 1 / 2) / 2 - 0.001 * 7 - 20 * entropy([5 / 8, 3 / 8])

@@ -2,7 +2,8 @@ import re
 from pathlib import Path
 
 import pytest
-from checkout import METRICS, tiny
+import yaml
+from checkout import METRICS, ROOT, tiny
 
 
 @pytest.mark.parametrize(
@@ -36,21 +37,24 @@ def test_a_nan_loss_names_its_cause_and_fix(checkout):
     )
 
 
-def test_the_full_report_is_planned_but_not_started_on_a_cpu(checkout):
+def test_both_papers_are_planned_but_not_started_on_a_cpu(checkout):
     checkout.env["CUDA_VISIBLE_DEVICES"] = ""
-    paper = Path("config/config.yaml")
-    jobs = checkout.jobs(paper)
-    # 36 federations by size, 6 of ResNet-8, 27 regularized and 9 with affinity. The rest share.
-    assert jobs["train_client"] == 20 * (36 + 6 + 27 + 9)
-    assert (jobs["plot_figure"], jobs["tabulate_table"]) == (6, 5)
-    assert (
-        f"{sum(jobs.values()):,} jobs"
-        in (Path(__file__).parents[2] / "docs/pretraining.md").read_text()
-    )
-    assert checkout.jobs(paper, targets=["pretraining_table2"])["train_client"] == 20 * 4 * 3
-    output = checkout.run(paper, fails=True)
+    papers = Path("config/config.yaml")
+    jobs = checkout.jobs(papers)
+    assert (jobs["plot_figure"], jobs["tabulate_table"]) == (6 + 3, 5 + 4)
+    assert f"{sum(jobs.values()):,} jobs" in (ROOT / "docs/config.md").read_text()
+    output = checkout.run(papers, fails=True)
     assert re.search(r"no GPU, and the plan has [\d,]+ jobs.*config/demo.yaml", output, re.DOTALL)
     assert not (checkout.path / "results").exists()
+
+
+def test_the_reports_studies_share_their_clients(checkout):
+    report = {"run": yaml.safe_load((ROOT / "config/laptop.yaml").read_text())["run"]}
+    jobs = checkout.jobs(report)
+    # 36 federations by size, 6 of ResNet-8, 27 regularized and 9 with affinity. The rest share.
+    assert jobs["train_client"] == 20 * (36 + 6 + 27 + 9)
+    assert f"{sum(jobs.values()):,} jobs" in (ROOT / "docs/pretraining.md").read_text()
+    assert checkout.jobs(report, targets=["pretraining_table2"])["train_client"] == 20 * 4 * 3
 
 
 def test_the_longest_training_starts_first(checkout):

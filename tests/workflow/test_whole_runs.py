@@ -11,12 +11,12 @@ from checkout import job_counts
 from page_check import check_page
 from reference import stock_resnet
 
-FIGURES = [
-    f"figures/pretraining_fig{n}.{kind}" for n in range(1, 7) for kind in ("pdf", "png", "csv")
-]
-TABLES = [
-    f"tables/pretraining_table{n}.{kind}" for n in range(1, 6) for kind in ("csv", "md", "tex")
-]
+FIGURES = [f"pretraining_fig{n}" for n in range(1, 7)]
+FIGURES += [f"fusefl_fig{name}" for name in ("2", "_spurious", "_bytes")]
+FIGURES = [f"figures/{name}.{kind}" for name in FIGURES for kind in ("pdf", "png", "csv")]
+TABLES = [f"pretraining_table{n}" for n in range(1, 6)]
+TABLES += [f"fusefl_table{name}" for name in ("2", "3", "_ablation", "_costs")]
+TABLES = [f"tables/{name}.{kind}" for name in TABLES for kind in ("csv", "md", "tex")]
 
 
 def read(path):
