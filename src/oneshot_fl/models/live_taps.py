@@ -5,9 +5,9 @@ that is 7 of ResNet-18's 11.2 million parameters, and what is left is a matrix p
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from oneshot_fl.models.products import linear
 from oneshot_fl.models.resnet import ResNet
 
 
@@ -29,7 +29,7 @@ class LiveTaps(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1] > self.side:
             x = x[:, :, : self.side, : self.side]
-        return F.linear(x.permute(0, 2, 3, 1).flatten(1), self.weight)[:, :, None, None]
+        return linear(x.permute(0, 2, 3, 1).flatten(1), self.weight)[:, :, None, None]
 
     def kernel(self, weight: Tensor, idle_scale: Tensor) -> Tensor:
         """The whole kernel that these values of the two parameters stand for."""

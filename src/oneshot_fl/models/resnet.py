@@ -28,10 +28,16 @@ class BatchNorm(nn.BatchNorm2d):
         return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
 
 
+class GroupNorm(nn.GroupNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        # As autocast does on CUDA. The CPU's bf16 kernel is seven times slower than its fp32 one.
+        return super().forward(input.to(self.weight.dtype))
+
+
 def _norm(settings: ModelSettings, channels: int) -> nn.Module:
     if settings.norm == "group":
         # A narrow model gets fewer groups. On a 1×1 map, a group of one channel would be constant.
-        return nn.GroupNorm(math.gcd(GROUPS, settings.width, settings.width // 2), channels)
+        return GroupNorm(math.gcd(GROUPS, settings.width, settings.width // 2), channels)
     norm = BatchNorm(channels)
     norm.frozen = settings.norm == "frozen_batch"
     return norm.train()

@@ -1,61 +1,43 @@
-"""A 3×3 convolution on a 2×2 map, as matrix products.
+"""Convolutions with a 1×1 kernel or a tiny output, as one matrix product on the CPU.
 
-Five of each window's nine pixels are padding there. The CPU's convolution multiplies them anyway,
-and spends longer still on reordering a kernel that is much larger than its input.
+The CPU's convolution reorders its kernel at each call. For these, that outweighs the arithmetic.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Per kernel row: the output rows that it feeds, and the input rows that it reads.
-_ROWS = ((slice(1, 2), slice(0, 1)), (slice(0, 2), slice(0, 2)), (slice(0, 1), slice(1, 2)))
+from oneshot_fl.models.architectures import strided
+from oneshot_fl.models.products import linear
+
+SMALL_SIDE = 2
 
 
-def _products(inputs: Tensor, kernel: Tensor, outputs: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Views (x, w, y) of the three, such that the convolution is the sum of all y += x @ w.T.
-
-    `inputs` is (row, sample, column × channel) and `outputs` (column, row, sample, channel).
-    """
-    taps = kernel.permute(0, 2, 3, 1)
-    for row, (fed, read) in enumerate(_ROWS):
-        for column in range(2):
-            weights = taps[:, row, 1 - column : 3 - column].view(len(kernel), -1)
-            yield inputs[read].flatten(0, 1), weights, outputs[column, fed].flatten(0, 1)
-
-
-class _Convolve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, maps: Tensor, kernel: Tensor) -> Tensor:
-        inputs = maps.permute(2, 0, 3, 1).contiguous().flatten(2)
-        kernel = kernel.contiguous(memory_format=torch.channels_last)
-        outputs = maps.new_zeros(2, 2, len(maps), len(kernel))
-        for x, w, y in _products(inputs, kernel, outputs):
-            y.addmm_(x, w.T)
-        ctx.save_for_backward(inputs, kernel)
-        return outputs.permute(2, 3, 1, 0).contiguous(memory_format=torch.channels_last)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        inputs, kernel = ctx.saved_tensors
-        of_outputs = gradients[0].permute(3, 2, 0, 1).contiguous()
-        of_inputs, of_kernel = torch.zeros_like(inputs), torch.zeros_like(kernel)
-        values, slopes = (
-            _products(inputs, kernel, of_outputs),
-            _products(of_inputs, of_kernel, of_outputs),
-        )
-        for (x, w, dy), (dx, dw, _) in zip(values, slopes, strict=True):
-            dx.addmm_(dy, w)
-            dw.addmm_(dy.T, x)
-        of_maps = of_inputs.unflatten(2, (2, -1)).permute(1, 3, 0, 2)
-        return of_maps.contiguous(memory_format=torch.channels_last), of_kernel
+@cache
+def _selection(side: int, kernel: int, stride: int, dtype: torch.dtype) -> Tensor:
+    """A row per output pixel and tap, with a 1 at the pixel that it reads. Padding has none."""
+    one_pixel_each = torch.eye(side**2, dtype=dtype).view(-1, 1, side, side)
+    windows = F.unfold(one_pixel_each, kernel, padding=kernel // 2, stride=stride)
+    return windows.permute(2, 1, 0).flatten(0, 1).contiguous()
 
 
 class Conv2d(nn.Conv2d):
+    """For square maps, with no bias and a padding of half the kernel."""
+
     def forward(self, input: Tensor) -> Tensor:
-        small = input.shape[2:] == (2, 2) and (self.kernel_size, self.stride) == ((3, 3), (1, 1))
-        if small and input.is_cpu and not torch.is_autocast_enabled("cpu"):
-            return _Convolve.apply(input, self.weight)
-        return super().forward(input)
+        count, _, side, _ = input.shape
+        kernel, stride = self.kernel_size[0], self.stride[0]
+        outputs = strided(side, stride)
+        if not input.is_cpu or (kernel > 1 and outputs > SMALL_SIDE):
+            return super().forward(input)
+        pixels = input.permute(0, 2, 3, 1)
+        if kernel > 1:
+            selection = _selection(side, kernel, stride, input.dtype).expand(count, -1, -1)
+            pixels = torch.bmm(selection, pixels.flatten(1, 2))
+        elif stride > 1:
+            pixels = pixels[:, ::stride, ::stride]
+        windows = pixels.reshape(count * outputs**2, -1)
+        maps = linear(windows, self.weight.permute(0, 2, 3, 1).flatten(1))
+        return maps.view(count, outputs, outputs, -1).permute(0, 3, 1, 2)

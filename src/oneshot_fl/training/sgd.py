@@ -1,7 +1,9 @@
 """SGD with a rate and a decay per layer, and the affinity term folded into the update."""
 
 import math
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from oneshot_fl.config.settings import Schedule, StepSettings
 from oneshot_fl.models.resnet import BatchNorm, Network
 
 COSINE_FLOOR = 0.4  # the report's 0.0025 → 0.001, kept as a ratio so that every layer slows down
+LARGE = 2**15
 
 
 def scheduled(lr: float, schedule: Schedule, epoch: int, epochs: int) -> float:
@@ -24,9 +27,11 @@ class _Group:
 
     lr_factor: float
     decay: float
-    parameters: list[Tensor]
-    starts: list[Tensor]
-    velocities: list[Tensor]
+    early: bool
+    """One large tensor, updated within the backward pass while it and its gradient are cached."""
+    parameters: list[Tensor] = field(default_factory=list)
+    starts: list[Tensor] = field(default_factory=list)
+    velocities: list[Tensor] = field(default_factory=list)
 
 
 class SGD:
@@ -48,41 +53,48 @@ class SGD:
             module.requires_grad_(False)
             if isinstance(module, BatchNorm):
                 module.frozen = True
-        members: dict[tuple[float, float], list[Tensor]] = {}
+        self.parameters: list[Tensor] = []
+        self.velocities: list[Tensor] = []
+        groups: dict[tuple[float, float, int | None], _Group] = {}
         for depth, layer in enumerate(layers[frozen:], frozen):
             lr_factor = settings.layer_lr_decay ** (len(layers) - 1 - depth)
             decay = settings.weight_decay * settings.layer_weight_decay**depth
-            members.setdefault((lr_factor, decay), []).extend(
-                parameter for module in layer for parameter in module.parameters()
-            )
-        self._groups = [
-            _Group(
-                *key,
-                parameters,
-                starts=[p.detach().clone() for p in parameters if self.affinity],
-                velocities=[torch.zeros_like(p) for p in parameters if self.momentum],
-            )
-            for key, parameters in members.items()
-            if parameters
-        ]
-        self.parameters = [p for group in self._groups for p in group.parameters]
-        self.velocities = [v for group in self._groups for v in group.velocities]
+            for parameter in (p for module in layer for p in module.parameters()):
+                early = parameter.is_cpu and parameter.numel() >= LARGE and not clip
+                key = lr_factor, decay, id(parameter) if early else None
+                self._add(parameter, groups.setdefault(key, _Group(lr_factor, decay, early)))
+        self._groups = list(groups.values())
+
+    def _add(self, parameter: Tensor, group: _Group) -> None:
+        self.parameters.append(parameter)
+        group.parameters.append(parameter)
+        if self.affinity:
+            group.starts.append(parameter.detach().clone())
+        if self.momentum:
+            self.velocities.append(torch.zeros_like(parameter))
+            group.velocities.append(self.velocities[-1])
 
     def state(self) -> dict[str, Tensor]:
         return {f"velocity/{index}": value for index, value in enumerate(self.velocities)}
 
     def step(self, loss: Tensor, lr: float) -> None:
-        # Idle taps take no part in the loss; their gradient is materialised as zero.
-        slopes = list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        with ExitStack() as hooks:
+            for group in (group for group in self._groups if group.early):
+                update = partial(self._update, group, lr)
+                hooks.enter_context(group.parameters[0].register_post_accumulate_grad_hook(update))
+            loss.backward(inputs=self.parameters)
         if self.clip:
-            norm = torch.nn.utils.get_total_norm(slopes)
-            torch._foreach_mul_(slopes, (self.clip / norm).clamp(max=1))
-        gradients = iter(slopes)
-        with torch.no_grad():
-            for group in self._groups:
-                self._update(group, [next(gradients) for _ in group.parameters], lr)
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.clip)
+        for group in self._groups:
+            if not group.early:
+                self._update(group, lr)
 
-    def _update(self, group: _Group, steps: list[Tensor], lr: float) -> None:
+    @torch.no_grad()
+    def _update(self, group: _Group, lr: float, *_: Tensor) -> None:
+        # Idle taps take no part in the loss, and so have no gradient.
+        steps = [torch.zeros_like(p) if p.grad is None else p.grad for p in group.parameters]
+        for parameter in group.parameters:
+            parameter.grad = None
         if group.decay:
             torch._foreach_add_(steps, group.parameters, alpha=group.decay)
         lr *= group.lr_factor

@@ -1,0 +1,46 @@
+"""The CPU's matrix-product convolutions, against torch's own."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from oneshot_fl.models import products
+from oneshot_fl.models.small_maps import Conv2d
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize(
+    ("side", "kernel", "stride"),
+    [
+        (2, 3, 1),
+        (4, 3, 2),
+        (3, 3, 2),
+        (2, 3, 2),
+        (1, 3, 1),
+        (4, 7, 2),
+        (5, 1, 1),
+        (5, 1, 2),
+        (2, 1, 2),
+    ],
+)
+def test_outputs_and_gradients_are_torchs(count, side, kernel, stride):
+    torch.manual_seed(0)
+    conv = Conv2d(6, 4, kernel, stride, kernel // 2, bias=False)
+    maps = torch.randn(count, 6, side, side, requires_grad=True)
+    ours, plain = conv(maps), F.conv2d(maps, conv.weight, None, stride, kernel // 2)
+    slope = torch.randn_like(plain)
+    torch.testing.assert_close(
+        *([y, *torch.autograd.grad(y, [maps, conv.weight], slope)] for y in (ours, plain))
+    )
+
+
+@pytest.mark.skipif(not products.HAS_ONEDNN, reason="this CPU has no oneDNN")
+@pytest.mark.parametrize("count", [1, 5])
+def test_onednn_never_takes_its_slow_reference_kernel(count, capfd):
+    conv = Conv2d(32, 64, 1, 2, bias=False)
+    maps = torch.randn(count, 2, 2, 32, requires_grad=True).permute(0, 3, 1, 2)
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        conv(maps).sum().backward()
+    calls = [line for line in capfd.readouterr().out.splitlines() if ",exec," in line]
+    assert len(calls) >= 3
+    assert [call for call in calls if ",ref:" in call] == []
