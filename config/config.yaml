@@ -124,9 +124,10 @@ studies:
     methods: [average, fusefl]
 
   fusefl_probes:    # FuseFL's Figure 2
-    set: {<<: *fusefl, alpha: 0.1, fusefl.stages: 8}
+    set: {<<: *fusefl, alpha: 0.1}
     vary:
       probe.of: [isolated, fused]
+      fusefl.stages: [1, 8]    # 1 is a control: as many channels, and no fusion
       seed: [90, 91, 92]
     methods: [probe]
 

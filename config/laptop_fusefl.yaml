@@ -12,8 +12,7 @@ studies:
   fusefl_ablation:
     vary: {dataset: *both, fusefl.stages: [1, 2, 4], alpha: [0.1]}
   fusefl_probes:
-    set: {fusefl.stages: 4}
-    vary: {dataset: *both}
+    vary: {dataset: *both, fusefl.stages: [1, 4]}
   fusefl_spurious:
     vary: {spurious_clients: [0, 2]}
   fusefl_costs:

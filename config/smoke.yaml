@@ -35,8 +35,8 @@ studies:
     vary: {model: [mixed], fusefl.adapter: [average], alpha: [0.1], seed: [90]}
     methods: [fusefl]
   fusefl_probes:
-    set: {<<: *narrow, fusefl.stages: 2}
-    vary: {seed: [90]}
+    set: *narrow
+    vary: {fusefl.stages: [2], seed: [90]}
   fusefl_ablation:
     set: *narrow
     vary: {fusefl.stages: [2], alpha: [0.1], seed: [90]}

@@ -8,7 +8,7 @@ from checkout import ROOT
 from oneshot_fl.analysis.collect import collect_metrics
 from oneshot_fl.config.load import load_config
 from oneshot_fl.config.studies import expand_studies
-from oneshot_fl.models.cuts import PROBED
+from oneshot_fl.models.probe_positions import PROBED
 from oneshot_fl.storage.results import save_result
 
 STUDIES = ["datasets", "depths", "probes", "ablation", "spurious", "costs"]
@@ -33,7 +33,7 @@ def planted(method, settings):
 
 
 def _probes(settings):
-    depth, fused = np.array(PROBED), settings["probe.of"] == "fused"
+    depth, fused = np.array(PROBED), {None: 0, 1: 0.25, 8: 1}[settings.get("fusefl.stages")]
     shift = settings["seed"] - 91
     curves = {
         "input_information": 0.1 - 0.005 * depth - 0.02 * fused + 0.001 * shift,

@@ -60,7 +60,7 @@ def test_a_setting_renames_exactly_the_results_that_use_it(key):
     assert found == {name for name in methods if uses(name, key)}
     assert found or key == "threads" or key.startswith("probe.")
     for probed, method in (("isolated", "isolated"), ("fused", "fusefl")):
-        follows = method in found or key.startswith("probe.")
+        follows = (method in found and "calibrat" not in key) or key.startswith("probe.")
         assert bool(renamed(["probe"], key, **{"probe.of": probed})) == follows
 
 
@@ -92,6 +92,22 @@ def test_a_clients_code_covers_training_and_not_figures_or_methods():
     files = {str(path.relative_to(PACKAGE)) for path in source_files("oneshot_fl.jobs.client")}
     assert {"training/sgd.py", "models/small_maps.py", "data/augment.py", "data/seeds.py"} <= files
     assert not any(name.startswith(("report", "analysis", "methods", "dag")) for name in files)
+
+
+@pytest.mark.parametrize(
+    ("file", "method", "settings", "covered"),
+    [
+        ("data/stamps.py", "average", {}, False),
+        ("data/stamps.py", "average", {"spurious_clients": 1}, True),
+        ("models/generator.py", "adi", {}, False),
+        ("models/generator.py", "dense", {}, True),
+        ("models/probe_positions.py", "fusefl", {}, False),
+        ("methods/fusefl.py", "probe", {"probe.of": "fused"}, False),
+    ],
+)
+def test_code_counts_only_for_the_runs_that_use_it(file, method, settings, covered):
+    jobs = plan([method], weights="random", norm="batch", **settings).jobs()
+    assert any(PACKAGE / file in source_files(*job.modules) for job in jobs) == covered
 
 
 def test_the_workflow_and_the_report_agree_on_the_papers_targets():

@@ -109,11 +109,12 @@ def test_a_student_learns_as_on_the_cpu(tmp_path, cuda, method):
 
 
 def test_the_probes_estimate_as_on_the_cpu(tmp_path, cuda):
+    def pooled(position, x):
+        return torch.nn.functional.avg_pool2d(x, 4)
+
     def estimates(device):
         federation = make_federation(tmp_path, device=device, **NARROW)
-        model = federation.starting_model(0).to(device).eval()
-        probed = probe.Probed(model, lambda _, x: torch.nn.functional.avg_pool2d(x, 4))
         settings = ProbeSettings(epochs=1, linear_epochs=1, batch_size=8, lr=1e-4)
-        return probe.run(probed, federation, settings, Resume()).curves["label_information"][1]
+        return probe.run(pooled, federation, settings, Resume()).curves["label_information"][1]
 
     np.testing.assert_allclose(estimates(cuda), estimates(CPU), atol=0.05)

@@ -1,12 +1,14 @@
 """FuseFL, its baselines and its probes, as the workflow's jobs."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from pipeline import run_all
+from reference import our_model
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.fused import load_fused
@@ -125,10 +127,31 @@ def test_mixed_clients_are_ensembled_distilled_and_counted_at_their_own_sizes(tm
         run_all(tmp_path, {"methods": ["dafl"]}, **SMALL | {"model": "mixed"})
 
 
-def test_probes_score_the_models_that_the_methods_made(tmp_path):
-    study = {"methods": ["fusefl", "probe"], "vary": {"probe.of": ["isolated", "fused"]}}
-    plan = run_all(tmp_path, study, **SMALL)
-    fusefl, isolated, fused = (Result(row.job.result) for row in plan.studies["mine"].rows)
+def test_probes_read_the_models_that_the_methods_made(tmp_path):
+    vary = {"probe.of": ["isolated", "fused"], "fusefl.calibration_lr": [0.1, 0.2]}
+    plan = run_all(tmp_path, {"methods": ["fusefl", "probe"], "vary": vary}, **SMALL)
+    fusefl, isolated, fused, _ = (row.job for row in plan.studies["mine"].rows)
     assert [job.rule for job in plan.jobs()].count("train_client") == 1
-    assert fused.info["accuracy"] == fusefl.info["accuracy"]
-    assert isolated["curve/separability/step"].tolist() == [0, 1, 2, 3, 5, 7, 8]
+    assert fused.inputs["fused"] is fusefl.inputs["fused"]
+    for result in (Result(isolated.result), Result(fused.result)):
+        assert result["curve/separability/step"].tolist() == [0, 1, 2, 3, 5, 7, 8]
+        assert result.info["accuracy"] == result["curve/separability/value"][-1]
+
+
+def test_a_stage_refuses_modules_from_another_run_of_the_stage_before(tmp_path):
+    """As when deleted stages are trained again on a GPU, which does not repeat its bits."""
+    plan = run_all(tmp_path, {"methods": ["fusefl"]}, **SMALL)
+    first = next(job for job in plan.jobs() if job.rule == "train_stage")
+    stored = Result(first.result)
+    save_result(Path(first.result), stored.under(""), stored.info | {"fingerprint": "another"})
+    with pytest.raises(UserError, match="different versions of the stages/stage0_client00"):
+        run_all(tmp_path, {"methods": ["fusefl"]}, **SMALL | {"fusefl.adapter": "average"})
+
+
+def test_results_name_the_weights_that_their_clients_started_from(tmp_path):
+    start = our_model(16, model="resnet10", stem="cifar", norm="batch", width=4)
+    torch.save(start.state_dict(), tmp_path / "start.pt")
+    own = {"weights": str(tmp_path / "start.pt"), "fusefl.width": 4}
+    plan = run_all(tmp_path, {"methods": ["average", "fusefl", "probe"]}, **SMALL | own)
+    (digest,) = {Result(job.result).info["weights_digest"] for job in by_method(plan).values()}
+    assert digest

@@ -46,7 +46,10 @@ def ensemble(server, inputs):
 
 
 def kl(teacher, student, temperature):
-    p, q = ((logits.detach() / temperature).softmax(1).double() for logits in (teacher, student))
+    p, q = (
+        (logits.detach() / temperature).double().softmax(1).double()
+        for logits in (teacher, student)
+    )
     return temperature**2 * entropy(p, q, axis=1)
 
 

@@ -38,8 +38,7 @@ def features(position, x):
 
 
 def run(federation, settings, resume):
-    probed = probe.Probed(federation.starting_model(0).eval(), features)
-    return probe.run(probed, federation, settings, resume).curves
+    return probe.run(features, federation, settings, resume).curves
 
 
 def test_the_estimates_follow_what_the_features_hold(federation, monkeypatch):

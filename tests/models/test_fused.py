@@ -11,8 +11,9 @@ from oneshot_fl.config.resolve import resolve
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.models.build import empty_model
-from oneshot_fl.models.cuts import PROBED, module_spans
+from oneshot_fl.models.cuts import module_spans
 from oneshot_fl.models.fused import Blueprint, Fused
+from oneshot_fl.models.probe_positions import PROBED
 from oneshot_fl.models.probes import fused_features, isolated_features
 from oneshot_fl.models.sizes import Shape, model_size
 

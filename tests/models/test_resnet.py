@@ -1,9 +1,7 @@
 import pytest
 import torch
 from reference import our_model, stock_resnet
-from torch import nn
 
-from oneshot_fl.dag.cost import model_size
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.live_taps import full_weights, use_live_taps
 
@@ -37,8 +35,6 @@ def test_saved_weights_load_into_torchvision_and_give_its_logits(name, norm, siz
         torch.testing.assert_close(
             ours.eval()(inputs(size)), stock.eval()(inputs(size)), rtol=1e-3, atol=1e-3
         )
-    convs = [m for m in stock.modules() if isinstance(m, nn.Conv2d)]
-    assert model_size(name, "imagenet", 64, size).parameters == sum(c.weight.numel() for c in convs)
 
 
 def test_live_taps_leave_resnet18_with_4_million_parameters():

@@ -56,7 +56,7 @@ K4 = {"alpha": "0.1", "fusefl.stages": "4"}
         ("table_ablation", "gain_mean", K4 | {"fusefl.calibrate": "true"}, 2),
         ("table_costs", "parameters", {"method": "dense"}, 11_173_962),  # the CIFAR ResNet-18's
         ("table_costs", "parameters", {"method": "average"}, 5 * 11_173_962),
-        ("fig2", "mean", {"quantity": "separability", "probe.of": "fused", "unit": "8"}, 63),
+        ("fig2", "mean", {"quantity": "separability", "arm": "FuseFL K = 8", "unit": "8"}, 63),
         ("fig_spurious", "mean", {"arm": "Isolated", "spurious_clients": "2"}, 31),
         ("fig_bytes", "total_bytes", {"method": "fusefl"}, 315e6),
     ],
@@ -86,9 +86,10 @@ def test_each_target_holds_the_planted_numbers(full, file, column, cell, expecte
         ("beyond calibration", 2, Verdict.HOLDS),
         ("is not calibrated", 1, Verdict.HOLDS),
         ("Calibrating the fused", 9, Verdict.HOLDS),
-        ("keep less of the input", -0.02, Verdict.HOLDS),
-        ("hold more of the label", 0.3, Verdict.HOLDS),
-        ("separate the classes", 7, Verdict.HOLDS),
+        ("of the input than an", -0.02, Verdict.HOLDS),
+        ("of the label than an", 0.3, Verdict.HOLDS),
+        ("classes better than an", 7, Verdict.HOLDS),
+        ("classes better than those", 5.25, Verdict.HOLDS),
         ("trains alone fits", 14, Verdict.HOLDS),
         ("features than the ensemble", 3.5, Verdict.HOLDS),
         ("than calibrated isolated", 1.75, Verdict.HOLDS),
@@ -139,3 +140,12 @@ def test_a_partial_run_marks_its_gaps(tmp_path, pdf_text):
 
 def test_with_no_study_every_claim_says_what_it_lacks():
     assert all("is not in this run" in score(claim, Studies()).reason for claim in claims())
+
+
+def test_a_mean_over_the_students_needs_them_all(tmp_path):
+    make_studies(tmp_path, ["fusefl_datasets"], dataset="svhn")
+    studies = load_studies(tmp_path, STUDIES)
+    records = studies["fusefl_datasets"].records
+    records[:] = [record for record in records if record["columns"]["method"] != "adi"]
+    (claim,) = [claim for claim in claims() if "Distilling the ensemble" in claim.text]
+    assert score(claim, studies).reason == "This run has no cell with method adi."

@@ -10,8 +10,8 @@ PACKAGE = Path(__file__).resolve().parents[1]
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
 _PLUMBING = {"config", "errors", "runtime", "storage"}
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
-# A dataset depends on its own reader, which its job names, and not on all that `prepare` imports.
-_READERS = f"{PACKAGE.name}.data.readers"
+# A job names the ones that it uses: its dataset's reader, and the stamps if it has any.
+_OPTIONAL = (f"{PACKAGE.name}.data.readers", f"{PACKAGE.name}.data.stamps")
 
 
 def _source(module: str) -> Path | None:
@@ -61,9 +61,9 @@ def source_files(*modules: str) -> list[Path]:
         module = pending.pop()
         if (path := _source(module)) and path not in found:
             found.add(path)
-            is_reader = module.startswith(_READERS)
+            is_named = module.startswith(_OPTIONAL)
             pending += [
-                name for name in _parse(path)[1] if is_reader or not name.startswith(_READERS)
+                name for name in _parse(path)[1] if is_named or not name.startswith(_OPTIONAL)
             ]
     return sorted(found)
 

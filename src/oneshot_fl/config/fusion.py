@@ -24,7 +24,7 @@ class FuseFLSettings(Section):
 
 class ProbeSettings(Section):
     of: Literal["isolated", "fused"] = "isolated"
-    """The model to probe: client 0's own, or the one that the `fusefl` settings give."""
+    """The model to probe: client 0's own, or the one that the `fusefl` settings fuse."""
     epochs: Integer = Field(160, ge=1)
     """Epochs of the two information probes."""
     linear_epochs: Integer = Field(10, ge=1)

@@ -87,7 +87,7 @@ _ROUND_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, StepSettings) 
 _CENTRAL_KEYS = CLIENT_KEYS - {"clients", "partition", "alpha", "spurious_clients"}
 _CENTRAL_KEYS -= {"same_init", "keep_checkpoints"}
 STAGE_KEYS = CLIENT_KEYS - {"checkpoint_every", "keep_checkpoints"}
-FUSEFL_KEYS = frozenset(f"fusefl.{key}" for key in FuseFLSettings.model_fields)
+FUSION_KEYS = frozenset({"fusefl.stages", "fusefl.adapter", "fusefl.width"})  # not the calibration
 
 Rule = Literal[
     "train_aggregator",  # gets the clients' predictions, as an `Ensemble`
@@ -138,6 +138,6 @@ METHODS = {
     "coboosting": _combining("coboosting", CoBoostingSettings),
     "fusefl": Method("oneshot_fl.methods.fusefl", FuseFLSettings, "finish_fusion", STAGE_KEYS),
     "probe": Method(
-        "oneshot_fl.methods.probe", ProbeSettings, "train_probes", _ENSEMBLE_KEYS | FUSEFL_KEYS
+        "oneshot_fl.methods.probe", ProbeSettings, "train_probes", _ENSEMBLE_KEYS | FUSION_KEYS
     ),
 }

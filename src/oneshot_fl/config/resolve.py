@@ -5,7 +5,7 @@ import math
 from oneshot_fl.config.base import suggest
 from oneshot_fl.config.datasets import BUILT_IN, MIN_CLIENT_SAMPLES, OWN_DATASET
 from oneshot_fl.config.keys import DEFAULTS, Values
-from oneshot_fl.config.methods import FUSEFL_KEYS, METHODS, STAGE_KEYS
+from oneshot_fl.config.methods import FUSION_KEYS, METHODS, STAGE_KEYS
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.weights import weights_kind
 from oneshot_fl.errors import UserError
@@ -29,7 +29,7 @@ def resolve(cell: Values, method: str, config: Config) -> Values:
         values["layer_weight_decay"] = DEFAULTS["layer_weight_decay"]
     used = {key: value for key, value in values.items() if uses(method, key)}
     if method == "probe":  # it depends on the settings of one of two models
-        unused = METHODS[method].uses - STAGE_KEYS - FUSEFL_KEYS if fuses else FUSEFL_KEYS
+        unused = METHODS[method].uses - STAGE_KEYS - FUSION_KEYS if fuses else FUSION_KEYS
         used = {key: value for key, value in used.items() if key not in unused}
     _check_sizes(used, config)
     if not used["holdout"] and (

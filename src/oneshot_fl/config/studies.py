@@ -17,7 +17,7 @@ from oneshot_fl.config.keys import (
     is_unset,
 )
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.resolve import resolve, uses
+from oneshot_fl.config.resolve import resolve
 from oneshot_fl.config.root import Config, SpecialCase
 from oneshot_fl.errors import UserError
 
@@ -221,25 +221,27 @@ def _expand(name: str, grid: Grid, config: Config) -> ExpandedStudy:
                 settings = resolve(values, method, config)
             except UserError as error:
                 raise UserError(f"In study {name}, {error}") from None
-            columns = _columns(name, method, values, chosen, grid)
+            columns = _columns(name, method, values, settings, chosen, grid)
             runs.setdefault(
                 tuple(columns.values()), Run(method, columns, settings, values["threads"])
             )
     return ExpandedStudy(list(grid.axes), list(runs.values()))
 
 
-def _columns(study: str, method: str, cell: Values, chosen: Values, grid: Grid) -> Values:
+def _columns(
+    study: str, method: str, cell: Values, used: Values, chosen: Values, grid: Grid
+) -> Values:
     """A row's labels. What the method does not use stays empty, so that such rows merge."""
-    standard = {key: cell[key] if uses(method, key) else None for key in STANDARD_COLUMNS}
+    standard = {key: cell[key] if key in used else None for key in STANDARD_COLUMNS}
     others = {
-        key: label if any(uses(method, setting) for setting in _keys(grid.axes[key])) else None
+        key: label if used.keys() & _keys(grid.axes[key]) else None
         for key, label in chosen.items()
         if key not in standard
     }
     variant = ", ".join(
         f"{key}={_spell(label)}" if key in DEFAULTS else str(label)
         for key, label in others.items()
-        if label is not None or uses(method, key)
+        if label is not None or key in used
     )
     return {"study": study, **standard, "method": method, "variant": variant, **others}
 

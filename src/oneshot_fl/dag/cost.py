@@ -8,7 +8,7 @@ from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
 from oneshot_fl.config.identity import Job
 from oneshot_fl.config.keys import Values, own_settings
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.models.cuts import PROBED
+from oneshot_fl.models.probe_positions import PROBED
 from oneshot_fl.models.sizes import Shape, Size, model_size, module_sizes
 from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
 

@@ -9,7 +9,7 @@ from typing import Any
 from oneshot_fl.config.code import code_digest
 from oneshot_fl.config.identity import Job, digest, result_name
 from oneshot_fl.config.keys import DEFAULTS, Values
-from oneshot_fl.config.methods import CLIENT_KEYS, FUSEFL_KEYS, METHODS, STAGE_KEYS, keys_of
+from oneshot_fl.config.methods import CLIENT_KEYS, METHODS, STAGE_KEYS, keys_of
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import DataSettings, SplitSettings
 from oneshot_fl.config.studies import Run, expand_studies
@@ -196,8 +196,8 @@ class Plan:
         gathered = _data(inputs) | {"clients": self._clients(values, inputs, threads)}
         return self._job("ensemble_checkpoints", name, settings, gathered, ("jobs.ensemble",))
 
-    def _fusion(self, values: Values, inputs: Inputs, threads: int) -> Inputs:
-        """FuseFL's stages, each a job per client and a fusion, and then the clients' statistics."""
+    def _fusion(self, values: Values, inputs: Inputs, threads: int) -> Job:
+        """The last of FuseFL's stages, each of which is a job per client and then a fusion."""
         settings, clients, earlier = _only(_STAGE_KEYS, values), list[Job](), Inputs()
 
         def stage_inputs(client: int) -> Inputs:
@@ -215,10 +215,15 @@ class Plan:
             earlier = {f"fusion{stage}": fusion}
             # The first stage has no adapter, so both kinds share it.
             settings = settings | {"fusefl.adapter": values["fusefl.adapter"]}
-        fused = _data(inputs) | {"fused": fusion}
+        return fusion
+
+    def _to_finish(self, values: Values, inputs: Inputs, threads: int) -> Inputs:
+        """The fused model and, to calibrate it, each client's statistics."""
+        fused = _data(inputs) | {"fused": self._fusion(values, inputs, threads)}
         if not values["fusefl.calibrate"]:
             return fused
         rule, entry = "summarize_features", "jobs.statistics"
+        settings = _only(_STAGE_KEYS | {"fusefl.adapter"}, values)
         return fused | {
             "statistics": self._per_client(rule, entry, settings, lambda _: fused, threads)
         }
@@ -228,14 +233,14 @@ class Plan:
         if method.rule == "train_aggregator":
             inputs, threads = {"ensemble": self._ensemble(values, inputs, threads)}, 1
         elif method.rule == "finish_fusion":
-            inputs = self._fusion(values, inputs, threads)
+            inputs = self._to_finish(values, inputs, threads)
         elif method.rule == "combine_models":
             inputs = inputs | {"clients": self._clients(values, inputs, threads)}
         elif values.get("probe.of") == "isolated":
             inputs = _data(inputs) | {"clients": self._clients(values, inputs, threads)[:1]}
         elif values.get("probe.of") == "fused":
-            own = _only(_STAGE_KEYS | FUSEFL_KEYS, values) | {"width": values["fusefl.width"]}
-            inputs = _data(inputs) | {"fusefl": self._method("fusefl", own, inputs, threads)}
+            narrowed = values | {"width": values["fusefl.width"]}
+            inputs = _data(inputs) | {"fused": self._fusion(narrowed, inputs, threads)}
         if other := values.get("feddf.dataset"):
             content = self._dataset_digest(other)
             sizes = {"train_size": values["feddf.images"], "test_size": None}
@@ -266,6 +271,8 @@ class Plan:
                 f"This config needs more than {MAX_JOBS:,} jobs, which is the limit. "
                 "List fewer studies in `run`, or vary fewer values."
             )
+        if settings.get("spurious_clients"):
+            modules += ("data.stamps",)
         modules = tuple(f"oneshot_fl.{module.removeprefix('oneshot_fl.')}" for module in modules)
         job = Job(rule, "", self.store, settings, inputs, modules, source or {}, threads)
         token = digest([code_digest(*modules), *sorted({j.token for j in job.upstream()})], 8)

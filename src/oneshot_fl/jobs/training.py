@@ -6,6 +6,7 @@ import torch
 
 from oneshot_fl.runtime.devices import open_device
 from oneshot_fl.runtime.task import Task
+from oneshot_fl.storage.results import Result
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.numerics import configure_numerics
 
@@ -19,6 +20,11 @@ def open_federation(task: Task) -> Federation:
     device = start_torch(task)
     weights = task.input("weights") if "weights" in task.inputs else None
     return Federation(task.input("dataset"), task.input("split"), weights, task.settings, device)
+
+
+def starting_weights(earlier: Result) -> dict[str, Any]:
+    """For a job that carries on from a trained model, and so never opens them itself."""
+    return {key: earlier.info[key] for key in ("weights_source", "weights_digest")}
 
 
 def describe_federation(federation: Federation, client: int | None = None) -> dict[str, Any]:

@@ -12,9 +12,8 @@ from oneshot_fl.methods.fedavg_oneshot import outcome_of_student
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.adam import Adam
 from oneshot_fl.training.distillation import Curriculum, Lessons, distil, student_sgd
-from oneshot_fl.training.pool import Pool
+from oneshot_fl.training.pool import BestBatch, Pool, uniform_labels
 from oneshot_fl.training.server import Server
-from oneshot_fl.training.synthesis import BestBatch, uniform_labels
 
 STATISTICS, VARIATION, TEMPERATURE, WEIGHT_DECAY = 10, 0.001, 3, 1e-4
 BETAS = (0.5, 0.99)

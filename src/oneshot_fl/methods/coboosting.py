@@ -50,7 +50,8 @@ class BoostedImages(GeneratedPool):
         direction = torch.from_numpy(draw).to(inputs)
         push = (direction * (server.teachers(inputs) / SHIFT_TEMPERATURE).softmax(1)).sum()
         (slope,) = torch.autograd.grad(push, inputs)
-        return inputs.detach() + SHIFT * slope.sign()
+        shift = server.as_input(SHIFT * slope.sign()) - server.as_input(torch.zeros_like(slope))
+        return inputs.detach() + shift
 
     def lessons(self, epoch: int, skip: int) -> Lessons:
         for step, (inputs, _) in enumerate(self.pool.batches(*self.passes(epoch, skip)), skip):

@@ -4,13 +4,12 @@ This measures a model, and combines nothing. It reads every client's images.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from oneshot_fl.config.fusion import ProbeSettings
 from oneshot_fl.config.settings import StepSettings
@@ -19,29 +18,26 @@ from oneshot_fl.data.seeds import generator
 from oneshot_fl.methods.base import Outcome
 from oneshot_fl.models import probes
 from oneshot_fl.models.build import build_model
-from oneshot_fl.models.cuts import PROBED
+from oneshot_fl.models.probe_positions import PROBED
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.frozen import Recomputed, through
-from oneshot_fl.training.loop import Loss, Samples, Trainer, check_finite, named, predict, scored
+from oneshot_fl.training.loop import Loss, Samples, Trainer, check_finite, named, predict
 
 CURVES = ("input_information", "label_information", "separability")
 _STEP = {"augment": "none", "momentum": 0.9, "weight_decay": 1e-4}
+Features = Callable[[int, Tensor], Tensor]
+"""The probed model's maps at a position, for a batch of inputs."""
 
 
-@dataclass(frozen=True)
-class Probed:
-    model: nn.Module
-    features: Callable[[int, Tensor], Tensor]
-    """The model's feature maps at a position, for a batch of inputs."""
-
-
-def run(probed: Probed, federation: Federation, settings: ProbeSettings, resume: Resume) -> Outcome:
+def run(
+    features: Features, federation: Federation, settings: ProbeSettings, resume: Resume
+) -> Outcome:
     seed, precision = federation.settings["seed"], federation.settings["precision"]
     train, test = federation.pooled_sample(settings.images), federation.test_set()
     step = StepSettings.pick(_STEP | {"batch_size": settings.batch_size, "precision": precision})
-    trainers = [_trainers(probed, position, federation, train, step) for position in PROBED]
+    trainers = [_trainers(features, position, federation, train, step) for position in PROBED]
     epochs = (settings.epochs, settings.epochs, settings.linear_epochs)
     epochs_done = torch.zeros(len(PROBED), len(CURVES), dtype=torch.int64)
     estimates, depths_done = torch.zeros_like(epochs_done, dtype=torch.float64), torch.tensor(0)
@@ -51,7 +47,7 @@ def run(probed: Probed, federation: Federation, settings: ProbeSettings, resume:
 
     progress = Progress("probe epoch", len(PROBED) * sum(epochs))
     for depth in range(int(depths_done), len(PROBED)):
-        encoder = partial(probed.features, PROBED[depth])
+        encoder = partial(features, PROBED[depth])
         samples = through(encoder, train.numbered(), step)
         for kind, trainer in enumerate(trainers[depth]):
             for epoch in range(int(epochs_done[depth, kind]), epochs[kind]):
@@ -67,17 +63,16 @@ def run(probed: Probed, federation: Federation, settings: ProbeSettings, resume:
         depths_done += 1
 
     curves = {name: (np.array(PROBED), estimates[:, i].numpy()) for i, name in enumerate(CURVES)}
-    accuracy = scored(probed.model, test, precision, "lr")
-    return Outcome(accuracy, upload_bytes=0, rounds=0, curves=curves)
+    return Outcome(float(curves["separability"][1][-1]), upload_bytes=0, rounds=0, curves=curves)
 
 
 def _trainers(
-    probed: Probed, position: int, federation: Federation, train: Images, step: StepSettings
+    features: Features, position: int, federation: Federation, train: Images, step: StepSettings
 ) -> list[Trainer]:
     """The three probes of one depth. Their samples are labelled by number, to find the pixels."""
     draw = generator(federation.settings["seed"], "probe weights", position)
     with torch.no_grad():
-        maps = probed.features(position, train.first())
+        maps = features(position, train.first())
     classes, size = federation.classes, federation.image_size
     untrained = federation.model_settings().model_copy(update={"weights": "random"})
     fresh = build_model(untrained, classes, size, draw)

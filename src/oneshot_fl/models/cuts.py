@@ -1,4 +1,4 @@
-"""Where FuseFL cuts a ResNet into modules, and where the probes look. Imports no torch.
+"""Where FuseFL cuts a ResNet into modules. Imports no torch.
 
 Positions are those of ResNet-18, whose units are 0 (the stem), 1 to 8 (blocks) and 9 (pooling).
 """
@@ -8,7 +8,6 @@ from itertools import pairwise
 from oneshot_fl.models.architectures import ARCHITECTURES
 
 CUTS = {1: (), 2: (4,), 4: (0, 4, 6), 8: (0, 1, 2, 3, 5, 7, 8)}
-PROBED = CUTS[8]
 
 
 def units_through(model: str, position: int) -> int:

@@ -59,11 +59,12 @@ _LOOKS = {
         "fusefl": Look(BLUE, "D"),
     },
 }
-_LOOKS["probe.of"] = {"isolated": _LOOKS["method"]["isolated"], "fused": _LOOKS["method"]["fusefl"]}
 _LOOKS["arm"] = {name: _LOOKS["method"][method] for method, name in METHOD_NAMES.items()}
 _LOOKS["arm"] |= {
+    "FuseFL K = 1 (no fusion)": Look(RED, "v"),
+    "FuseFL K = 2": Look(GREEN, "^"),
     "FuseFL K = 4": _LOOKS["method"]["fusefl"],
-    "Isolated, calibrated": Look(RED, "v"),
+    "FuseFL K = 8": Look(INDIGO, "P"),
 }
 _COLOURS = [BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, GREY]
 # Nine colours against eight markers: 72 series before a pair repeats.

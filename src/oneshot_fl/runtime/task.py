@@ -12,6 +12,12 @@ from oneshot_fl.storage.digests import content_digest
 from oneshot_fl.storage.results import Result, save_result
 
 
+def _member(result: str) -> str:
+    """Such as `stages/stage0_client03`: a client's part, whichever code made it."""
+    folder = Path(result).parent
+    return f"{folder.parents[1].name}/{folder.name.rpartition('-')[0]}"
+
+
 @dataclass(frozen=True)
 class Task:
     folder: str
@@ -35,13 +41,14 @@ class Task:
     def made_from(self) -> dict[str, str]:
         """Fingerprints of everything upstream, after checking that the inputs agree on them.
 
-        They can differ when `keep_old_results` keeps clients whose split newer code has remade.
+        They can differ when `keep_old_results` keeps clients whose split newer code has remade,
+        or when deleted clients were trained again on a GPU.
         """
         known: dict[str, tuple[str, str]] = {}
         for name, value in self.inputs.items():
             for path in value if isinstance(value, list) else [value]:
                 info = Result(path).info
-                own = {} if isinstance(value, list) else {name: info["fingerprint"]}
+                own = {_member(path) if isinstance(value, list) else name: info["fingerprint"]}
                 for part, fingerprint in (info["made_from"] | own).items():
                     expected, witness = known.setdefault(part, (fingerprint, path))
                     if fingerprint != expected:

@@ -68,7 +68,8 @@ def train_alone(
             if settings.keep_checkpoints:
                 save_weights(f"epoch{epoch}", full_weights(trainer.model))
         epochs_done += 1
-        progress.update(epoch, f"loss {loss:.4f}, hold-out {accuracies[epoch - 1]:.1f}%")
+        held_out = f", hold-out {accuracies[epoch - 1]:.1f}%" if len(own_holdout) else ""
+        progress.update(epoch, f"loss {loss:.4f}{held_out}")
 
     check_finite(float(logits["test"].abs().max()), "the largest logit", "lr")
     save_weights("final", full_weights(trainer.model))

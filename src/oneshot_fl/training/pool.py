@@ -63,3 +63,29 @@ class Pool:
                 yield inputs, self.logits[numbers] @ teachers.weights
             else:
                 yield inputs, teachers(inputs)
+
+
+class BestBatch:
+    """The images of lowest loss so far, chosen without reading a loss back from the device."""
+
+    def __init__(self, server: Server, count: int) -> None:
+        side = server.image_size
+        self.images = torch.zeros(count, 3, side, side, device=server.device)
+        self.loss = torch.zeros((), device=server.device)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"best_images": self.images, "best_loss": self.loss}
+
+    def reset(self) -> None:
+        self.loss.fill_(torch.inf)
+        self.images.fill_(torch.nan)  # what the pool then refuses, if no loss is ever finite
+
+    @torch.no_grad()
+    def offer(self, images: Tensor, loss: Tensor) -> None:
+        self.images.copy_(torch.where(loss < self.loss, images, self.images))
+        self.loss.copy_(torch.fmin(loss, self.loss))
+
+
+def uniform_labels(server: Server, count: int, epoch: int) -> Tensor:
+    labels = server.random("synthetic labels", epoch).integers(0, server.classes, count)
+    return torch.from_numpy(labels).to(server.device)

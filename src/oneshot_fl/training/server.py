@@ -72,7 +72,8 @@ def _batch_norms(model: ResNet) -> list[BatchNorm]:
 def _statistics_distance(norm: BatchNorm, maps: Tensor) -> Tensor:
     values = maps.permute(0, 2, 3, 1).flatten(0, 2)
     mean = values.mean(0)
-    variance = (values - mean).square().mean(0)  # `Tensor.var` is several times slower on the CPU
+    # `Tensor.var` is slow on the CPU, and centring first would keep a second copy of every map.
+    variance = values.square().mean(0) - mean.square()
     running_mean, running_variance = map(norm.get_buffer, ("running_mean", "running_var"))
     return (mean - running_mean).norm() + (variance - running_variance).norm()
 

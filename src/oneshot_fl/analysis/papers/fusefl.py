@@ -41,7 +41,8 @@ _GRIDS = {
     | {"method": ["average", "fusefl"], "model": ["resnet18", "mixed"]}
     | {"fusefl.adapter": ["conv1x1", "average"]},
     "fusefl_probes": _COMMON
-    | {"alpha": ["0.1"], "method": ["probe"], "probe.of": ["isolated", "fused"]},
+    | {"alpha": ["0.1"], "method": ["probe"], "probe.of": ["isolated", "fused"]}
+    | {"fusefl.stages": ["1", "8"]},
     "fusefl_ablation": _COMMON
     | {"method": ["fusefl"], "fusefl.stages": ["1", *STAGES]}
     | {"fusefl.calibrate": ["false", "true"]},
@@ -83,7 +84,7 @@ def _settings(columns: Mapping[str, str]) -> dict[str, list[Any]]:
         "image_size": [64 if dataset == "tiny_imagenet" else 32],
         "holdout": [0.1 if method in ("nn", "fens") else 0],
         "feddf.dataset": ["cifar10" if dataset == "cifar100" else "cifar100"],
-        "fusefl.stages": [8 if method == "probe" else 4],
+        "fusefl.stages": [4],
     }
     if method != "fusefl":  # whose `width` is its `fusefl.width`
         own["width"] = [64]

@@ -160,6 +160,11 @@ def _causes() -> list[Claim]:
         ("hold more of the label", "label_information", "I(H;Y), nats", ABOVE_ZERO),
         ("separate the classes better", "separability", "linear accuracy, points", ABOVE_ZERO),
     ]
+    # A fused model has more channels than one client. Unfused clients side by side have as many.
+    unfused = [
+        ("an isolated client’s", "Figure 2", {"probe.of": "isolated"}),
+        ("those of unfused clients, side by side", "Our control", {"fusefl.stages": "1"}),
+    ]
     others: list[tuple[str, Arm]] = [
         ("the ensemble", {"method": "average"}),
         ("calibrated isolated clients", _FUSEFL | {"fusefl.stages": "1"}),
@@ -167,12 +172,13 @@ def _causes() -> list[Claim]:
     return [
         *(
             Claim(
-                f"Fused features {words} than an isolated client’s.",
-                "Figure 2",
-                f"fused − isolated, mean over depths of {quantity}",
+                f"Fused features {words} than {whose}.",
+                source,
+                f"fused − theirs, mean over depths of {quantity}",
                 bounds,
-                partial(ours.probe_change, curve=curve),
+                partial(ours.probe_change, curve=curve, against=arm),
             )
+            for whose, source, arm in unfused
             for words, curve, quantity, bounds in probes
         ),
         Claim(

@@ -20,9 +20,9 @@ _SPLIT = ["dataset", "alpha", "seed"]
 def _by_split(runs: pd.DataFrame, arm: Arm, value: str) -> pd.Series:
     for key, wanted in arm.items():
         wanted = [wanted] if isinstance(wanted, str) else wanted
+        if absent := [option for option in wanted if option not in set(runs[key])]:
+            raise NoEvidence(f"This run has no cell with {key} {', '.join(absent)}.")
         runs = runs[runs[key].isin(wanted)]
-        if runs.empty:
-            raise NoEvidence(f"This run has no cell with {key} {' or '.join(wanted)}.")
     return runs.groupby(_SPLIT)[value].agg(lambda values: values.mean(skipna=False))
 
 
@@ -54,12 +54,12 @@ def cost_ratio(studies: Studies, columns: list[str]) -> Evidence:
     return compare(runs, {"method": "fusefl"}, {"method": "fedavg_oneshot"}, "cost", pd.Series.div)
 
 
-def probe_change(studies: Studies, curve: str) -> Evidence:
-    """A probe's mean over the depths: the fused model's minus the isolated one's."""
+def probe_change(studies: Studies, curve: str, against: Arm) -> Evidence:
+    """A probe's mean over the depths: the fused model's minus the other's."""
     runs = _runs(studies, "fusefl_probes")
     means = curve_statistic(studies["fusefl_probes"], curve, pd.Series.mean)
     runs = runs.assign(value=means.reindex(runs.index))
-    return compare(runs, {"probe.of": "fused"}, {"probe.of": "isolated"}, "value")
+    return compare(runs, {**fusing(runs), "method": "probe"}, against, "value")
 
 
 def fusing(runs: pd.DataFrame) -> Arm:

@@ -15,6 +15,7 @@ PAPER = Paper(
         "fusefl_fig2": FigureTarget(
             "FuseFL Figure 2",
             "What the features hold at each depth, for client 0 alone and for the fused model. "
+            "With K = 1, as many channels stand side by side but nothing is fused. "
             "Unit 0 is the stem and 8 the last block. All three are estimates by trained probes.",
             ["fusefl_probes"],
             figures.probes,

@@ -1,5 +1,6 @@
 """FuseFL's probes, the spurious-feature study, and accuracy against bytes."""
 
+from collections.abc import Mapping
 from itertools import product
 
 import pandas as pd
@@ -10,10 +11,10 @@ from oneshot_fl.analysis.columns import levels
 from oneshot_fl.analysis.convergence import curve_points
 from oneshot_fl.analysis.papers.fusefl import DESIGN
 from oneshot_fl.analysis.study import Studies, summarize, summarize_grid, where
-from oneshot_fl.models.cuts import PROBED
+from oneshot_fl.models.probe_positions import PROBED
 from oneshot_fl.report import marks, style
 from oneshot_fl.report.labels import cell_label
-from oneshot_fl.report.papers.fusefl_tables import cost_cells, with_arms
+from oneshot_fl.report.papers.fusefl_tables import arm_name, cost_cells, with_arms
 
 _PROBES = {
     "input_information": "Estimated I(H;X)\n(nats per pixel)",
@@ -28,18 +29,22 @@ def _tasks(runs: pd.DataFrame) -> list[dict[str, str]]:
     return [{"dataset": dataset, "alpha": alpha} for dataset, alpha in pairs]
 
 
+def _probed_name(run: Mapping[str, str]) -> str:
+    return arm_name({**run, "method": "isolated" if run["probe.of"] == "isolated" else "fusefl"})
+
+
 def probes(figure: Figure, studies: Studies) -> pd.DataFrame:
     study = studies["fusefl_probes"]
-    runs = where(DESIGN.runs(study), method="probe")
-    keys, tasks = ["dataset", "alpha", "probe.of", "step"], _tasks(runs)
+    runs = with_arms(where(DESIGN.runs(study), method="probe"), _probed_name)
+    keys, tasks = ["dataset", "alpha", "arm", "step"], _tasks(runs)
     curves = {name: summarize(curve_points(study, runs, name), keys, "value") for name in _PROBES}
-    looks = style.looks("probe.of", ["isolated", "fused"])
+    looks = style.looks("arm", levels(["Isolated", *runs["arm"]]))
     axes = style.panels(figure, len(tasks) * len(_PROBES), len(_PROBES), 2.1, sharex=True)
     for ax, (task, name) in zip(axes, product(tasks, _PROBES), strict=True):
-        marks.draw_curves(ax, where(curves[name], **task), "probe.of", looks)
+        marks.draw_curves(ax, where(curves[name], **task), "arm", looks)
         ax.set(xlabel="After unit", ylabel=_PROBES[name], xticks=PROBED, title=cell_label(task))
     points = pd.concat([part.assign(quantity=name) for name, part in curves.items()])
-    marks.add_legend(figure, "probe.of", looks, points.iloc[:0])  # the panels name what they lack
+    marks.add_legend(figure, "arm", looks, points.iloc[:0])  # the panels name what they lack
     return points.rename(columns={"step": "unit"})
 
 

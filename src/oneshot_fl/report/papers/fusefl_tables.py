@@ -22,7 +22,7 @@ def arm_name(run: Mapping[str, str]) -> str:
     if run["method"] != "fusefl" or not run.get("fusefl.stages"):
         return name
     stages = run["fusefl.stages"]
-    return "Isolated, calibrated" if stages == "1" else f"{name} K = {stages}"
+    return f"{name} K = {stages}" + " (no fusion)" * (stages == "1")
 
 
 def with_arms(runs: pd.DataFrame, name: Callable[[Mapping], str] = arm_name) -> pd.DataFrame:
