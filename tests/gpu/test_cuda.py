@@ -33,13 +33,30 @@ def train(folder, device, resume=None, **settings):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"norm": "batch", "augment": "rotate_flip"}, {"affinity": 1, "freeze": 0.25}],
+    [{}, NARROW | {"augment": "rotate_flip"}, {"affinity": 1, "freeze": 0.25}],
     ids=str,
 )
 def test_a_client_trains_as_on_the_cpu(tmp_path, cuda, settings):
     on_gpu, on_cpu = (train(tmp_path, device, **settings) for device in (cuda, CPU))
     np.testing.assert_allclose(on_gpu["loss"], on_cpu["loss"], rtol=0.02)
     np.testing.assert_allclose(on_gpu["checkpoints/test"], on_cpu["checkpoints/test"], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, NARROW, {"affinity": 1, "layer_lr_decay": 0.9, "momentum": 0}],
+    ids=str,
+)
+def test_the_graph_is_used_and_trains_as_eager_steps_do(
+    tmp_path, cuda, settings, monkeypatch, capsys
+):
+    replayed = train(tmp_path, cuda, **settings)
+    assert "Steps run as a CUDA graph" in capsys.readouterr().out
+    monkeypatch.setenv("ONESHOT_FL_CUDA_GRAPHS", "0")
+    np.testing.assert_allclose(
+        replayed["loss"], train(tmp_path, cuda, **settings)["loss"], rtol=0.02
+    )
+    assert "CUDA graph" not in capsys.readouterr().out
 
 
 def test_a_client_resumes(tmp_path, cuda):

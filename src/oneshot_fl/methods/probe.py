@@ -88,8 +88,8 @@ def _trainers(
         (probes.remaining_layers(fresh, position, maps.shape[1], draw), classification),
         (probes.linear(maps.numel(), classes, draw), classification),
     ]
-    return [
-        Trainer(network, step, federation.device, loss=loss, nesterov=True)
+    return [  # 21 graphs would each hold on to their activations
+        Trainer(network, step, federation.device, loss=loss, nesterov=True, graph=False)
         for network, loss in networks
     ]
 

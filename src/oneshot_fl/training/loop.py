@@ -14,6 +14,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import Module
 from oneshot_fl.models.live_taps import use_live_taps
 from oneshot_fl.models.resnet import BatchNorm, Network, ResNet
+from oneshot_fl.training import replay
 from oneshot_fl.training.sgd import SGD
 
 Function = Callable[[Tensor], Tensor]
@@ -98,6 +99,7 @@ class Trainer:
         live_taps: bool = True,
         loss: Loss = F.cross_entropy,
         nesterov: bool = False,
+        graph: bool = True,
     ) -> None:
         if live_taps and isinstance(model, ResNet):
             use_live_taps(model)
@@ -109,6 +111,12 @@ class Trainer:
         )
         self._steps_done = np.zeros((), np.int64)
         self._loss_sum = torch.zeros((), device=device)
+        self._step: replay.Step = self._eager_step
+        if graph and replay.wanted(device):
+            changed = [self.optimizer.parameters, self.optimizer.velocities, [*model.buffers()]]
+            self._step = replay.Replayed(
+                self._eager_step, [*changed, [self._loss_sum]], settings.batch_size
+            )
 
     def state(self) -> dict[str, Tensor]:
         """Live views of all that training changes, even in the middle of an epoch."""
@@ -134,14 +142,17 @@ class Trainer:
         batches = images.shuffled(sizes, self.settings.augment, generator, int(self._steps_done))
         for inputs, labels in batches:
             before_step()
-            loss = self._loss(forward(self.model, inputs, self.settings.precision), labels)
-            self.optimizer.step(loss, lr)
-            self._loss_sum.add_(loss.detach(), alpha=len(labels))
+            self._step(inputs, labels, lr)
             self._steps_done += 1
         mean_loss = self._loss_sum / len(images)
         self._loss_sum.zero_()
         self._steps_done.fill(0)
         return mean_loss
+
+    def _eager_step(self, inputs: Tensor, labels: Tensor, lr: float | Tensor) -> None:
+        loss = self._loss(forward(self.model, inputs, self.settings.precision), labels)
+        self.optimizer.step(loss, lr)
+        self._loss_sum.add_(loss.detach(), alpha=len(labels))
 
     def predict(self, images: Samples) -> Tensor:
         return predict(self.model.eval(), images, self.settings.precision)

@@ -77,7 +77,10 @@ class SGD:
     def state(self) -> dict[str, Tensor]:
         return {f"velocity/{index}": value for index, value in enumerate(self.velocities)}
 
-    def step(self, loss: Tensor, lr: float) -> None:
+    def step(self, loss: Tensor, lr: float | Tensor) -> None:
+        """A CUDA graph gives `lr` as a tensor, since it would keep a number for good."""
+        for parameter in self.parameters:  # left by a step that was cut short
+            parameter.grad = None
         with ExitStack() as hooks:
             for group in (group for group in self._groups if group.early):
                 update = partial(self._update, group, lr)
@@ -90,24 +93,27 @@ class SGD:
                 self._update(group, lr)
 
     @torch.no_grad()
-    def _update(self, group: _Group, lr: float, *_: Tensor) -> None:
+    def _update(self, group: _Group, lr: float | Tensor, *_: Tensor) -> None:
         # Idle taps take no part in the loss, and so have no gradient.
         steps = [torch.zeros_like(p) if p.grad is None else p.grad for p in group.parameters]
         for parameter in group.parameters:
             parameter.grad = None
+        lr = lr * group.lr_factor
         if group.decay:
             torch._foreach_add_(steps, group.parameters, alpha=group.decay)
-        lr *= group.lr_factor
+        if self.affinity and (self.momentum or isinstance(lr, Tensor)):
+            drift = torch._foreach_sub(group.parameters, group.starts)
+            torch._foreach_add_(steps, drift, alpha=2 * self.affinity)
+        elif self.affinity:  # θ − lr × 2λ(θ − θ₀), in one pass and with no temporary
+            torch._foreach_lerp_(group.parameters, group.starts, 2 * self.affinity * float(lr))
         if self.momentum:
-            if self.affinity:
-                drift = torch._foreach_sub(group.parameters, group.starts)
-                torch._foreach_add_(steps, drift, alpha=2 * self.affinity)
             torch._foreach_mul_(group.velocities, self.momentum)
             torch._foreach_add_(group.velocities, steps)
             if self.nesterov:
                 torch._foreach_add_(steps, group.velocities, alpha=self.momentum)
             else:
                 steps = group.velocities
-        elif self.affinity:  # θ − lr × 2λ(θ − θ₀), in one pass and with no temporary
-            torch._foreach_lerp_(group.parameters, group.starts, 2 * self.affinity * lr)
-        torch._foreach_add_(group.parameters, steps, alpha=-lr)
+        if isinstance(lr, Tensor):
+            torch._foreach_sub_(group.parameters, torch._foreach_mul(steps, lr))
+        else:
+            torch._foreach_add_(group.parameters, steps, alpha=-lr)
