@@ -40,7 +40,7 @@ test-gpu:
 	$(BARE) -m pytest tests/gpu
 
 bench:
-	$(BARE) benchmarks/client_speed.py
+	$(BARE) benchmarks/speed.py
 
 reference: install
 	$(BIN)/python -m oneshot_fl.config.reference

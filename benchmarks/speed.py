@@ -1,0 +1,184 @@
+"""Times each kind of work against its plain version. They take turns in one process, on one thread.
+
+`make bench` runs every case, on CUDA if there is one. Name cases to run only those.
+"""
+
+import argparse
+import contextlib
+import io
+import statistics
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import ours
+import plain
+import torch
+
+from oneshot_fl.models.products import product
+from oneshot_fl.runtime import machine
+from oneshot_fl.runtime.devices import gpu_name, open_device
+from oneshot_fl.training.numerics import configure_numerics
+
+
+class Bench:
+    def __init__(self, device: torch.device, repeats: int) -> None:
+        self.device, self.repeats = device, repeats
+        self.scale = 8 if device.type == "cuda" else 1  # so that a GPU's turn is not too short
+
+    def images(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        draw, count = np.random.default_rng(0), count * self.scale
+        return draw.integers(0, 256, (count, 32, 32, 3), np.uint8), draw.integers(0, 10, count)
+
+    def seconds(self, work: plain.Work) -> float:
+        start = time.perf_counter()
+        with contextlib.redirect_stdout(log := io.StringIO()):
+            work()
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+        elapsed = time.perf_counter() - start
+        print(
+            *(f"  {line}\n" for line in log.getvalue().splitlines() if "No CUDA graph" in line),
+            end="",
+        )
+        return elapsed
+
+    def compare(
+        self, title: str, amount: float, works: Mapping[str, plain.Work]
+    ) -> dict[str, float]:
+        """Print each one's median rate and range, and its ratio to the first, turn by turn."""
+        print(title, flush=True)
+        turns = [
+            [amount / self.seconds(w) for w in works.values()] for _ in range(self.repeats + 1)
+        ]
+        rates = dict(zip(works, np.array(turns[1:]).T, strict=True))  # the first is a warm-up
+        for name, values in rates.items():
+            ratios = values / next(iter(rates.values()))
+            print(
+                f"  {name:<22}{_spread(values, ',.0f'):<30}{_spread(ratios, '.2f', '×')}",
+                flush=True,
+            )
+        return {name: statistics.median(values) for name, values in rates.items()}
+
+    def peak(self, dtype: torch.dtype) -> float:
+        """FLOP/s of the best matrix product that torch has here."""
+        side = 1024 * self.scale
+        matrix = torch.randn(side, side, device=self.device).to(dtype)
+        ways = [lambda: matrix @ matrix] + [lambda: product(matrix, matrix)] * matrix.is_cpu
+        return 2 * side**3 / min(self.seconds(way) for way in ways * 10)
+
+    def has_bf16(self) -> bool:
+        if self.device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cpu._is_avx512_bf16_supported()
+
+
+def _spread(values: np.ndarray, style: str, unit: str = "") -> str:
+    return f"{np.median(values):{style}}{unit} ({values.min():{style}} to {values.max():{style}})"
+
+
+def _client(bench: Bench, model: str, count: int) -> None:
+    data, device = bench.images(count), bench.device
+    dtypes = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if bench.has_bf16() else {})
+    federations = {
+        name: ours.federation(*data, device, model=model, precision=name) for name in dtypes
+    }
+    works = {"baseline": plain.client(model, *data, device)}
+    works |= {name: ours.client(federation) for name, federation in federations.items()}
+    rates = bench.compare(f"A {model} client at batch 16, images/s", len(data[1]), works)
+    flops = 6 * ours.multiply_adds(federations["fp32"])
+    for name, dtype in dtypes.items():
+        peak = bench.peak(dtype)
+        print(
+            f"  {name} uses {rates[name] * flops / peak:.0%} of a peak of {peak / 1e9:,.0f} GFLOP/s"
+        )
+
+
+def resnet18(bench: Bench) -> None:
+    _client(bench, "resnet18", 320)
+
+
+def resnet50(bench: Bench) -> None:
+    _client(bench, "resnet50", 96)
+
+
+def regularizers(bench: Bench) -> None:
+    data = bench.images(320)
+    settings = {
+        "none": {},
+        "affinity": {"affinity": 0.1},
+        "layer_lr_decay": {"layer_lr_decay": 0.9},
+        "layer_weight_decay": {"weight_decay": 0.01, "layer_weight_decay": 0.9},
+    }
+    works = {k: ours.client(ours.federation(*data, bench.device, **v)) for k, v in settings.items()}
+    bench.compare("Our resnet18 client with each regularizer, images/s", len(data[1]), works)
+
+
+def evaluation(bench: Bench) -> None:
+    data, device = bench.images(768), bench.device
+    works = {"baseline": plain.evaluation(*data, device)}
+    works["ours"] = ours.evaluation(ours.federation(*data, device))
+    bench.compare("Scoring a resnet18 checkpoint, images/s", len(data[1]), works)
+
+
+def aggregator(bench: Bench) -> None:
+    draw, device = np.random.default_rng(0), bench.device
+    logits, labels = draw.standard_normal((20, 5000, 10), np.float32), draw.integers(0, 10, 5000)
+    works = {"baseline": plain.aggregator(np.concatenate(logits, axis=1), labels, device)}
+    works["ours"] = ours.aggregator(logits, labels, 1, device)
+    bench.compare("The nn aggregator on 5,000 × 200 inputs, samples/s", len(labels), works)
+    print(
+        f"  all 300 epochs take {bench.seconds(ours.aggregator(logits, labels, 300, device)):.1f} s"
+    )
+
+
+def fusefl(bench: Bench) -> None:
+    data, device, clients, epochs = bench.images(128), bench.device, 5, 4
+    width = 16 if device.type == "cpu" else 32
+    for augment in ("none", "crop_flip"):
+        settings = ours.FUSEFL | {"clients": clients, "augment": augment, "epochs": 2 * epochs}
+        settings |= {"width": width, "fusefl.width": width, "fusefl.stages": 2}
+        first = ours.federation(data[0][:8], data[1][:8], device, **settings)
+        samples = plain.PerImage(*data, augment=augment != "none")
+        works = {"baseline": plain.fusefl_stage(samples, clients, width, epochs, device)}
+        with contextlib.redirect_stdout(io.StringIO()):
+            works["ours"] = ours.fusefl_stage(ours.federation(*data, device, **settings), first)
+        title = (
+            f"FuseFL's stage 2 of 2, width {width}, {epochs} epochs, augment {augment}, images/s"
+        )
+        bench.compare(title, epochs * len(data[1]), works)
+
+
+def dense(bench: Bench) -> None:
+    width, batch = (16, 32) if bench.device.type == "cpu" else (64, 256)
+    steps, lessons = 3, 10  # as 30 and 100 in the middle of a full-size run
+    settings = ours.FUSEFL | {"clients": 5, "width": width, "augment": "none"}
+    federation = ours.federation(*bench.images(2), bench.device, **settings)
+    works = {"baseline": plain.dense_epoch(5, width, batch, steps, lessons, bench.device)}
+    works["ours"] = ours.dense_epoch(federation, batch, steps, lessons)
+    title = f"A DENSE epoch, width {width}, batch {batch}, augment none, images/s"
+    bench.compare(title, (steps + lessons) * batch, works)
+
+
+CASES = [resnet18, resnet50, regularizers, evaluation, aggregator, fusefl, dense]
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in CASES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}")
+    parser.add_argument("--repeats", type=int, default=7)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - cases.keys():
+        parser.error(f"there is no case {min(unknown)}; choose from {', '.join(cases)}")
+
+    configure_numerics(1)
+    machine.keep_freed_memory()  # for the baselines too, which gain from it
+    device = open_device("cuda" if torch.cuda.is_available() else "cpu", "fp32", {})
+    print(gpu_name() if device.type == "cuda" else machine.cpu_name(), "torch", torch.__version__)
+    for name in options.cases or cases:
+        cases[name](Bench(device, options.repeats))
+
+
+if __name__ == "__main__":
+    main()
