@@ -9,7 +9,13 @@ imagenet_weights:
   resnet18: timm/resnet18.a1_in1k
   resnet50: timm/resnet50.a1_in1k
 
+defaults:
+  checkpoint_every: 2
+
 studies:
+  model_size:
+    special_cases:    # no figure shows ResNet-50's checkpoints, and scoring them is slow
+      - {where: {model: resnet50}, set: {checkpoint_every: 8}}
   resnet8:
     set: {width: 8}    # at full width it would cost more than all the rest
 
@@ -18,7 +24,6 @@ override:
   test_size: 1000
   clients: 5
   epochs: 8
-  checkpoint_every: 2
   rescale: 1    # these weights are too large to learn behind a new GroupNorm; see docs/methods.md
   nn.epochs: 1000    # an epoch has 13 steps here, and 313 at full size
   fedadam.rounds: 8
