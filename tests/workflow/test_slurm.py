@@ -69,7 +69,8 @@ def slurm(sandbox, checkout):
 def test_a_study_runs_once_on_the_right_nodes_and_equals_a_local_run(
     slurm, checkout, tmp_path_factory
 ):
-    config = tiny({"studies": {"mine": {"methods": ["average", "nn", "central"]}}})
+    methods = ["average", "nn", "central", "fedavg_oneshot", "fusefl"]
+    config = tiny({"studies": {"mine": {"methods": methods}}}, **{"fusefl.stages": 2})
     process = checkout.start(config, *PROFILE)
     wait_for(slurm.records, "the first submission")
     (checkout.path / "mine.yaml").write_text("studies: [not even valid")
@@ -88,9 +89,14 @@ def test_a_study_runs_once_on_the_right_nodes_and_equals_a_local_run(
         ("ensemble_checkpoints", 0): 1,
         ("train_aggregator", 0): 1,
         ("train_aggregator", 1): 1,
+        ("combine_models", 1): 1,
+        ("train_stage", 1): 4,
+        ("fuse_stage", 0): 2,
+        ("summarize_features", 1): 2,
+        ("finish_fusion", 1): 1,
     }
     for job in jobs:
-        if job["rule"] in ("train_client", "train_global_model"):
+        if job["rule"] in ("train_client", "train_stage", "train_global_model"):
             assert job["NodeList"] in ("h100", "a100")
         if not job["gpus"]:
             assert job["Partition"] == "batch"
