@@ -23,7 +23,8 @@ def test_metrics_has_a_row_per_run_and_leaves_unused_settings_empty(tmp_path):
     found = rows(make_study(tmp_path, "s", vary, accuracy=lambda run: 61.25) / "metrics.csv")
     assert ",".join(found[0]) == (
         "study,dataset,model,weights,clients,alpha,seed,method,variant,accuracy,nn.hidden,"
-        "upload_bytes,download_bytes,rounds,seconds,accuracy_best_on_test,skew"
+        "upload_bytes,download_bytes,rounds,seconds,accuracy_best_on_test,skew,"
+        "parameters,inference_macs,training_macs"
     )
     assert [(r["method"], r["alpha"], r["clients"], r["nn.hidden"]) for r in found] == [
         ("nn", "0.1", "20", "40"),

@@ -12,16 +12,17 @@ pytestmark = pytest.mark.xdist_group("students")
 # Clients start apart, so that the mean of their weights, where FedDF starts, knows nothing.
 TASK = {"train_size": 600, "test_size": 300, "image_size": 16, "holdout": 0, "normalize": "none"}
 TASK |= {"stem": "cifar", "norm": "batch", "width": 8, "epochs": 6, "lr": 0.01, "momentum": 0.9}
-# Eight channels have too few statistics to pin an image down.
+# For the data-free methods: eight channels have too few statistics to pin an image down.
 WIDER = {"stem": "imagenet", "width": 16, "epochs": 8}
 SMALL = {"batch_size": 32}
 GENERATOR = SMALL | {"generator_width": 16, "noise": 32, "generator_lr": 0.01}
 BUDGETS = {
     "feddf": SMALL | {"dataset": "photos", "epochs": 6, "steps": 60, "lr": 0.01},
-    "dafl": GENERATOR | {"epochs": 6, "steps": 80, "student_steps": 1, "lr": 0.03},
+    "dafl": GENERATOR
+    | {"epochs": 6, "steps": 80, "student_steps": 1, "lr": 0.05, "generator_lr": 0.003},
     "adi": {"batch_size": 64, "epochs": 5, "image_steps": 50, "steps": 30, "lr": 0.03},
     "dense": GENERATOR | {"epochs": 10, "generator_steps": 15, "passes": 3, "lr": 0.02},
-    "coboosting": GENERATOR | {"epochs": 10, "generator_steps": 15, "passes": 3, "lr": 0.03},
+    "coboosting": GENERATOR | {"epochs": 14, "generator_steps": 15, "passes": 3, "lr": 0.03},
 }
 
 
@@ -42,7 +43,7 @@ def folder(tmp_path_factory):
 def test_a_student_closes_half_the_gap_to_the_ensemble(folder, method):
     top = {"datasets": {"photos": {"path": str(folder / "photos")}}}
     study = {"methods": ["average", method]}
-    task = TASK | (WIDER if method in ("adi", "dense") else {})
+    task = TASK | ({} if method == "feddf" else WIDER)
     plan = run_all(folder / "results", study, top=top, **task, **{method: BUDGETS[method]})
     ensemble, student = (Result(row.job.result) for row in plan.studies["mine"].rows)
     start, target = student["curve/test_accuracy/value"][0], ensemble.info["accuracy"]
