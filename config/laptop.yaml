@@ -14,8 +14,14 @@ defaults:
 
 studies:
   model_size:
-    special_cases:    # no figure shows ResNet-50's checkpoints, and scoring them is slow
-      - {where: {model: resnet50}, set: {checkpoint_every: 8}}
+    special_cases: &scored_once    # no figure shows these clients' checkpoints, and scoring is slow
+      - {where: {model: resnet50}, set: &last {checkpoint_every: 8}}
+      - {where: {layer_lr_decay: 0.9}, set: *last}
+      - {where: {layer_weight_decay: 0.9}, set: *last}
+      - {where: {freeze: 0.25}, set: *last}
+      - {where: {affinity: [0.01, 0.1, 1]}, set: *last}
+  regularization: {special_cases: *scored_once}
+  affinity: {special_cases: *scored_once}
   resnet8:
     set: {width: 8}    # at full width it would cost more than all the rest
 
