@@ -1,10 +1,12 @@
 """The scale of a run, in words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from oneshot_fl.analysis.columns import as_text, levels
 from oneshot_fl.analysis.study import Study
+from oneshot_fl.config.keys import DEFAULTS
 
 
 def scale(studies: Iterable[Study]) -> dict[str, list[str]]:
@@ -14,7 +16,7 @@ def scale(studies: Iterable[Study]) -> dict[str, list[str]]:
         "Dataset": [r["columns"]["dataset"] for r in records],
         "Training images": [as_text(r.get("train_size")) for r in records],
         "Test images": [as_text(r.get("test_size")) for r in records],
-        "Models": [r["columns"]["model"] for r in records],
+        "Models": _models(records),
         "Clients": [r["columns"]["clients"] for r in records],
         "Local epochs": [
             as_text(r["settings"].get("epochs")) for r in records if r["columns"]["clients"]
@@ -23,6 +25,17 @@ def scale(studies: Iterable[Study]) -> dict[str, list[str]]:
         "Hardware": [device for r in records for device in r.get("devices") or []],
     }
     return {name: levels(values) for name, values in found.items()}
+
+
+def _models(records: list[dict[str, Any]]) -> list[str]:
+    """A narrowed model says so, or it would pass for the full one."""
+    full, widths = as_text(DEFAULTS["width"]), defaultdict(list)
+    for record in records:
+        widths[record["columns"]["model"]].append(as_text(record["settings"].get("width", full)))
+    return [
+        model if set(seen) == {full} else f"{model} at width {' or '.join(levels(seen))}"
+        for model, seen in widths.items()
+    ]
 
 
 def scale_note(studies: Iterable[Study]) -> str:
