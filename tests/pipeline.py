@@ -18,6 +18,7 @@ def run_all(folder, study, edit=lambda task: task, top=None, **override):
     steps = plan_steps(plan, None, "cpu", folder)
     for job in plan.pending():
         task = Task(**edit(steps[job.rule][job.name].task))
-        compute(resolve_name(f"{job.modules[0]}:{job.rule}"), task, job.folder)
+        module = job.modules[0] if job.modules else "oneshot_fl.jobs.download"
+        compute(resolve_name(f"{module}:{job.rule}"), task, job.folder)
         job.folder.publish()
     return plan

@@ -6,8 +6,8 @@ cpu_partition:         # for jobs without a GPU; empty: the default partition
 select_by: partition   # what the GPU names below are: partition | gres | constraint
 gpu_partition:         # with gres or constraint; empty: the default partition
 gpus: {h100: 9.0, a100: 8.0, v100: 7.0}    # name: compute capability
-heavy: [h100, a100]                        # clients, and multi-round or central training
-light: [h100, a100, v100]                  # trained aggregators
+heavy: [h100, a100]                        # clients, stages, students, probes, global models
+light: [h100, a100, v100]                  # aggregators, and jobs that only run a model
 
 max_hours: 24          # the longest job that you may submit; a longer one resumes in a retry
 max_memory_gb: 120     # the most memory that one job may ask for

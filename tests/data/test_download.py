@@ -6,11 +6,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from pipeline import run_all
 
 from oneshot_fl.data import download as module
 from oneshot_fl.data.catalog import BuiltIn
 from oneshot_fl.data.download import download
 from oneshot_fl.errors import UserError
+from oneshot_fl.storage.results import Result
 
 from . import writers
 from .writers import ERROR_PAGE, assert_same, cut, prepared
@@ -63,6 +65,15 @@ def test_a_later_mirror_makes_up_for_broken_ones(server, tmp_path):
     download("mnist", tmp_path / "new")
     assert_same(prepared("mnist", tmp_path / "new")[0], server.stored)
     assert {file.name for file in (tmp_path / "new").iterdir()} == set(server.files)
+
+
+def test_a_plan_trains_on_what_it_downloads(server, tmp_path):
+    offer(server, "good")
+    whole = {"dataset": "mnist", "train_size": None, "test_size": None, "clients": 1}
+    fetch, dataset, *_, result = run_all(tmp_path, {"methods": ["average"]}, **whole).jobs()
+    assert (fetch.rule, sorted(server.requested)) == ("download_dataset", sorted(server.files))
+    assert_same(Result(dataset.result).under(""), server.stored)
+    assert result.finished
 
 
 def test_only_invalid_files_are_fetched_again(server, tmp_path, capsys):

@@ -9,11 +9,13 @@ from reference import CPU
 
 from oneshot_fl.config.fusion import ProbeSettings
 from oneshot_fl.config.methods import METHODS, FedAdamSettings, FensSettings, NNSettings
+from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import adi, coboosting, dafl, dense, fedadam, feddf, fens, nn, probe
 from oneshot_fl.runtime.devices import open_device
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.loop import Trainer
 from oneshot_fl.training.numerics import configure_numerics
 
 pytestmark = pytest.mark.gpu
@@ -24,6 +26,12 @@ CLIENT = {"model": "resnet18", "width": 64, "lr": 1e-4, "momentum": 0.5, "weight
 def cuda():
     configure_numerics(1)
     return open_device("cuda", "fp32", {})
+
+
+@pytest.fixture(autouse=True)
+def no_graph_is_given_up(capsys):
+    yield
+    assert "No CUDA graph" not in capsys.readouterr().out
 
 
 def train(folder, device, resume=None, **settings):
@@ -57,6 +65,24 @@ def test_the_graph_is_used_and_trains_as_eager_steps_do(
         replayed["loss"], train(tmp_path, cuda, **settings)["loss"], rtol=0.02
     )
     assert "CUDA graph" not in capsys.readouterr().out
+
+
+def test_training_goes_on_after_a_capture_fails(tmp_path, cuda, capsys):
+    def reading_back(logits, labels):
+        loss = torch.nn.functional.cross_entropy(logits, labels)
+        assert loss.item() > 0
+        return loss
+
+    federation = make_federation(tmp_path, device=cuda)
+    step, samples = StepSettings.pick(federation.settings), federation.training_set(1)
+    losses = [
+        Trainer(federation.starting_model(0), step, cuda, loss=reading_back, graph=graph)
+        .train_epoch(samples, 1e-4, federation.batch_order(1, 0))
+        .item()
+        for graph in (True, False)
+    ]
+    assert "No CUDA graph" in capsys.readouterr().out
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
 
 
 def test_a_client_resumes(tmp_path, cuda):

@@ -54,8 +54,8 @@ class Task:
                     if fingerprint != expected:
                         raise UserError(
                             f"{witness} and {path} come from different versions of the {part}. "
-                            "Delete the folder of the one that you no longer want, or set "
-                            "`keep_old_results: false`."
+                            "Set `keep_old_results: false` if it is on. Otherwise delete that "
+                            "federation's folders under the store, so that it is made anew."
                         )
         return {part: fingerprint for part, (fingerprint, _) in known.items()}
 

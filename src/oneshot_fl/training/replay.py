@@ -1,5 +1,6 @@
 """Replays a whole training step as one CUDA graph. At batch 16, launches cost more than kernels."""
 
+import gc
 import os
 from collections.abc import Callable, Sequence
 
@@ -18,6 +19,7 @@ def wanted(device: torch.device) -> bool:
 
 
 def capture(step: Callable[[], None]) -> Callable[[], None]:
+    gc.collect()  # an earlier trainer's graph must not be freed in the middle of this capture
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     try:
