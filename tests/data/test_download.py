@@ -73,7 +73,7 @@ def test_a_plan_trains_on_what_it_downloads(server, tmp_path):
     fetch, dataset, *_, result = run_all(tmp_path, {"methods": ["average"]}, **whole).jobs()
     assert (fetch.rule, sorted(server.requested)) == ("download_dataset", sorted(server.files))
     assert_same(Result(dataset.result).under(""), server.stored)
-    assert result.finished
+    assert Result(result.result).info["test_size"] == len(server.stored["test_labels"])
 
 
 def test_only_invalid_files_are_fetched_again(server, tmp_path, capsys):
