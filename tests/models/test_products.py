@@ -5,10 +5,11 @@ import torch
 import torch.nn.functional as F
 
 from oneshot_fl.models import products
-from oneshot_fl.models.small_maps import Conv2d
+from oneshot_fl.models.small_maps import LARGE_BATCH, Conv2d
 
 
-@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
+@pytest.mark.parametrize("count", [1, 5, LARGE_BATCH])
 @pytest.mark.parametrize(
     ("side", "kernel", "stride"),
     [
@@ -23,18 +24,19 @@ from oneshot_fl.models.small_maps import Conv2d
         (2, 1, 2),
     ],
 )
-def test_outputs_and_gradients_are_torchs(count, side, kernel, stride):
+def test_outputs_and_gradients_are_torchs(count, side, kernel, stride, onednn, monkeypatch):
+    monkeypatch.setattr(products, "HAS_ONEDNN", onednn)
     torch.manual_seed(0)
     conv = Conv2d(6, 4, kernel, stride, kernel // 2, bias=False)
     maps = torch.randn(count, 6, side, side, requires_grad=True)
     ours, plain = conv(maps), F.conv2d(maps, conv.weight, None, stride, kernel // 2)
-    slope = torch.randn_like(plain)
+    slope = torch.randn_like(plain) / count
     torch.testing.assert_close(
         *([y, *torch.autograd.grad(y, [maps, conv.weight], slope)] for y in (ours, plain))
     )
 
 
-@pytest.mark.skipif(not products.HAS_ONEDNN, reason="this CPU has no oneDNN")
+@pytest.mark.skipif(not products.HAS_ONEDNN, reason="this CPU does not take oneDNN's products")
 @pytest.mark.parametrize("count", [1, 5])
 def test_onednn_never_takes_its_slow_reference_kernel(count, capfd):
     conv = Conv2d(32, 64, 1, 2, bias=False)

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# `@` calls MKL, which on AMD processors reaches half of oneDNN's speed.
+# `@` calls MKL, which leaves AVX-512 unused on AMD processors. With only AVX2, MKL is the faster.
 HAS_ONEDNN = (
-    torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 
 
@@ -42,6 +42,6 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(inputs: Tensor, weight: Tensor) -> Tensor:
-    if inputs.is_cpu and not torch.is_autocast_enabled("cpu"):
+    if HAS_ONEDNN and inputs.is_cpu and not torch.is_autocast_enabled("cpu"):
         return _Linear.apply(inputs, weight)
     return F.linear(inputs, weight)

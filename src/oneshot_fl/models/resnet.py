@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.models.architectures import ARCHITECTURES, strided
+from oneshot_fl.models.group_norm import GroupNorm
 from oneshot_fl.models.small_maps import Conv2d
 
 GROUPS = 32
@@ -26,12 +27,6 @@ class BatchNorm(nn.BatchNorm2d):
             return super().forward(input)
         # One value per channel has no variance, so use the running statistics.
         return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
-
-
-class GroupNorm(nn.GroupNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        # As autocast does on CUDA. The CPU's bf16 kernel is seven times slower than its fp32 one.
-        return super().forward(input.to(self.weight.dtype))
 
 
 def _norm(settings: ModelSettings, channels: int) -> nn.Module:

@@ -13,6 +13,7 @@ from oneshot_fl.models.architectures import strided
 from oneshot_fl.models.products import linear
 
 SMALL_SIDE = 2
+LARGE_BATCH = 64
 
 
 @cache
@@ -33,6 +34,8 @@ class Conv2d(nn.Conv2d):
         if not input.is_cpu or (kernel > 1 and outputs > SMALL_SIDE):
             return super().forward(input)
         pixels = input.permute(0, 2, 3, 1)
+        if (side, kernel, stride) == (2, 3, 1) and count >= LARGE_BATCH:
+            return self._without_padding(pixels)
         if kernel > 1:
             selection = _selection(side, kernel, stride, input.dtype).expand(count, -1, -1)
             pixels = torch.bmm(selection, pixels.flatten(1, 2))
@@ -41,3 +44,10 @@ class Conv2d(nn.Conv2d):
         windows = pixels.reshape(count * outputs**2, -1)
         maps = linear(windows, self.weight.permute(0, 2, 3, 1).flatten(1))
         return maps.view(count, outputs, outputs, -1).permute(0, 3, 1, 2)
+
+    def _without_padding(self, pixels: Tensor) -> Tensor:
+        """On a 2×2 map each output meets four of the nine taps. Copying them out pays at length."""
+        taps = self.weight.permute(0, 2, 3, 1)
+        met = torch.cat([taps[:, i : i + 2, j : j + 2] for i in (1, 0) for j in (1, 0)])
+        maps = linear(pixels.flatten(1), met.flatten(1))
+        return maps.view(len(pixels), 2, 2, -1).permute(0, 3, 1, 2)
