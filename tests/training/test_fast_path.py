@@ -16,14 +16,15 @@ def train_both(epochs, sizes, *, double, name="resnet18", norm="group", **step):
     settings = StepSettings(augment="crop_flip", batch_size=sizes[0], **step)
     ours, plain = our_model(model=name, norm=norm), stock_resnet(name, norm)
     plain.load_state_dict(ours.state_dict())
-    if double:
-        ours, plain = ours.double(), plain.double()
+    # The reference is always in float64: torch's own fp32 GroupNorm drifts further than ours.
+    ours, plain = ours.double() if double else ours, plain.double()
     start = copy.deepcopy(plain.state_dict())
     trainer, images = Trainer(ours, settings, CPU), random_images(sum(sizes), double=double)
     optimizer = plain_optimizer(plain, LR, settings)
     losses = []
     for epoch in range(epochs):
         batches = images.shuffled(sizes, "crop_flip", np.random.default_rng(epoch))
+        batches = ((inputs.double(), labels) for inputs, labels in batches)
         expected = plain_epoch(plain, optimizer, batches, settings.affinity, start)
         losses.append(
             (float(trainer.train_epoch(images, LR, np.random.default_rng(epoch))), expected)
