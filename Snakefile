@@ -10,6 +10,7 @@ include: "workflow/rules/data.smk"
 include: "workflow/rules/training.smk"
 include: "workflow/rules/methods.smk"
 include: "workflow/rules/fusion.smk"
+include: "workflow/rules/heads.smk"
 include: "workflow/rules/figures.smk"
 include: "workflow/rules/papers.smk"
 

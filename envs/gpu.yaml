@@ -10,6 +10,9 @@ dependencies:
       - torch==2.14.1
       - torchvision==0.29.1
       - huggingface_hub>=2,<3
+      - transformers>=5,<6
+      - pillow>=11
+      - rich>=14
       - numpy>=2,<3
       - pydantic>=2.11,<3
       - pyyaml>=6,<7

@@ -19,6 +19,48 @@ rule ensemble_checkpoints:
         "../scripts/ensemble_checkpoints.py"
 
 
+rule score_checkpoints:
+    """What each client's checkpoints add on the hold-out, for other seeds to learn from."""
+    input:
+        unpack(schedule.inputs("score_checkpoints", ancient)),
+    output:
+        schedule.result("score_checkpoints"),
+    params:
+        task=schedule.task("score_checkpoints"),
+    priority: schedule.priority("score_checkpoints")
+    resources:
+        **schedule.resources("score_checkpoints"),
+    log:
+        schedule.log("score_checkpoints"),
+    benchmark:
+        schedule.benchmark("score_checkpoints")
+    conda:
+        "../../envs/cpu.yaml"
+    script:
+        "../scripts/score_checkpoints.py"
+
+
+rule select_checkpoints:
+    """Pick each client's checkpoint with a network that learned from other seeds."""
+    input:
+        unpack(schedule.inputs("select_checkpoints", ancient)),
+    output:
+        schedule.result("select_checkpoints"),
+    params:
+        task=schedule.task("select_checkpoints"),
+    priority: schedule.priority("select_checkpoints")
+    resources:
+        **schedule.resources("select_checkpoints"),
+    log:
+        schedule.log("select_checkpoints"),
+    benchmark:
+        schedule.benchmark("select_checkpoints")
+    conda:
+        "../../envs/cpu.yaml"
+    script:
+        "../scripts/select_checkpoints.py"
+
+
 rule train_aggregator:
     """Combine the clients' predictions."""
     input:

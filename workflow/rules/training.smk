@@ -34,6 +34,28 @@ rule check_torch_build:
         "../scripts/check_torch_build.py"
 
 
+rule pretrain_model:
+    """An entry under `pretrained`: central training on another dataset."""
+    input:
+        unpack(schedule.inputs("pretrain_model", ancient)),
+    output:
+        schedule.result("pretrain_model"),
+    params:
+        task=schedule.task("pretrain_model"),
+    threads: schedule.threads("pretrain_model")
+    priority: schedule.priority("pretrain_model")
+    resources:
+        **schedule.resources("pretrain_model"),
+    log:
+        schedule.log("pretrain_model"),
+    benchmark:
+        schedule.benchmark("pretrain_model")
+    conda:
+        "../../envs/gpu.yaml"
+    script:
+        "../scripts/pretrain_model.py"
+
+
 rule train_client:
     """One client, seed and α."""
     input:

@@ -43,8 +43,8 @@ def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path)
         runs.append(run)
 
     metrics = pd.DataFrame(
-        [run["columns"] | run["measures"] for run, _ in finished],
-        columns=[*IDENTITY, "accuracy", *extra, *MEASURES[1:]],
+        [run | run["columns"] | run["measures"] for run, _ in finished],
+        columns=[*IDENTITY, "accuracy", *extra, *MEASURES[1:], "result_folder"],
     )
     write_csv(folder / "metrics.csv", metrics)
     write_csv(folder / "curves.csv", _curves(finished, keys))
@@ -57,6 +57,13 @@ def skew(class_counts: np.ndarray) -> float:
     """The share of a class that its largest holder has, in %, averaged over the classes."""
     present = class_counts[:, class_counts.sum(axis=0) > 0]
     return float(100 * np.mean(present.max(axis=0) / present.sum(axis=0)))
+
+
+def balanced_accuracy(confusion: np.ndarray) -> float:
+    """The mean of the recalls of the classes in the test set, in %."""
+    true, predicted, count = confusion.T
+    totals, right = np.bincount(true, count), np.bincount(true, count * (true == predicted))
+    return float(100 * np.mean(right[totals > 0] / totals[totals > 0]))
 
 
 def _column(row: dict, key: str) -> str:
@@ -72,11 +79,16 @@ def _has_split(run: Run, result: Result) -> bool:
 def _describe(run: Run, result: Result) -> Run:
     measures = {name: result.info.get(name) for name in MEASURES}
     measures["skew"] = skew(result["class_counts"]) if _has_split(run, result) else None
-    if "class_counts" in result.names:
+    if "confusion" in result.names:
+        measures["balanced_accuracy"] = balanced_accuracy(result["confusion"])
+    if "footprint" in result.info:
+        measures |= result.info["footprint"]
+    elif "class_counts" in result.names:
         measures |= footprint(run["columns"]["method"], run["settings"], result["class_counts"])
     provenance = result.info.get("provenance", {})
     return {
         "measures": measures,
+        "result_folder": "/".join(result.path.parts[-5:-1]),
         **{name: result.info.get(name) for name in _FACTS},
         "versions": provenance.get("versions"),
         "code": provenance.get("code"),

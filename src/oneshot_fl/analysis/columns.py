@@ -7,9 +7,11 @@ IDENTITY = ["study", "dataset", "model", "weights", "clients", "alpha", "seed", 
 COSTS = ["upload_bytes", "download_bytes", "rounds", "seconds"]
 FOOTPRINT = ["parameters", "inference_macs", "training_macs"]
 MEASURES = ["accuracy", *COSTS, "accuracy_best_on_test", "skew", *FOOTPRINT]
+MEASURES += ["balanced_accuracy", "holdout_score"]
 SUMMARY = ["mean", "std", "seeds", "planned"]
 # Names that the output files use, and that a bundle of settings therefore cannot take.
 RESERVED = {*MEASURES, *SUMMARY, "run_id", "missing", "curve", "step", "value", "study", "variant"}
+RESERVED |= {"result_folder"}
 
 
 def as_text(value: object) -> str:

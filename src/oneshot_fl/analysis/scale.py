@@ -31,7 +31,8 @@ def _models(records: list[dict[str, Any]]) -> list[str]:
     """A narrowed model says so, or it would pass for the full one."""
     full, widths = as_text(DEFAULTS["width"]), defaultdict(list)
     for record in records:
-        widths[record["columns"]["model"]].append(as_text(record["settings"].get("width", full)))
+        model = record["columns"]["model"] or record["columns"]["weights"]  # a head's backbone
+        widths[model].append(as_text(record["settings"].get("width", full)))
     return [
         model if set(seen) == {full} else f"{model} at width {' or '.join(levels(seen))}"
         for model, seen in widths.items()

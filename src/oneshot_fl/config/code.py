@@ -10,8 +10,10 @@ PACKAGE = Path(__file__).resolve().parents[1]
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
 _PLUMBING = {"config", "errors", "runtime", "storage"}
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
-# A job names the ones that it uses: its dataset's reader, and the stamps if it has any.
-_OPTIONAL = (f"{PACKAGE.name}.data.readers", f"{PACKAGE.name}.data.stamps")
+# A job names those of these that it uses, such as its dataset's reader.
+_OPTIONAL = tuple(
+    f"{PACKAGE.name}.{name}" for name in ("data.readers", "data.stamps", "training.soup")
+)
 
 
 def _source(module: str) -> Path | None:

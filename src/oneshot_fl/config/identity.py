@@ -17,8 +17,12 @@ STORE_FOLDERS = {
     "prepare_dataset": "datasets",
     "partition_dataset": "splits",
     "fetch_weights": "weights",
+    "fetch_backbone": "backbones",
+    "pretrain_model": "pretrained",
     "train_client": "clients",
     "ensemble_checkpoints": "ensembles",
+    "score_checkpoints": "checkpoint_scores",
+    "select_checkpoints": "selections",
     "train_aggregator": "aggregators",
     "train_global_model": "global_models",
     "combine_models": "students",
@@ -27,6 +31,9 @@ STORE_FOLDERS = {
     "summarize_features": "statistics",
     "finish_fusion": "fused_models",
     "train_probes": "probes",
+    "extract_features": "features",
+    "summarize_client": "summaries",
+    "solve_head": "heads",
 }
 
 

@@ -11,6 +11,7 @@ from oneshot_fl.config.settings import (
     EnsembleSettings,
     ExecutionSettings,
     ModelSettings,
+    OneShotSettings,
     SplitSettings,
     TrainingSettings,
 )
@@ -23,6 +24,7 @@ SHARED_GROUPS: dict[str, type[Section]] = {
     "split": SplitSettings,
     "model": ModelSettings,
     "training": TrainingSettings,
+    "one-shot training": OneShotSettings,
     "ensemble": EnsembleSettings,
     "execution": ExecutionSettings,
 }

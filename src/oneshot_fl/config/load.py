@@ -68,7 +68,7 @@ def _without_nulls(values: Any, depth: int) -> Any:
 
 def parse_config(values: Mapping[str, Any]) -> Config:
     values = _without_nulls(dict(values), 1)
-    for key, depth in (("studies", 2), ("datasets", 2), ("imagenet_weights", 1)):
+    for key, depth in (("studies", 2), ("datasets", 2), ("imagenet_weights", 1), ("pretrained", 1)):
         values[key] = _without_nulls(values.get(key, {}), depth)
     if misplaced := [key for key in values if key in DEFAULTS or key in METHOD_GROUPS]:
         raise UserError(

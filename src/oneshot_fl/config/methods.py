@@ -14,10 +14,12 @@ from oneshot_fl.config.distillation import (
     FedDFSettings,
 )
 from oneshot_fl.config.fusion import FuseFLSettings, ProbeSettings
+from oneshot_fl.config.heads import HeadSettings
 from oneshot_fl.config.settings import (
     DataSettings,
     EnsembleSettings,
     ModelSettings,
+    OneShotSettings,
     Schedule,
     SplitSettings,
     StepSettings,
@@ -81,12 +83,16 @@ def keys_of(*groups: type[Section]) -> frozenset[str]:
     return frozenset(key for group in groups for key in group.model_fields)
 
 
-CLIENT_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, TrainingSettings)
+_TRAINING_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, TrainingSettings)
+CLIENT_KEYS = _TRAINING_KEYS | keys_of(OneShotSettings)
+_MODELS_KEYS = CLIENT_KEYS | {"checkpoint"}
 _ENSEMBLE_KEYS = CLIENT_KEYS | keys_of(EnsembleSettings)
 _ROUND_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, StepSettings) - {"same_init"}
-_CENTRAL_KEYS = CLIENT_KEYS - {"clients", "partition", "alpha", "spurious_clients"}
+_CENTRAL_KEYS = _TRAINING_KEYS - {"clients", "partition", "alpha", "spurious_clients"}
 _CENTRAL_KEYS -= {"same_init", "keep_checkpoints"}
-STAGE_KEYS = CLIENT_KEYS - {"checkpoint_every", "keep_checkpoints"}
+STAGE_KEYS = _TRAINING_KEYS - {"checkpoint_every", "keep_checkpoints"}
+BACKBONE_KEYS = frozenset({"weights", "model", "stem", "width"})
+HEAD_KEYS = keys_of(DataSettings, SplitSettings) | BACKBONE_KEYS | {"precision"}
 FUSION_KEYS = frozenset({"fusefl.stages", "fusefl.adapter", "fusefl.width"})  # not the calibration
 
 Rule = Literal[
@@ -95,6 +101,7 @@ Rule = Literal[
     "combine_models",  # their weights, as a `Server`
     "finish_fusion",
     "train_probes",
+    "solve_head",  # the sums of their frozen features, as `Statistics`
 ]
 
 
@@ -117,7 +124,11 @@ def _global(name: str, settings: type[Section] | None, uses: frozenset[str]) -> 
 
 
 def _combining(name: str, settings: type[Section] | None, **needs: bool) -> Method:
-    return Method(f"oneshot_fl.methods.{name}", settings, "combine_models", _ENSEMBLE_KEYS, **needs)
+    return Method(f"oneshot_fl.methods.{name}", settings, "combine_models", _MODELS_KEYS, **needs)
+
+
+def _head(name: str) -> Method:
+    return Method(f"oneshot_fl.methods.{name}", HeadSettings, "solve_head", HEAD_KEYS)
 
 
 METHODS = {
@@ -138,6 +149,8 @@ METHODS = {
     "coboosting": _combining("coboosting", CoBoostingSettings),
     "fusefl": Method("oneshot_fl.methods.fusefl", FuseFLSettings, "finish_fusion", STAGE_KEYS),
     "probe": Method(
-        "oneshot_fl.methods.probe", ProbeSettings, "train_probes", _ENSEMBLE_KEYS | FUSION_KEYS
+        "oneshot_fl.methods.probe", ProbeSettings, "train_probes", _MODELS_KEYS | FUSION_KEYS
     ),
+    "gaussian_head": _head("gaussian_head"),
+    "ridge_head": _head("ridge_head"),
 }

@@ -54,6 +54,7 @@ def schema() -> str:
     study = {"set": single, "vary": axes, "special_cases": cases, "methods": methods}
     root["$defs"]["Study"] = _mapping(study)
     root["properties"] |= {"defaults": single, "override": axes}
+    root["properties"]["pretrained"] |= {"additionalProperties": single}
     return json.dumps(root, ensure_ascii=False, separators=(",", ":")) + "\n"
 
 

@@ -1,74 +1,50 @@
-"""Fills in what a run leaves open, and refuses settings that cannot work together."""
+"""Fills in what a run leaves open, and drops what its method does not use."""
 
 import math
 
-from oneshot_fl.config.base import suggest
-from oneshot_fl.config.datasets import BUILT_IN, MIN_CLIENT_SAMPLES, OWN_DATASET
-from oneshot_fl.config.keys import DEFAULTS, Values
+from oneshot_fl.config.checks import (
+    check_client_training,
+    check_clients_suit,
+    check_dataset,
+    check_holdout,
+    check_size,
+    check_sizes,
+)
+from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
+from oneshot_fl.config.heads import RESNET_IMAGE_SIZE
+from oneshot_fl.config.keys import DEFAULTS, Values, checked_all
 from oneshot_fl.config.methods import FUSION_KEYS, METHODS, STAGE_KEYS
 from oneshot_fl.config.root import Config
-from oneshot_fl.config.weights import weights_kind
+from oneshot_fl.config.weights import (
+    PRETRAINED,
+    check_transformers_installed,
+    is_transformers_model,
+    weights_kind,
+)
 from oneshot_fl.errors import UserError
+
+_PRETRAINING_KEYS = METHODS["central"].uses - {"weights", "rescale", "checkpoint_every"}
 
 
 def resolve(cell: Values, method: str, config: Config) -> Values:
     """The settings that `method` uses, spelt so that equal work has equal settings."""
     values = DEFAULTS | cell
-    _resolve_data(values, config)
-    _check_clients_suit(method, values)
-    fuses = method == "fusefl" or (method, values["probe.of"]) == ("probe", "fused")
-    if fuses:
-        _resolve_fusion(values)
-    if method == "feddf":
-        _resolve_unlabelled(values, config)
-    _resolve_model(values, config, "fusefl.width" if fuses else "width")
-    if method == "fusefl":
-        values["width"] = values["fusefl.width"]
-    values["checkpoint_every"] = min(values["checkpoint_every"], values["epochs"])
-    if not values["weight_decay"]:
-        values["layer_weight_decay"] = DEFAULTS["layer_weight_decay"]
-    used = {key: value for key, value in values.items() if uses(method, key)}
-    if method == "probe":  # it depends on the settings of one of two models
-        unused = METHODS[method].uses - STAGE_KEYS - FUSION_KEYS if fuses else FUSION_KEYS
-        used = {key: value for key, value in used.items() if key not in unused}
-    _check_sizes(used, config)
-    if not used["holdout"] and (
-        METHODS[method].fits_holdout or used.get("checkpoint") == "best_local"
-    ):
-        what = method if METHODS[method].fits_holdout else "checkpoint: best_local"
-        raise UserError(f"holdout is 0, but `{what}` needs hold-out samples. Set it to 0.1, say.")
+    check_dataset("dataset", values["dataset"], config)
+    check_clients_suit(method, values)
+    is_head = METHODS[method].rule == "solve_head"
+    unused = (_resolve_head if is_head else _resolve_training)(values, method, config)
+    used: Values = {}
+    if weights_kind(values["weights"]) == "pretrained":
+        used["pretraining"] = _resolve_pretraining(values, method, config)
+    used |= {key: value for key, value in values.items() if uses(method, key) and key not in unused}
+    check_sizes(used, config)
+    check_holdout(method, used)
+    check_client_training(method, used)
     return used
 
 
 def uses(method: str, key: str) -> bool:
     return key in METHODS[method].uses or key.startswith(f"{method}.")
-
-
-def _check_dataset(key: str, name: str, config: Config) -> None:
-    if name not in BUILT_IN and name not in config.datasets:
-        raise UserError(
-            f"{key} is {name!r}, which is neither built in nor listed under `datasets`. "
-            + suggest(name, [*BUILT_IN, *config.datasets])
-        )
-
-
-def _check_clients_suit(method: str, values: Values) -> None:
-    model, needs = values["model"], METHODS[method]
-    if needs.needs_one_architecture and model == "mixed":
-        raise UserError(
-            f"`{method}` needs one architecture for all clients, as it averages or shares their "
-            "weights, but model is mixed. Use one model, or a method such as `average` or `fusefl`."
-        )
-    if needs.needs_batch_statistics and values["norm"] != "batch":
-        raise UserError(
-            f"`{method}` makes images from what the clients' BatchNorm layers learn, but "
-            f"norm is {values['norm']}. Set `norm: batch`, or use `dafl` or `coboosting`."
-        )
-    if method in ("fusefl", "probe") and model == "resnet8":
-        raise UserError(
-            f"`{method}` cuts a network at each of four groups of blocks, and resnet8 has three. "
-            "Use resnet10 or a deeper model."
-        )
 
 
 def _resolve_fusion(values: Values) -> None:
@@ -90,18 +66,17 @@ def _resolve_fusion(values: Values) -> None:
 def _resolve_unlabelled(values: Values, config: Config) -> None:
     task = values["dataset"]
     name = values["feddf.dataset"] or ("cifar10" if task == "cifar100" else "cifar100")
-    _check_dataset("feddf.dataset", name, config)
+    check_dataset("feddf.dataset", name, config)
     if name == task:
         raise UserError(
             f"feddf.dataset is {name!r}, the clients' own images, which a server never has. "
             "Name another dataset."
         )
-    _check_size("feddf.images", values["feddf.images"], name, "train", config)
+    check_size("feddf.images", values["feddf.images"], name, "train", config)
     values["feddf.dataset"] = name
 
 
-def _resolve_data(values: Values, config: Config) -> None:
-    _check_dataset("dataset", values["dataset"], config)
+def _resolve_data(values: Values) -> None:
     facts = BUILT_IN.get(values["dataset"], OWN_DATASET)
     values["image_size"] = values["image_size"] or facts.image_size
     if values["augment"] == "auto":
@@ -121,38 +96,104 @@ def _resolve_model(values: Values, config: Config, width_key: str) -> None:
                 "Add an entry there, or use `weights: random`."
             )
         values["weights"] = config.imagenet_weights[model]
+    if values["weights"] in config.pretrained.keys() - {"random"}:
+        values["weights"] = PRETRAINED + values["weights"]
     kind = weights_kind(values["weights"])
     if kind == "random":
         values["rescale"] = None
-    elif kind != "file" and (values["stem"], values[width_key]) != ("imagenet", 64):
+    elif kind == "folder":
+        raise UserError(
+            f"weights is the folder {values['weights']}, which only a head can use. "
+            "Give the weights' file, or use `gaussian_head`."
+        )
+    elif kind in ("hub", "torchvision") and (values["stem"], values[width_key]) != ("imagenet", 64):
         raise UserError(
             f"{values['weights']} fits `stem: imagenet` and `{width_key}: 64`, not stem "
             f"{values['stem']} and width {values[width_key]}. Use those, or `weights: random`."
         )
 
 
-def _check_size(key: str, size: int | None, dataset: str, part: str, config: Config) -> None:
-    if dataset in config.datasets:  # a copy on disk may have any size; its jobs check it
-        return
-    if (size or 0) > (available := getattr(BUILT_IN[dataset], part)):
-        raise UserError(f"{key} is {size}, but {dataset} has only {available}. Lower or unset it.")
+def _resolve_training(values: Values, method: str, config: Config) -> set[str]:
+    """Returns the settings that the others make idle."""
+    _resolve_data(values)
+    fuses = method == "fusefl" or (method, values["probe.of"]) == ("probe", "fused")
+    if fuses:
+        _resolve_fusion(values)
+    if method == "feddf":
+        _resolve_unlabelled(values, config)
+    _resolve_model(values, config, "fusefl.width" if fuses else "width")
+    if method == "fusefl":
+        values["width"] = values["fusefl.width"]
+    values["checkpoint_every"] = min(values["checkpoint_every"], values["epochs"])
+    if not values["weight_decay"]:
+        values["layer_weight_decay"] = DEFAULTS["layer_weight_decay"]
+    unused: set[str] = set()
+    if method == "probe":  # it depends on the settings of one of two models
+        unused |= METHODS[method].uses - STAGE_KEYS - FUSION_KEYS if fuses else FUSION_KEYS
+    if not values["soup_members"]:
+        unused |= {"soup_affinity", "soup_diversity"}
+    if values["checkpoint"] != "learned":
+        unused |= {"selector_first_seed", "selector_seeds"}
+    return unused
 
 
-def _check_sizes(values: Values, config: Config) -> None:
-    name, samples = values["dataset"], values["train_size"]
-    for part in ("train", "test"):
-        _check_size(f"{part}_size", values[f"{part}_size"], name, part, config)
-    if name not in config.datasets:
-        samples = samples or BUILT_IN[name].train
-    clients = values.get("clients", 1)
-    if samples and clients * MIN_CLIENT_SAMPLES > samples:
+def _resolve_head(values: Values, method: str, config: Config) -> set[str]:
+    """Returns the settings that the others make idle."""
+    if values["spurious_clients"]:
         raise UserError(
-            f"clients is {clients}, but {samples} training samples allow at most "
-            f"{samples // MIN_CLIENT_SAMPLES} clients of {MIN_CLIENT_SAMPLES} samples each. "
-            "Lower `clients`, or use more data."
+            f"`{method}` reads features of the clean images, so it cannot have `spurious_clients`. "
+            "Set that to 0 for it, under `special_cases`."
         )
-    if values.get("spurious_clients", 0) > clients:
+    idle = [f"{method}.shrinkage"] if values[f"{method}.tune_shrinkage"] else []
+    idle += [f"{method}.quadrants"] if values[f"{method}.depths"] == 1 else []
+    values |= {key: DEFAULTS[key] for key in idle}
+    source = values["weights"]
+    if source not in ("imagenet", *config.pretrained) and is_transformers_model(source):
+        check_transformers_installed(source)
+        return {"model", "stem", "width"}
+    _resolve_model(values, config, "width")
+    if weights_kind(values["weights"]) != "pretrained":
+        values["image_size"] = values["image_size"] or RESNET_IMAGE_SIZE
+    return set()
+
+
+def _resolve_pretraining(values: Values, method: str, config: Config) -> Values:
+    """The settings of the job that makes the run's starting weights."""
+    name = values["weights"].removeprefix(PRETRAINED)
+    own = pretraining_settings(name, config)
+    if own["dataset"] == values["dataset"]:
         raise UserError(
-            f"spurious_clients is {values['spurious_clients']}, but there are only {clients} "
-            "clients. Lower it."
+            f"pretrained.{name} trains on {own['dataset']}, the clients' own images, which nobody "
+            "has in one place. Name another dataset."
         )
+    shape = {key: values[key] for key in ("model", "stem", "width")}
+    if (method, values["probe.of"]) == ("probe", "fused"):
+        shape["width"] = values["fusefl.width"]
+    if own["norm"] == "group" and uses(method, "norm"):
+        shape["norm"] = values["norm"]
+    if differing := [key for key, value in shape.items() if own[key] != value]:
+        key = differing[0]
+        raise UserError(
+            f"{key} is {shape[key]}, but pretrained.{name}.{key} is {own[key]}. Make them equal."
+        )
+    values["image_size"] = values["image_size"] or own["image_size"]
+    return own
+
+
+def pretraining_settings(name: str, config: Config) -> Values:
+    """An entry under `pretrained`. It takes nothing from `defaults` or `override`."""
+    where = f"pretrained.{name}"
+    if name in ("random", "imagenet") or name not in config.pretrained:
+        raise UserError(f"{where} is not a name that `weights` can use. Choose another.")
+    given = checked_all(config.pretrained[name], where)
+    if unusable := given.keys() - _PRETRAINING_KEYS:
+        raise UserError(f"{where}.{min(unusable)} has no meaning in pre-training. Remove it.")
+    if given.get("model") == "mixed":
+        raise UserError(f"{where}.model is mixed. Name one model.")
+    own: Values = DEFAULTS | {"dataset": "tiny_imagenet", "holdout": 0.0} | given
+    check_dataset(f"{where}.dataset", own["dataset"], config)
+    _resolve_data(own)
+    _resolve_model(own, config, "width")
+    own = {key: own[key] for key in sorted(_PRETRAINING_KEYS)}
+    check_sizes(own, config)
+    return own

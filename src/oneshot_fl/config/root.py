@@ -58,6 +58,8 @@ class Config(Section):
     """Datasets on disk, by name: copies of built-in ones, or your own."""
     imagenet_weights: dict[str, str] = {}
     """What `weights: imagenet` means for each model."""
+    pretrained: dict[str, dict[str, Any]] = {}
+    """Models to pre-train here, each with its settings. A study names one as its `weights`."""
     defaults: dict[str, Any] = {}
     """Settings of every study, unless it says otherwise."""
     studies: dict[str, Study] = {}

@@ -23,7 +23,7 @@ class DataSettings(Section):
     test_size: Annotated[int, Field(ge=1), NUMBER] | None = None
     """Size of a stratified random subset of the test set. Unset: all of it."""
     image_size: Annotated[int, Field(ge=16, le=512), NUMBER] | None = None
-    """Side of the images in pixels. Unset: 64 for Tiny-ImageNet, otherwise 32."""
+    """Side of the images in pixels. Unset: 32, 64 for Tiny-ImageNet, or a head's backbone's own."""
 
 
 class SplitSettings(Section):
@@ -51,7 +51,8 @@ class ModelSettings(Section):
     norm: Literal["group", "batch", "frozen_batch"] = "group"
     """`frozen_batch` keeps the starting statistics, and still trains the scale and shift."""
     weights: str = "random"
-    """`random`, `imagenet`, a Hub id (`owner/name[@revision]`), `torchvision/NAME`, or a file."""
+    """`random`, `imagenet`, a Hub id (`owner/name[@revision]`), `torchvision/NAME`, a file, or a
+    name under `pretrained`. A head also takes a `transformers` model, by Hub id or as a folder."""
     rescale: Annotated[float, Field(gt=0), NUMBER] | None = None
     """Sets each pre-trained convolution's norm to this multiple of a fresh one's."""
     same_init: bool = False
@@ -96,9 +97,28 @@ class TrainingSettings(StepSettings):
     """Whether to store weights at every checkpoint, not only the final and best-local ones."""
 
 
+class OneShotSettings(Section):
+    """For a client that trains alone from start to end."""
+
+    softmax: Literal["all", "present", "balanced"] = "all"
+    """The classes in the loss. `present`: only those that the client trains on. `balanced`: the
+    same, each logit raised by the log of its class's share."""
+    soup_members: Integer = Field(0, ge=0, le=16)
+    """Models that a client trains in turn and averages with its start. They share `epochs`."""
+    soup_affinity: Real = Field(3.0, ge=0)
+    """Weight of a member's distance to the start, added to the loss."""
+    soup_diversity: Real = Field(3.0, ge=0)
+    """Weight of its mean distance to the models before it, taken off the loss."""
+
+
 class EnsembleSettings(Section):
-    checkpoint: Literal["final", "best_local"] = "final"
-    """Which model each client uploads: its last, or its first best on its own hold-out."""
+    checkpoint: Literal["final", "best_local", "learned"] = "final"
+    """Which model each client uploads: its last, its first best on its own hold-out, or the one
+    that a network picks, having learned from the federations of other seeds."""
+    selector_first_seed: Integer = Field(90, ge=0, lt=2**32 - 100)
+    """The first of the seeds that `checkpoint: learned` learns from."""
+    selector_seeds: Integer = Field(3, ge=1, le=100)
+    """How many seeds in a row it learns from. The run's own is left out."""
 
 
 class ExecutionSettings(Section):

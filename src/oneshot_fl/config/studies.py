@@ -17,7 +17,7 @@ from oneshot_fl.config.keys import (
     is_unset,
 )
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.resolve import resolve
+from oneshot_fl.config.resolve import pretraining_settings, resolve
 from oneshot_fl.config.root import Config, SpecialCase
 from oneshot_fl.errors import UserError
 
@@ -27,6 +27,7 @@ _RESERVED_FOLDERS = {"store", "logs", "benchmarks", "figures", "tables", "partia
 _RESERVED_COLUMNS = {
     *("study", "method", "variant", "accuracy", "accuracy_best_on_test", "skew", "seconds"),
     *("upload_bytes", "download_bytes", "rounds", "curve", "step", "value"),
+    *("balanced_accuracy", "holdout_score", "result_folder"),
     *("parameters", "inference_macs", "training_macs"),
     *("mean", "std", "seeds", "planned", "run_id", "missing"),
 }
@@ -63,6 +64,8 @@ def expand_studies(config: Config) -> dict[str, ExpandedStudy]:
     """Check every study, and expand those that `run` names."""
     grids = {name: _grid(name, config) for name in config.studies}
     _check_bundle_overrides(config, grids)
+    for name in config.pretrained:
+        pretraining_settings(name, config)
     if not config.run:
         raise UserError("`run` is empty. List the studies to build, as in `run: [mine]`.")
     for name in config.run:

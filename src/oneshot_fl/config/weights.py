@@ -1,6 +1,7 @@
 """What a `weights` value points to."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -9,9 +10,18 @@ from oneshot_fl.errors import UserError
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 
 
-def weights_kind(source: str) -> Literal["random", "torchvision", "hub", "file"]:
+PRETRAINED = "pretrained:"
+
+
+def weights_kind(
+    source: str,
+) -> Literal["random", "torchvision", "hub", "file", "folder", "pretrained"]:
     if source == "random":
         return "random"
+    if source.startswith(PRETRAINED):
+        return "pretrained"
+    if (Path(source).expanduser() / "config.json").is_file():
+        return "folder"
     if Path(source).expanduser().is_file():
         return "file"
     if re.fullmatch(r"torchvision/IMAGENET1K_V\d", source):
@@ -22,5 +32,25 @@ def weights_kind(source: str) -> Literal["random", "torchvision", "hub", "file"]
         return "hub"
     raise UserError(
         f"weights is {source!r}, but there is no such file. Give the path of an existing file, "
-        "`random`, `imagenet`, or a Hub id such as `timm/resnet18.a1_in1k`."
+        "`random`, `imagenet`, a name under `pretrained`, or a Hub id such as "
+        "`timm/resnet18.a1_in1k`."
     )
+
+
+def named_resnet(source: str) -> str | None:
+    """`resnet50` for `timm/resnet50.a1_in1k`."""
+    found = re.match(r"resnet\d+", source.rpartition("/")[2])
+    return found[0] if found else None
+
+
+def is_transformers_model(source: str) -> bool:
+    """Whether a head's `weights` bring their own architecture. Decided with no network."""
+    kind = weights_kind(source)
+    return kind == "folder" or (kind == "hub" and not named_resnet(source))
+
+
+def check_transformers_installed(source: str) -> None:
+    if not find_spec("transformers"):
+        raise UserError(
+            f"{source} needs the transformers library. Install it: `pip install 'oneshot-fl[hub]'`."
+        )

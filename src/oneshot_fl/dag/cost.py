@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
+from oneshot_fl.config.heads import MAX_DEPTHS
 from oneshot_fl.config.identity import Job
 from oneshot_fl.config.keys import Values, own_settings
 from oneshot_fl.config.methods import METHODS
 from oneshot_fl.models.probe_positions import PROBED
-from oneshot_fl.models.sizes import Shape, Size, model_size, module_sizes
+from oneshot_fl.models.sizes import Shape, Size, classifier_size, model_size, module_sizes
 from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
 
 # The report's ResNet-18 federation took 2.5 hours for 1.4 million steps, and its ResNet-50 one
@@ -18,7 +19,9 @@ GPU_STEP_SECONDS, GPU_SECONDS_PER_LAYER = 4.2e-3, 0.12e-3
 GPU_FLOPS = 10e12
 CPU_FLOPS = 120e9
 AGGREGATOR_STEP_SECONDS = {"cpu": 0.2e-3, "cuda": 0.5e-3}
-START_SECONDS = 3
+START_SECONDS, RESIZE_SECONDS = 3, 5e-4
+# A Hub model's shape is unknown until it is fetched, so plans assume ViT-B/16 at 224 px.
+HUB_BACKBONE, HUB_FEATURES = Size(parameters=86_000_000, multiply_adds=17_500_000_000), 768
 BASIS = {
     "cuda": "the report's own times (2.5 hours per ResNet-18 federation, 4 per ResNet-50), and "
     f"{GPU_FLOPS / 1e12:.0f} TFLOP/s for larger steps; not measured with this code on a GPU",
@@ -56,7 +59,7 @@ def gpu_load(job: Job) -> Literal["heavy", "light"] | None:
         return "heavy" if METHODS[job.settings["method"]].settings else "light"
     if job.rule in ("summarize_features", "finish_fusion"):
         return "light"
-    return "heavy" if job.rule.startswith("train_") else None
+    return "heavy" if job.rule.startswith(("train_", "pretrain_", "extract_")) else None
 
 
 def trains(job: Job) -> bool:
@@ -69,8 +72,12 @@ def estimate(job: Job, device: str) -> Cost:
     if job.rule == "fetch_weights":
         weights = 4 * model_size(Shape.of(values | {"image_size": 32}, classes=1)).parameters
         return Cost(10, 1e9 + 4 * weights, weights)
+    if job.rule == "fetch_backbone":
+        return Cost(20, 3e9, 4 * HUB_BACKBONE.parameters)
     facts = BUILT_IN.get(values["dataset"], OWN_DATASET)
     train, test = values.get("train_size") or facts.train, values.get("test_size") or facts.test
+    if job.rule in ("extract_features", "summarize_client", "solve_head"):
+        return _head(job, device, train, test)
     data = 3 * values.get("image_size", facts.image_size) ** 2 * (train + test)
     if job.rule in ("download_dataset", "prepare_dataset"):
         return Cost(START_SECONDS + data / 1e7, 2e9 + 4 * data, data)
@@ -81,7 +88,7 @@ def estimate(job: Job, device: str) -> Cost:
     logits = 4 * facts.classes * (held + test)  # of one model
     checkpoints = math.ceil(values.get("epochs", 1) / values.get("checkpoint_every", math.inf)) or 1
     own = own_settings(values.get("method", ""), values)
-    if job.rule == "ensemble_checkpoints":
+    if job.rule in ("ensemble_checkpoints", "score_checkpoints", "select_checkpoints"):
         gathered = 2 * clients * logits
         return Cost(START_SECONDS, 5e8 + 4 * gathered + 10 * checkpoints * logits, gathered)
     if job.rule == "train_aggregator":
@@ -107,13 +114,16 @@ def estimate(job: Job, device: str) -> Cost:
             trained = values["epochs"] * (train - held) / clients
             scored = (checkpoints + 1) * (held + test) + values["epochs"] * held / clients
         copies, batch = 1, values["batch_size"]
+        soup = values.get("soup_members", 0)
         if job.rule == "train_client":
             copies, stored = (
                 2 + checkpoints * values["keep_checkpoints"],
                 (checkpoints + 1) * logits,
             )
         multiply_adds = size.multiply_adds * (3 * trained + scored)
-        work = _Work(multiply_adds, trained / batch, size.activations * batch, 12, copies)
+        work = _Work(
+            multiply_adds, trained / batch, size.activations * batch, 12 + 3 * soup, copies
+        )
 
     seconds = 2 * work.multiply_adds / CPU_FLOPS / job.threads
     if device == "cuda":
@@ -124,6 +134,29 @@ def estimate(job: Job, device: str) -> Cost:
     return Cost(
         START_SECONDS + seconds, memory + work.kept_bytes, work.stored_models * weights + stored
     )
+
+
+def _head(job: Job, device: str, train: int, test: int) -> Cost:
+    values, backbone, widths = job.settings, HUB_BACKBONE, [HUB_FEATURES] * MAX_DEPTHS
+    if "model" in values:
+        shape = Shape.of(values, classes=1)
+        backbone = model_size(shape)
+        widths = [classifier_size(shape).parameters >> depth for depth in range(MAX_DEPTHS)]
+    cached = 4 * (widths[0] + 5 * sum(widths[1:])) * (train + test)
+    if job.rule == "extract_features":
+        flops = GPU_FLOPS if device == "cuda" else CPU_FLOPS * job.threads
+        seconds = (train + test) * (RESIZE_SECONDS + 2 * backbone.multiply_adds / flops)
+        pixels = estimate(next(job.upstream()), "cpu").disk_bytes
+        return Cost(START_SECONDS + seconds, 4e9 + pixels + 3 * cached, cached)
+    own = own_settings(values.get("method", "gaussian_head"), values)
+    earlier = sum(widths[1 : own["depths"]]) * (4 if own["quadrants"] else 1)
+    side, parts = widths[0] + earlier + own["random_features"], 1 + own["tune_shrinkage"]
+    memory = 1e9 + 2 * cached + 40 * side**2 + 32 * side * 4096
+    if job.rule == "summarize_client":
+        operations, stored = side**2 * train / values["clients"], 4 * side**2 * parts
+    else:
+        operations, stored = side**3 / 3 * (8 if own["tune_shrinkage"] else 1), 1e5
+    return Cost(START_SECONDS + 4 * operations / CPU_FLOPS, memory, stored)
 
 
 def _fusion(job: Job, shape: Shape, samples: float, test: int) -> _Work:

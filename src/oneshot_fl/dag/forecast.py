@@ -23,7 +23,11 @@ def _provenance(path: Path) -> dict[str, Any]:
 
 
 def _kind(job: Job) -> tuple[Any, ...]:
-    return job.rule, job.settings.get("model"), job.settings.get("method")
+    return (
+        job.rule,
+        job.settings.get("model", job.settings.get("weights")),
+        job.settings.get("method"),
+    )
 
 
 class Forecast:

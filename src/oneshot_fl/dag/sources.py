@@ -36,8 +36,8 @@ def dataset_source(name: str, config: Config, cache: Path) -> dict[str, Any]:
 
 
 def weights_source(weights: str, cache: Path) -> dict[str, Any]:
-    """Empty unless the weights are a file."""
-    if weights_kind(weights) != "file":
-        return {}
-    path = Path(weights).expanduser()
-    return _source(path, [path], cache)
+    """Empty unless the weights are on disk. Of a folder, only what a backbone reads counts."""
+    path, kind = Path(weights).expanduser(), weights_kind(weights)
+    if kind == "folder":
+        return _source(path, sorted([*path.glob("*.json"), *path.glob("*.safetensors")]), cache)
+    return _source(path, [path], cache) if kind == "file" else {}

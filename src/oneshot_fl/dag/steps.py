@@ -15,8 +15,8 @@ from oneshot_fl.dag.cost import estimate, gpu_load, trains
 from oneshot_fl.dag.plan import Plan
 from oneshot_fl.runtime.gpus import visible_gpus
 
-LOCAL_RULES = ("download_dataset", "fetch_weights")
-CLIENT_RULES = ("train_client", "train_stage", "summarize_features")
+LOCAL_RULES = ("download_dataset", "fetch_weights", "fetch_backbone")
+CLIENT_RULES = ("train_client", "train_stage", "summarize_features", "summarize_client")
 LONG_RULES = (
     "train_client",
     "train_stage",
@@ -162,7 +162,7 @@ def _pack(jobs: list[Job], steps: dict[str, dict[str, Step]], root: Path) -> Ste
     inputs = dict(members[0].inputs)
     for key, paths in inputs.items():
         if isinstance(paths, list):
-            inputs[key] = [path for step in members for path in step.inputs[key]]
+            inputs[key] = [*dict.fromkeys(path for step in members for path in step.inputs[key])]
     tasks = [
         {
             "function": f"{job.modules[0]}:{job.rule}",

@@ -32,6 +32,12 @@ PAPER_TARGETS = {
     "fusefl_table3": ["fusefl_depths"],
     "fusefl_table_ablation": ["fusefl_ablation"],
     "fusefl_table_costs": ["fusefl_costs"],
+    "beyond_fig_families": ["families"],
+    "beyond_fig_heads": ["head_features"],
+    "beyond_fig_soups": ["soups"],
+    "beyond_fig_pretraining": ["own_pretraining"],
+    "beyond_fig_checkpoints": ["learned_checkpoints"],
+    "beyond_fig_regularizers": ["oneshot_regularizers"],
 }
 """Each figure and table of the papers, and the studies that it draws on."""
 

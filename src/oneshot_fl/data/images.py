@@ -10,7 +10,7 @@ from torch import Tensor
 
 from oneshot_fl.data.augment import augment, draw_augmentation
 
-_STATISTICS = {
+PIXEL_STATISTICS = {
     "half": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "none": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
@@ -24,7 +24,7 @@ class Images:
     ) -> None:
         self.pixels = torch.from_numpy(pixels).to(device)
         self.labels = torch.from_numpy(labels).to(device)
-        mean, deviation = torch.tensor(_STATISTICS[normalize], device=device) * 255
+        mean, deviation = torch.tensor(PIXEL_STATISTICS[normalize], device=device) * 255
         self._mean, self._deviation = mean, deviation
         self._chunk = max(1, _PIXELS_PER_CHUNK // pixels.shape[1] ** 2)
 

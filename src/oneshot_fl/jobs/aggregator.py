@@ -15,11 +15,12 @@ def train_aggregator(task: Task, resume: Resume) -> Product:
 
         device = start_torch(task)
     stored = task.input("ensemble")
+    logits = task.input("selection") if checkpoint == "learned" else stored
     ensemble = Ensemble(
-        holdout_logits=stored[f"{checkpoint}/holdout"],
+        holdout_logits=logits[f"{checkpoint}/holdout"],
         holdout_labels=stored["holdout_labels"],
         holdout_owners=stored["holdout_owners"],
-        test_logits=stored[f"{checkpoint}/test"],
+        test_logits=logits[f"{checkpoint}/test"],
         test_labels=stored["test_labels"],
         train_counts=stored["train_counts"],
         model_bytes=stored.info["model_bytes"],

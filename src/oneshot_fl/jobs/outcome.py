@@ -34,6 +34,8 @@ def as_product(
         curves = curves | {"test_accuracy": outcome.test_curve}
         best_on_test = float(outcome.test_curve[1].max())
     arrays = {"class_counts": class_counts}
+    if outcome.confusion is not None:
+        arrays["confusion"] = outcome.confusion
     for name, (steps, values) in (curves | outcome.curves).items():
         arrays |= {f"curve/{name}/step": steps, f"curve/{name}/value": values}
     measures = ("accuracy", "upload_bytes", "download_bytes", "rounds")

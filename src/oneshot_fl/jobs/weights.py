@@ -3,7 +3,7 @@
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import empty_model, usable_weights
-from oneshot_fl.models.fetch import fetch
+from oneshot_fl.models.fetch import fetch, stored_form
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.runtime.task import Product, Task
 
@@ -17,5 +17,4 @@ def fetch_weights(task: Task, resume: Resume) -> Product:
         usable_weights(empty_model(settings, classes=1, image_size=32), weights)
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
-    arrays = {name: value.float().numpy() for name, value in sorted(weights.items())}
-    return Product(arrays, {"source": source})
+    return Product(*stored_form(source, weights))

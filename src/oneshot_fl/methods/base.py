@@ -1,6 +1,7 @@
 """What a method is given, and what it returns. Imports no torch."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -52,13 +53,32 @@ class Outcome:
     """The trained model or aggregator, if there is one."""
     curves: Curves = field(default_factory=dict)
     """Whatever else goes into `curves.csv`."""
+    confusion: np.ndarray | None = None
+    """As `count_confusion` gives it."""
+
+    @classmethod
+    def of(
+        cls, predictions: np.ndarray, labels: np.ndarray, upload_bytes: int, **rest: Any
+    ) -> "Outcome":
+        """Score the class predicted for each test sample. Several rows of them are pooled."""
+        accuracy = 100 * int((predictions == labels).sum()) / predictions.size
+        return cls(accuracy, upload_bytes, confusion=count_confusion(predictions, labels), **rest)
+
+
+def count_confusion(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A row of (true class, predicted class, count) for each pair that occurs."""
+    pairs = np.stack(np.broadcast_arrays(labels, predictions), axis=-1).reshape(-1, 2)
+    return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).astype(np.int64)
 
 
 def numbered(accuracies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(1, len(accuracies) + 1), accuracies
 
 
+def weighted_logits(weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """The clients' logits, summed with a weight per client and class."""
+    return np.einsum("mc,mnc->nc", weights, logits, dtype=np.float64)
+
+
 def weighted_accuracy(weights: np.ndarray, logits: np.ndarray, labels: np.ndarray) -> float:
-    """Accuracy of the clients' logits, summed with a weight per client and class."""
-    combined = np.einsum("mc,mnc->nc", weights, logits, dtype=np.float64)
-    return 100 * int((combined.argmax(-1) == labels).sum()) / len(labels)
+    return Outcome.of(weighted_logits(weights, logits).argmax(-1), labels, 0).accuracy

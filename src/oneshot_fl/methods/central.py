@@ -18,8 +18,9 @@ def run(federation: Federation, resume: Resume) -> Outcome:
     record = train_alone(federation, 0, resume, keep)
     labels = federation.dataset["test_labels"]
     accuracies = 100 * np.sum(record["checkpoints/test"].argmax(-1) == labels, axis=1) / len(labels)
-    return Outcome(
-        accuracy=float(accuracies[-1]),
+    return Outcome.of(
+        record["checkpoints/test"][-1].argmax(-1),
+        labels,
         upload_bytes=sum(federation.dataset[k].nbytes for k in ("train_images", "train_labels")),
         test_curve=(record["checkpoint_epochs"], accuracies),
         weights={name: value.numpy() for name, value in saved["final"].items()},

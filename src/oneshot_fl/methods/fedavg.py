@@ -7,7 +7,7 @@ from oneshot_fl.methods.base import Outcome, numbered
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.loop import Trainer
+from oneshot_fl.training.loop import Trainer, classified
 from oneshot_fl.training.rounds import train_in_rounds
 
 
@@ -19,8 +19,9 @@ def run(federation: Federation, settings: FedAvgSettings, resume: Resume) -> Out
 
 def outcome_of_rounds(federation: Federation, trainer: Trainer, accuracies: np.ndarray) -> Outcome:
     each_way = len(accuracies) * federation.clients * federation.model_bytes()
-    return Outcome(
-        accuracy=float(accuracies[-1]),
+    model, precision = trainer.model.eval(), trainer.settings.precision
+    return Outcome.of(
+        *classified(model, federation.test_set(), precision, "lr"),
         upload_bytes=each_way,
         download_bytes=each_way,
         rounds=len(accuracies),

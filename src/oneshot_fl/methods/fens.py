@@ -28,7 +28,7 @@ def run(
     holdouts = [np.flatnonzero(ensemble.holdout_owners == c) for c in range(ensemble.clients)]
     sizes = np.array([len(holdout) for holdout in holdouts])
     batch_sizes = np.minimum(sizes, settings.batch_size)
-    shares = np.repeat(sizes / sizes.sum() / batch_sizes, batch_sizes).astype(np.float32)
+    shares = np.repeat(sizes / sizes.sum() / batch_sizes.clip(1), batch_sizes).astype(np.float32)
     sample_weights = torch.from_numpy(shares).to(device)
 
     progress = Progress("round", settings.rounds)
@@ -46,8 +46,9 @@ def run(
         progress.update(round_ + 1, f"test {accuracies[round_]:.1f}%")
 
     network_bytes = settings.rounds * ensemble.clients * network.vector.nbytes
-    return Outcome(
-        accuracy=float(accuracies[-1]),
+    return Outcome.of(
+        stacking.test_predictions(),
+        ensemble.test_labels,
         upload_bytes=ensemble.upload_bytes + network_bytes,
         download_bytes=ensemble.exchange_bytes + network_bytes,
         rounds=1 + settings.rounds,

@@ -3,10 +3,9 @@
 The stages before it are jobs of their own; see `training/staged.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -15,12 +14,12 @@ from oneshot_fl.config.fusion import FuseFLSettings
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.methods.base import Outcome
 from oneshot_fl.models.fused import Blueprint
+from oneshot_fl.storage.results import Arrays
 from oneshot_fl.training.class_statistics import pooled_gaussians
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.loop import placed, scored
+from oneshot_fl.training.loop import classified, placed
 
 BATCH_SIZE, MOMENTUM = 128, 0.9
-Arrays = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -37,14 +36,14 @@ def run(fusion: Fusion, federation: Federation, settings: FuseFLSettings) -> Out
         calibrate(model.fc, fusion.statistics, settings, federation.settings["seed"])
     weights = {name: value.numpy() for name, value in model.state_dict().items()}
     model, precision = placed(model, federation.device), federation.settings["precision"]
-    accuracy = scored(model, federation.test_set(), precision, "lr` or `fusefl.calibration_lr")
+    classes = classified(model, federation.test_set(), precision, "lr` or `fusefl.calibration_lr")
 
     # A client needs the others' modules for each later stage, and the last ones to calibrate.
     rounds, clients = settings.stages + settings.calibrate, federation.clients
     modules = [_bytes(weights, f"stages.{stage}.") for stage in range(settings.stages)]
     statistics = sum(value.nbytes for summary in fusion.statistics for value in summary.values())
-    return Outcome(
-        accuracy=accuracy,
+    return Outcome.of(
+        *classes,
         upload_bytes=sum(modules) + clients * _bytes(weights, "fc.") + statistics,
         download_bytes=(clients - 1) * sum(modules[: rounds - 1]),
         rounds=rounds,

@@ -4,5 +4,4 @@ from oneshot_fl.methods.base import Ensemble, Outcome
 
 
 def run(ensemble: Ensemble) -> Outcome:
-    correct = ensemble.test_logits.argmax(-1) == ensemble.test_labels
-    return Outcome(100 * float(correct.mean()), upload_bytes=0, rounds=0)
+    return Outcome.of(ensemble.test_logits.argmax(-1), ensemble.test_labels, 0, rounds=0)

@@ -47,8 +47,9 @@ def run(ensemble: Ensemble, settings: NNSettings, device: torch.device, resume: 
         progress.update(epoch + 1, f"test {accuracies[epoch]:.1f}%")
 
     pooled_bytes = ensemble.holdout_logits.nbytes + ensemble.holdout_labels.nbytes
-    return Outcome(
-        accuracy=float(accuracies[-1]),
+    return Outcome.of(
+        stacking.test_predictions(),
+        ensemble.test_labels,
         upload_bytes=ensemble.upload_bytes + pooled_bytes,
         download_bytes=ensemble.exchange_bytes,
         rounds=2,  # models go up and come down; then the labelled predictions go up

@@ -30,5 +30,9 @@ class Stacking:
         check_finite(float(logits.abs().max()), "the aggregator's largest logit", lr_key)
         return accuracy(logits, self._test_labels)
 
+    @torch.no_grad()
+    def test_predictions(self) -> np.ndarray:
+        return self.network(self._test_features).argmax(-1).cpu().numpy()
+
     def weights(self) -> dict[str, np.ndarray]:
         return {name: value.detach().cpu().numpy() for name, value in self.network.weights.items()}

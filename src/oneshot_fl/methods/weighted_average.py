@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oneshot_fl.methods.base import COUNT_BYTES, Ensemble, Outcome, weighted_accuracy
+from oneshot_fl.methods.base import COUNT_BYTES, Ensemble, Outcome, weighted_logits
 
 
 def client_weights(counts: np.ndarray) -> np.ndarray:
@@ -13,5 +13,9 @@ def client_weights(counts: np.ndarray) -> np.ndarray:
 
 def run(ensemble: Ensemble) -> Outcome:
     weights = client_weights(ensemble.train_counts)
-    accuracy = weighted_accuracy(weights, ensemble.test_logits, ensemble.test_labels)
-    return Outcome(accuracy, ensemble.upload_bytes + ensemble.train_counts.size * COUNT_BYTES)
+    predictions = weighted_logits(weights, ensemble.test_logits).argmax(-1)
+    return Outcome.of(
+        predictions,
+        ensemble.test_labels,
+        ensemble.upload_bytes + ensemble.train_counts.size * COUNT_BYTES,
+    )

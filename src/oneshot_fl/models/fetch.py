@@ -1,15 +1,18 @@
 """Gets pre-trained weights from torchvision, the Hugging Face Hub or a file."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from oneshot_fl.config.weights import weights_kind
-from oneshot_fl.errors import UserError
+from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.runtime.hub import download_weights
+from oneshot_fl.storage.results import Result
 
 
 def fetch(source: str, model: str) -> dict[str, Tensor]:
@@ -20,6 +23,18 @@ def fetch(source: str, model: str) -> dict[str, Tensor]:
             return read_weights(download_weights(source))
         case _:
             return read_weights(Path(source).expanduser())
+
+
+def stored_form(
+    source: str, weights: dict[str, Tensor]
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The weights in fp32, and the `normalize` of a file that this package trained."""
+    info = {"source": source}
+    if weights_kind(source) == "file":
+        with suppress(DamagedFileError, KeyError):  # anyone else's file
+            own = Result(Path(source).expanduser()).info
+            info["normalize"] = own.get("normalize") or own["settings"]["normalize"]
+    return {name: value.float().numpy() for name, value in sorted(weights.items())}, info
 
 
 def _from_torchvision(name: str, model: str) -> dict[str, Tensor]:

@@ -101,12 +101,18 @@ class ResNet(Network):
         cells = (side // self.pool) ** 2 if self.pool else 1
         self.fc = nn.Linear(channels * architecture.expansion * cells, classes)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def group_outputs(self, x: Tensor) -> list[Tensor]:
         x = self.bn1(self.conv1(x)).relu_()
         if self.large_stem:
             x = F.max_pool2d(x, 3, stride=2, padding=1)
+        outputs = []
         for blocks in self.groups:
             x = blocks(x)
+            outputs.append(x)
+        return outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.group_outputs(x)[-1]
         return self.fc(F.avg_pool2d(x, self.pool).flatten(1) if self.pool else x.mean((2, 3)))
 
     def layers(self) -> list[list[nn.Module]]:

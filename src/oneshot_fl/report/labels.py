@@ -29,7 +29,7 @@ _VALUES = {
         "tiny_imagenet": "Tiny-ImageNet",
     },
     "probe.of": {"isolated": "Isolated client", "fused": "Fused model"},
-    "checkpoint": {"final": "Final", "best_local": "Best local"},
+    "checkpoint": {"final": "Final", "best_local": "Best local", "learned": "Learned"},
     "regularizer": {
         "base": "Base",
         "layer_lr_decay": "Layer-wise LR decay",

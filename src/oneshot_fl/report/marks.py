@@ -1,6 +1,8 @@
 """Dots, curves and legends, drawn from summaries so that a figure shows just what its CSV says."""
 
+import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
@@ -27,18 +29,29 @@ def figure_notes(studies: Collection[Study]) -> list[str]:
 
 
 def draw_dots(
-    ax: Axes, cells: pd.DataFrame, x: str, order: Sequence[str], hue: str, looks: Mapping[str, Look]
+    ax: Axes,
+    cells: pd.DataFrame,
+    x: str,
+    order: Sequence[str],
+    hue: str,
+    looks: Mapping[str, Look],
+    *,
+    joined: bool = False,
 ) -> None:
     """One dot and error bar per cell. A cell with no result is a cross on the axis."""
     dodged = [value for value in looks if ((cells[hue] == value) & (cells[x] != "")).any()]
     step = 0 if x == hue else min(0.18, 0.7 / max(len(dodged), 1))
+    lines = defaultdict(list)
     for cell in cells.to_dict("records"):
         look = looks[cell[hue]]
         if cell[x]:
             shift = dodged.index(cell[hue]) - (len(dodged) - 1) / 2
-            draw_dot(ax, order.index(cell[x]) + step * shift, cell, look)
+            lines[look].append((position := order.index(cell[x]) + step * shift, cell["mean"]))
+            draw_dot(ax, position, cell, look)
         else:
             _draw_level(ax, cell, look)
+    for look, points in lines.items() if joined else ():
+        ax.plot(*zip(*sorted(points), strict=True), color=look.colour, linewidth=0.9)
     ax.set_xlim(-0.5, len(order) - 0.5)
     ax.set_xlabel(axis_label(x))
     label_ticks(ax, [value_label(x, value) for value in order])
@@ -139,12 +152,7 @@ def add_legend(figure: Figure, hue: str, looks: Mapping[str, Look], cells: pd.Da
     entries = []
     for value, look in looks.items():
         label = value_label(hue, value)
-        if label[0].isdigit() or label in (
-            "true",
-            "false",
-            "unset",
-            "n/a",
-        ):  # `80` alone says nothing
+        if re.fullmatch(r"\d\S*|true|false|unset|n/a", label):  # `80` alone says nothing
             label = f"{axis_label(hue)} = {label}"
         entries.append((textwrap.fill(label, 45), look.colour, look.marker, look.colour))
     if (cells["seeds"] == 0).any():

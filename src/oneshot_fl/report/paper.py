@@ -13,11 +13,12 @@ from oneshot_fl.analysis.scale import missing_notes, scale_note
 from oneshot_fl.analysis.study import Studies, load_studies
 from oneshot_fl.errors import UserError
 from oneshot_fl.report import marks, style, table
-from oneshot_fl.report.papers import fusefl, pretraining
+from oneshot_fl.report.papers import beyond, fusefl, pretraining
 
 # To add a paper, describe it in a file under papers/ and list it here.
 PAPERS = [pretraining.PAPER, fusefl.PAPER]
 FIGURES = {name: target for paper in PAPERS for name, target in paper.figures.items()}
+FIGURES |= beyond.FIGURES
 TABLES = {name: target for paper in PAPERS for name, target in paper.tables.items()}
 
 Target = TypeVar("Target")

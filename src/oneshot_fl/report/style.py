@@ -57,6 +57,8 @@ _LOOKS = {
         "dense": Look(INDIGO, "X"),
         "coboosting": Look(RED, "p"),
         "fusefl": Look(BLUE, "D"),
+        "gaussian_head": Look(WINE, "s"),
+        "ridge_head": Look(SKY, "D"),
     },
 }
 _LOOKS["arm"] = {name: _LOOKS["method"][method] for method, name in METHOD_NAMES.items()}

@@ -12,15 +12,19 @@ def _failure(source: str, error: Exception) -> str:
 
 
 def download_weights(source: str) -> Path:
+    return download_file(source, _WEIGHTS_FILE)
+
+
+def download_file(source: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     repository, _, revision = source.partition("@")
     try:
-        return Path(hf_hub_download(repository, _WEIGHTS_FILE, revision=revision or None))
+        return Path(hf_hub_download(repository, name, revision=revision or None))
     except Exception as error:  # the client raises its HTTP library's errors as well as its own
         raise UserError(
             f"{_failure(source, error)}. Check the network, and that the id names a repository "
-            f"with a {_WEIGHTS_FILE}; or download the file and give its path instead."
+            f"with a {name}; or download the file and give its path instead."
         ) from error
 
 

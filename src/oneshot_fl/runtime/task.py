@@ -42,14 +42,18 @@ class Task:
         """Fingerprints of everything upstream, after checking that the inputs agree on them.
 
         They can differ when `keep_old_results` keeps clients whose split newer code has remade,
-        or when deleted clients were trained again on a GPU.
+        or when deleted clients were trained again on a GPU. An input named `other_…` belongs to
+        another dataset or split, so what it was made from is not compared.
         """
         known: dict[str, tuple[str, str]] = {}
         for name, value in self.inputs.items():
-            for path in value if isinstance(value, list) else [value]:
+            for index, path in enumerate(value if isinstance(value, list) else [value]):
                 info = Result(path).info
                 own = {_member(path) if isinstance(value, list) else name: info["fingerprint"]}
-                for part, fingerprint in (info["made_from"] | own).items():
+                parts = info["made_from"] | own
+                if name.startswith("other_"):
+                    parts = {f"{name}/{index}": info["fingerprint"]}
+                for part, fingerprint in parts.items():
                     expected, witness = known.setdefault(part, (fingerprint, path))
                     if fingerprint != expected:
                         raise UserError(

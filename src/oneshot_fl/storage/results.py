@@ -14,6 +14,8 @@ from safetensors import SafetensorError, safe_open
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.storage.files import atomic_path
 
+Arrays = Mapping[str, np.ndarray]
+
 FORMAT_VERSION = 1
 _HEADER_KEY = "oneshot_fl"
 _DTYPES = {"U8": "u1", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
@@ -22,8 +24,14 @@ _DTYPES = {"U8": "u1", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
 def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for name in sorted(arrays):
-        digest.update(arrays[name].tobytes())
+        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def sealed(arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> dict[str, Any]:
+    """`info` with a checksum of itself and of the arrays, for a file that travels."""
+    text = json.dumps([info, fingerprint(arrays)], sort_keys=True, default=str)
+    return {**info, "checksum": hashlib.sha256(text.encode()).hexdigest()}
 
 
 def save_result(path: Path, arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> None:

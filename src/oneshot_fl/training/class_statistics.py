@@ -1,11 +1,11 @@
 """Per-class feature statistics that add up across clients, and the Gaussians that they give."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-Arrays = Mapping[str, np.ndarray]
+from oneshot_fl.storage.results import Arrays
 
 
 @dataclass(frozen=True)

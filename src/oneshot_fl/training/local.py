@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_fl.config.settings import TrainingSettings
+from oneshot_fl.config.settings import OneShotSettings, StepSettings, TrainingSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.loop import check_finite
+from oneshot_fl.training.loop import Trainer, check_finite
+from oneshot_fl.training.losses import client_loss
 from oneshot_fl.training.sgd import scheduled
+from oneshot_fl.training.soup import SoupTrainer
 
 SaveWeights = Callable[[str, dict[str, Tensor]], None]
 
@@ -23,13 +25,22 @@ def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
     return [*range(every, settings.epochs, every), settings.epochs]
 
 
+def _trainer(federation: Federation, client: int, labels: Tensor) -> Trainer:
+    values, model = federation.settings, federation.starting_model(client)
+    own, step = OneShotSettings.pick(values), StepSettings.pick(values)
+    loss = client_loss(own.softmax, labels, federation.classes)
+    if own.soup_members:
+        return SoupTrainer(model, step, federation.device, loss, own, values["epochs"])
+    return Trainer(model, step, federation.device, loss=loss)
+
+
 def train_alone(
     federation: Federation, client: int, resume: Resume, save_weights: SaveWeights
 ) -> dict[str, np.ndarray]:
     """Return the curves, and logits at each checkpoint and for the best-local model."""
     settings = TrainingSettings.pick(federation.settings)
-    trainer = federation.trainer(client)
     samples, own_holdout = federation.training_set(client), federation.holdout(client)
+    trainer = _trainer(federation, client, samples.labels)
     scored = {"holdout": federation.holdout(), "test": federation.test_set()}
 
     def logits_of(images: Images) -> Tensor:

@@ -80,11 +80,18 @@ def predict(model: Function, samples: Samples, precision: str) -> Tensor:
     return torch.cat([forward(model, inputs, precision) for inputs in samples.in_order()])
 
 
-def scored(model: Function, samples: Samples, precision: str, lr_key: str) -> float:
-    """The accuracy of a model that is in evaluation mode."""
+def classified(
+    model: Function, samples: Samples, precision: str, lr_key: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The predicted and the true classes, for a model that is in evaluation mode."""
     logits = predict(model, samples, precision)
     check_finite(float(logits.abs().max()), "the largest logit", lr_key)
-    return accuracy(logits, samples.labels)
+    return logits.argmax(-1).cpu().numpy(), samples.labels.cpu().numpy()
+
+
+def scored(model: Function, samples: Samples, precision: str, lr_key: str) -> float:
+    predicted, true = classified(model, samples, precision, lr_key)
+    return 100 * int((predicted == true).sum()) / len(true)
 
 
 class Trainer:

@@ -1,6 +1,5 @@
 """One client's part in FuseFL: training a stage, and summarising its features at the end."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +11,11 @@ from oneshot_fl.models.cuts import stage_epochs
 from oneshot_fl.models.fused import Blueprint
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.storage.results import Arrays
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.frozen import through
 from oneshot_fl.training.loop import Samples, Trainer, check_finite, placed, predict
 from oneshot_fl.training.sgd import scheduled
-
-Arrays = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,61 @@
+# beyond.yaml on real images, for two cores: --configfile config/beyond.yaml config/laptop_beyond.yaml
+# `heads` and `head_features` stay at full size. docs/beyond.md has the results and the times.
+
+results_dir: results/laptop_beyond
+clients_per_job: 5    # one start of Python and torch then serves a whole federation
+
+imagenet_weights:
+  resnet18: timm/resnet18.a1_in1k
+
+pretrained:
+  own_groupnorm: &own {dataset: cifar10, train_size: 20000, test_size: 1000, width: 32, epochs: 6}
+  own_batchnorm: *own
+
+studies:
+  head_resolution:
+    set: {train_size: 3000, test_size: 1000}
+
+  head_backbones:
+    set: {train_size: 5000}
+    vary:
+      backbone: {ResNet-18: null, ResNet-50: null}
+
+  soups:
+    set: &small
+      {train_size: 1500, test_size: 1000, clients: 5, epochs: 8, nn.epochs: 1000, rescale: 1, checkpoint_every: 2}
+    vary: &skewed {alpha: [0.1]}
+    special_cases:
+      - {where: {soup_members: 4}, set: &scored_once {checkpoint_every: 8}}
+
+  own_pretraining:
+    set: {<<: [*scored_once, *small], dataset: fashion_mnist, width: 32, rescale: null}
+    vary: {weights: [random, own_batchnorm, own_groupnorm], alpha: [0.1]}
+
+  learned_checkpoints:
+    set: *small
+    vary: *skewed
+
+  oneshot_regularizers:
+    set: {<<: [*scored_once, *small]}
+    vary:
+      <<: *skewed
+      regularizer:
+        base: {checkpoint_every: 2}    # the clients of the other studies
+        frozen_batch: {rescale: null}
+
+  families:
+    set:
+      dataset: fashion_mnist
+      train_size: 1500
+      test_size: 1000
+      image_size: 16
+      width: 16
+      epochs: 8
+      batch_size: 32
+      nn.epochs: 1000
+      fusefl.stages: 2
+      fedavg: {rounds: 8, local_epochs: 1}
+      dense: {epochs: 10, generator_steps: 10, batch_size: 32, generator_width: 32}
+    special_cases:
+      - where: {method: gaussian_head}
+        set: {weights: timm/resnet18.a1_in1k, stem: imagenet, width: 64, image_size: 128}

@@ -1,0 +1,31 @@
+"""The settings of the closed-form heads."""
+
+from pydantic import Field
+
+from oneshot_fl.config.base import Integer, Real, Section
+
+RESNET_IMAGE_SIZE = 128
+HUB_IMAGE_SIZE = 224  # what a user's photos are stored at, before the model has told its own size
+MAX_DEPTHS = 3
+
+
+class FeatureSettings(Section):
+    """How a backbone's outputs become one vector per image. All clients must agree on these."""
+
+    depths: Integer = Field(1, ge=1, le=MAX_DEPTHS)
+    """How many of the backbone's last groups of blocks, or transformer layers, give features."""
+    quadrants: bool = False
+    """Whether the depths before the last are pooled over each quarter of the image."""
+    flips: bool = False
+    """Whether the features are averaged with those of the mirror image."""
+    random_features: Integer = Field(0, ge=0, le=16_384)
+    """Seeded random ReLU features to add. The upload grows with the square of the total."""
+
+
+class HeadSettings(FeatureSettings):
+    standardize: bool = False
+    """Whether the server scales each feature to unit variance. Use it with more than one kind."""
+    shrinkage: Real = Field(0.05, gt=0, lt=1)
+    """The share of the second moments that is replaced by their mean eigenvalue."""
+    tune_shrinkage: bool = False
+    """Whether `shrinkage` is chosen from hold-out statistics, which double the upload."""

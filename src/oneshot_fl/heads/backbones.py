@@ -1,0 +1,108 @@
+"""A frozen backbone, and its pooled outputs at the last few depths."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from oneshot_fl.config.heads import MAX_DEPTHS
+from oneshot_fl.config.settings import ModelSettings
+from oneshot_fl.data.images import PIXEL_STATISTICS
+from oneshot_fl.data.seeds import generator
+from oneshot_fl.errors import UserError
+from oneshot_fl.heads import hub_backbones
+from oneshot_fl.heads.recipe import BackboneDescription
+from oneshot_fl.models.build import build_model
+from oneshot_fl.storage.results import Arrays
+from oneshot_fl.training.loop import placed
+
+Depths = Callable[[Tensor], list[tuple[Tensor, Tensor]]]
+"""From the last depth back: a vector for the whole image, and a map."""
+_PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**23}  # on the CPU, so that the maps stay cached
+
+
+def describe_backbone(
+    settings: Mapping[str, Any], weights_info: Mapping[str, Any]
+) -> BackboneDescription:
+    """`weights_info` is what came with the weights. It is empty for random ones."""
+    source = {"source": weights_info.get("source", "random")}
+    source["digest"] = weights_info.get("fingerprint")
+    if own := weights_info.get("transformers"):
+        size = {"image_size": settings["image_size"] or own["image_size"]}
+        return BackboneDescription(kind="transformers", **source | own | size)
+    mean, deviation = PIXEL_STATISTICS[weights_info.get("normalize", "imagenet")]
+    return BackboneDescription(
+        kind="resnet",
+        architecture={key: settings[key] for key in ("model", "stem", "width")},
+        mean=mean,
+        deviation=deviation,
+        image_size=settings["image_size"],
+        **source,
+    )
+
+
+class Backbone:
+    def __init__(
+        self,
+        description: BackboneDescription,
+        weights: Arrays,
+        device: torch.device,
+        precision: str = "fp32",
+    ) -> None:
+        self.description, self.device, self.precision = description, device, precision
+        tensors = {name: torch.from_numpy(value) for name, value in weights.items()}
+        build = _resnet if description.kind == "resnet" else hub_backbones.build
+        model, self._depths = build(description, tensors)
+        self.parameters = sum(parameter.numel() for parameter in model.parameters())
+        placed(model, device).requires_grad_(False).eval()
+        colours = torch.tensor([description.mean, description.deviation], device=device)
+        self._mean, self._deviation = 255 * colours
+        self.batch_size = max(1, _PIXELS_PER_BATCH[device.type] // description.image_size**2)
+
+    @torch.no_grad()
+    def __call__(self, pixels: np.ndarray, *, mirrored: bool = False) -> dict[str, np.ndarray]:
+        """For uint8 images of any size. `whole0` is the last depth, and `whole1` the one before."""
+        size = (self.description.image_size,) * 2
+        resized = [
+            Image.fromarray(image).resize(size, Image.Resampling.BICUBIC) for image in pixels
+        ]
+        batch = torch.from_numpy(np.stack([np.asarray(image) for image in resized])).to(self.device)
+        inputs = ((batch.flip(2) if mirrored else batch) - self._mean) / self._deviation
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            depths = self._depths(inputs.permute(0, 3, 1, 2))[:MAX_DEPTHS]
+        pooled = {f"whole{depth}": whole for depth, (whole, _) in enumerate(depths)}
+        for depth, (_, maps) in enumerate(depths[1:], 1):
+            pooled[f"quadrants{depth}"] = F.adaptive_avg_pool2d(maps, 2).flatten(1)
+        arrays = {name: value.float().cpu().numpy() for name, value in pooled.items()}
+        if not all(np.isfinite(value).all() for value in arrays.values()):
+            raise UserError(
+                f"{self.description.source} gives NaN or infinite features. Use other weights."
+            )
+        return arrays
+
+    def multiply_adds(self) -> int:
+        with FlopCounterMode(display=False) as counter:
+            self(np.zeros((1, 1, 1, 3), np.uint8))
+        return counter.get_total_flops() // 2
+
+
+def _resnet(
+    description: BackboneDescription, weights: Mapping[str, Tensor]
+) -> tuple[torch.nn.Module, Depths]:
+    """With the norm that its weights were trained behind."""
+    norm = "frozen_batch" if "bn1.running_var" in weights else "group"
+    start = {"norm": norm, "weights": "given" if weights else "random"}
+    settings = ModelSettings.pick(description.architecture | start)
+    draw = generator(0, "random backbone")  # one for all seeds, as its features are shared
+    model = build_model(settings, 1, description.image_size, draw, weights or None)
+    del model.fc
+
+    def depths(inputs: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [(maps.mean((2, 3)), maps) for maps in reversed(model.group_outputs(inputs))]
+
+    return model, depths

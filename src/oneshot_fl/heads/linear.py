@@ -1,0 +1,76 @@
+"""A linear head, the one system that every head solves, and its score on hold-out statistics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from oneshot_fl.config.heads import HeadSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.heads.statistics import Statistics
+
+SHRINKAGES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6)
+ROUNDING = 1e-10  # of a second moment: any less variance is what subtracting the mean left behind
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: np.ndarray
+    """(classes, features)"""
+    bias: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weight.T + self.bias
+
+
+Fit = Callable[[Statistics, HeadSettings], Head]
+
+
+def solve_shrunk(
+    moments: np.ndarray, targets: np.ndarray, statistics: Statistics, settings: HeadSettings
+) -> np.ndarray:
+    """Each row of `targets`, times the inverse of (1 − s) M + s (trace M / d) I. Overwrites M."""
+    from scipy.linalg import cho_factor, cho_solve  # the clients' jobs have no need of it
+
+    side = len(moments)
+    squares = statistics.triangle[np.arange(side) * (2 * side + 1 - np.arange(side)) // 2]
+    squares = squares / statistics.samples
+    # Standardising the features is the same as shrinking toward their variances.
+    unit = np.ones(side)
+    if settings.standardize:
+        variances = squares - statistics.mean**2
+        unit = np.where(variances > ROUNDING * squares, variances, 1)
+    spread = np.mean(moments.diagonal() / unit)
+    if spread <= ROUNDING * np.mean(squares / unit):  # as with one sample per class
+        moments[:], spread = 0, 1
+    moments *= 1 - settings.shrinkage
+    moments[np.diag_indices(side)] += settings.shrinkage * spread * unit
+    return cho_solve(cho_factor(moments.T, overwrite_a=True), targets.T).T
+
+
+def holdout_score(head: Head, held: Statistics) -> float:
+    """The share of the one-hot labels' variance that a regression on the head's scores explains, %.
+
+    Unlike accuracy it follows from the statistics, and unlike a squared error it ignores scale.
+    """
+    shares, mean = held.counts / held.samples, head.weight @ held.mean
+    covariance = head.weight @ held.second_moments() @ head.weight.T - np.outer(mean, mean)
+    with_labels = held.sums @ head.weight.T / held.samples - np.outer(shares, mean)
+    inverse = np.linalg.pinv(covariance, rcond=ROUNDING, hermitian=True)
+    return 100 * float(np.sum(with_labels @ inverse * with_labels) / (shares @ (1 - shares)))
+
+
+def score_shrinkages(
+    fit: Fit, trained: Statistics, held: Statistics, settings: HeadSettings
+) -> dict[float, float]:
+    # With fewer samples, the regression in the score could explain any labels.
+    if held.samples < 3 * len(held.counts) or np.count_nonzero(held.counts) < 2:
+        raise UserError(
+            f"The hold-out has {held.samples} samples of {np.count_nonzero(held.counts)} classes, "
+            f"and `tune_shrinkage` needs {3 * len(held.counts)} samples of two or more. "
+            "Raise `holdout`, or set `shrinkage` yourself."
+        )
+    return {
+        value: holdout_score(fit(trained, settings.model_copy(update={"shrinkage": value})), held)
+        for value in SHRINKAGES
+    }

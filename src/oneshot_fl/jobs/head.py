@@ -1,0 +1,84 @@
+"""The `solve_head` rule: adds up the clients' statistics, solves for the head and scores it."""
+
+from functools import reduce
+from importlib import import_module
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.config.heads import FeatureSettings, HeadSettings
+from oneshot_fl.config.keys import own_settings
+from oneshot_fl.config.methods import METHODS
+from oneshot_fl.heads.features import labelled_batches
+from oneshot_fl.heads.linear import Head, score_shrinkages
+from oneshot_fl.heads.recipe import Recipe
+from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.heads.stored import save_head
+from oneshot_fl.jobs.outcome import as_product
+from oneshot_fl.methods.base import Outcome
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.runtime.task import Product, Task
+from oneshot_fl.storage.results import Result
+
+
+def solve_head(task: Task, resume: Resume) -> Product:
+    method, dataset = task.settings["method"], task.input("dataset")
+    own, classes = own_settings(method, task.settings), dataset.info["classes"]
+    head, choice = _fit(task, HeadSettings(**own), len(classes))
+
+    extracted = [Result(path) for path in task.inputs["features"]]
+    recipe = Recipe(
+        backbone=extracted[0].info["backbone"],
+        features=FeatureSettings.pick(own),
+        seed=task.settings["seed"],
+        stored_size=dataset["test_images"].shape[1],
+    )
+    save_head(task.path("final.safetensors"), head, recipe, classes, method)
+    views, labels = [result.under("test/") for result in extracted], dataset["test_labels"]
+    batches = labelled_batches(views, labels, np.arange(len(labels)), recipe.features, recipe.seed)
+    predictions = np.concatenate([head(features).argmax(1) for features, _ in batches])
+
+    clients = [Result(path).info for path in task.inputs["summaries"]]
+    outcome = Outcome.of(predictions, labels, sum(client["upload_bytes"] for client in clients))
+    info = {
+        "classes": classes,
+        "train_size": len(dataset["train_labels"]),
+        "test_size": len(labels),
+        "weights_source": recipe.backbone.source,
+        "weights_digest": recipe.backbone.digest,
+        "devices": [name for result in extracted for name in result.info["devices"]],
+        "seconds": sum(job["seconds"] for job in (*clients, *(r.info for r in extracted))),
+        "footprint": _footprint(head, recipe, extracted, len(dataset["train_labels"])),
+    }
+    return as_product(task, outcome, task.input("split")["class_counts"], {}, info | choice)
+
+
+def _fit(task: Task, settings: HeadSettings, classes: int) -> tuple[Head, dict[str, Any]]:
+    """The head of all the samples, and what the hold-out chose for it."""
+
+    def total(part: str) -> Statistics:
+        uploads = (Result(path).under(f"{part}/") for path in task.inputs["summaries"])
+        return reduce(add, (Statistics.received(upload, classes) for upload in uploads))
+
+    fit, trained = import_module(METHODS[task.settings["method"]].module).run, total("trained")
+    if not settings.tune_shrinkage:
+        return fit(trained, settings), {}
+    held = total("held")
+    scores = score_shrinkages(fit, trained, held, settings)
+    best = max(scores, key=scores.__getitem__)
+    print(f"Hold-out scores by shrinkage: {scores}. Chosen: {best}.", flush=True)
+    head = fit(trained + held, settings.model_copy(update={"shrinkage": best}))
+    return head, {"shrinkage": best, "holdout_score": scores[best]}
+
+
+def _footprint(head: Head, recipe: Recipe, extracted: list[Result], samples: int) -> dict[str, int]:
+    first, features = extracted[0], recipe.features
+    pooled = sum(first[f"test/whole{depth}"].shape[1] for depth in range(features.depths))
+    projection = pooled * features.random_features
+    per_image = len(extracted) * first.info["multiply_adds"] + projection
+    return {
+        "parameters": first.info["parameters"] + projection + head.weight.size + head.bias.size,
+        "inference_macs": per_image + head.weight.size,
+        "training_macs": samples * (per_image + head.weight.shape[1] ** 2 // 2),
+    }

@@ -1,0 +1,16 @@
+"""Ridge regression from frozen features to one-hot labels: (Σxxᵀ + λI) W = Σxyᵀ.
+
+With shrinkage s, λ is s / (1 − s) times the mean eigenvalue of Σxxᵀ.
+"""
+
+import numpy as np
+
+from oneshot_fl.config.heads import HeadSettings
+from oneshot_fl.heads.linear import Head, solve_shrunk
+from oneshot_fl.heads.statistics import Statistics
+
+
+def run(statistics: Statistics, settings: HeadSettings) -> Head:
+    targets = (1 - settings.shrinkage) * statistics.sums / statistics.samples
+    weight = solve_shrunk(statistics.second_moments(), targets, statistics, settings)
+    return Head(weight, np.where(statistics.counts, 0, -np.inf))
