@@ -16,13 +16,13 @@ studies:
     set: {train_size: 3000, test_size: 1000}
 
   head_backbones:
-    set: {train_size: 5000}
+    set: {train_size: 5000, image_size: 154}    # half the cost of its own 224 px
     vary:
       backbone: {ResNet-18: null, ResNet-50: null}
 
   soups:
     set: &small
-      {train_size: 1500, test_size: 1000, clients: 5, epochs: 8, nn.epochs: 1000, rescale: 1, checkpoint_every: 2}
+      {train_size: 1000, test_size: 1000, clients: 5, epochs: 8, nn.epochs: 1000, rescale: 1, checkpoint_every: 2}
     vary: &skewed {alpha: [0.1]}
     special_cases:
       - {where: {soup_members: 4}, set: &scored_once {checkpoint_every: 8}}
@@ -56,6 +56,7 @@ studies:
       fusefl.stages: 2
       fedavg: {rounds: 8, local_epochs: 1}
       dense: {epochs: 10, generator_steps: 10, batch_size: 32, generator_width: 32}
+    vary: {seed: [90, 91]}
     special_cases:
       - where: {method: gaussian_head}
         set: {weights: timm/resnet18.a1_in1k, stem: imagenet, width: 64, image_size: 128}

@@ -16,11 +16,11 @@ from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.results import Result
 
 Run = dict[str, Any]
-_FACTS = ["train_size", "test_size", "devices", "weights_digest"]
+_FACTS = ["train_size", "test_size", "devices", "weights_digest", "data_notes"]
 
 
 def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path) -> None:
-    """Write `metrics.csv`, `curves.csv`, `splits.csv` and `study.json` into `folder`."""
+    """Write `metrics.csv`, `curves.csv`, `splits.csv`, `confusion.csv` and `study.json`."""
     if taken := RESERVED.intersection(axes):
         raise UserError(
             f"Study {study!r} varies {min(taken)!r}, which is also the name of an output column. "
@@ -44,11 +44,12 @@ def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path)
 
     metrics = pd.DataFrame(
         [run | run["columns"] | run["measures"] for run, _ in finished],
-        columns=[*IDENTITY, "accuracy", *extra, *MEASURES[1:], "result_folder"],
+        columns=[*IDENTITY, "accuracy", *extra, *MEASURES[1:], "run_id", "result_folder"],
     )
     write_csv(folder / "metrics.csv", metrics)
     write_csv(folder / "curves.csv", _curves(finished, keys))
     write_csv(folder / "splits.csv", _splits(finished, axes))
+    write_csv(folder / "confusion.csv", _confusion(finished))
     record = {"study": study, "axes": axes, "runs": runs}
     write_text(folder / "study.json", json.dumps(record, indent=1, default=str) + "\n")
 
@@ -105,6 +106,21 @@ def _curves(finished: list[tuple[Run, Result]], keys: list[str]) -> pd.DataFrame
                 where = {"run_id": run["run_id"], **run["columns"], "curve": curve}
                 parts.append(pd.DataFrame(where | points))
     columns = ["run_id", *keys, "curve", "step", "value"]
+    return pd.concat(parts) if parts else pd.DataFrame(columns=columns)
+
+
+def _confusion(finished: list[tuple[Run, Result]]) -> pd.DataFrame:
+    """Only the pairs that occur. Results from before these counts were kept have none."""
+    parts = []
+    for run, result in finished:
+        if "confusion" in result.names:
+            names, (true, predicted, count) = (
+                np.array(result.info["classes"]),
+                result["confusion"].T,
+            )
+            pairs = {"true": names[true], "predicted": names[predicted], "count": count}
+            parts.append(pd.DataFrame({"run_id": run["run_id"], **pairs}))
+    columns = ["run_id", "true", "predicted", "count"]
     return pd.concat(parts) if parts else pd.DataFrame(columns=columns)
 
 

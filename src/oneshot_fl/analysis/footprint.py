@@ -7,6 +7,7 @@ import numpy as np
 
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.methods import METHODS
+from oneshot_fl.config.registry import RESNETS
 from oneshot_fl.models.cuts import stage_epochs
 from oneshot_fl.models.sizes import Shape, Size, classifier_size, linear, model_size, module_sizes
 
@@ -15,8 +16,10 @@ FORWARD_AND_BACK = 3  # a backward pass costs about two forward ones
 
 def footprint(method: str, settings: Mapping[str, Any], counts: np.ndarray) -> dict[str, int]:
     """`counts` is samples per client and class. Training counts only what is done on those."""
-    rule, values = METHODS[method].rule, DEFAULTS | dict(settings)
-    if rule == "train_probes":
+    values = DEFAULTS | dict(settings)
+    if method not in METHODS or not METHODS[method].module or values["model"] not in RESNETS:
+        return {}  # a plug-in
+    if (rule := METHODS[method].rule) == "train_probes":
         return {}
     clients, classes = counts.shape
     shapes = [Shape.of(values, classes, client) for client in range(clients)]

@@ -51,6 +51,16 @@ def scale_note(studies: Iterable[Study]) -> str:
     return ", ".join(parts) + "." if found["Dataset"] else "No runs."
 
 
+def data_notes(studies: Iterable[Study]) -> list[str]:
+    """What was done to a user's dataset, such as a test split that was made."""
+    return levels(
+        f"{record['columns']['dataset']}: {note}"
+        for study in studies
+        for record in study.records
+        for note in record.get("data_notes") or ()
+    )
+
+
 def missing_notes(studies: Iterable[Study]) -> list[str]:
     """One sentence for each reason that runs are missing."""
     records = [record for study in studies for record in study.records]

@@ -55,6 +55,17 @@ class Study:
         return curves[list(types)].astype(types)
 
     @cached_property
+    def confusion(self) -> pd.DataFrame:
+        """Test samples by cell, dataset, true class and predicted class, summed over the seeds."""
+        keys = [*dict.fromkeys(["dataset", *self.factors]), "true class", "predicted class"]
+        if not self.records or not (self.folder / "confusion.csv").exists():
+            return pd.DataFrame(columns=[*keys, "test samples"])
+        pairs = read_csv(self.folder / "confusion.csv", numbers=["run_id", "count"])
+        pairs.columns = ["run_id", *keys[-2:], "test samples"]
+        pairs = pairs.astype({"run_id": int}).join(self.runs[keys[:-2]], on="run_id")
+        return pairs.groupby(keys, sort=False)["test samples"].sum().reset_index()
+
+    @cached_property
     def factors(self) -> list[str]:
         """The columns that tell runs apart, other than the seed. It ends with `method`."""
         runs = self.runs

@@ -62,5 +62,5 @@ def explain(error: ValidationError, where: str, known_keys: Iterable[str]) -> Us
             lines.append(f"{key} is missing. Add it.")
         else:
             reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-            lines.append(f"{key} is {problem['input']!r:.80}: {reason}.")
+            lines.append(f"{key} is {problem['input']!r:.80}: {reason}.".replace("?.", "?"))
     return UserError("\n".join(lines))

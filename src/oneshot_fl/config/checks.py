@@ -1,9 +1,10 @@
 """Refuses settings that cannot work together."""
 
 from oneshot_fl.config.base import suggest
-from oneshot_fl.config.datasets import BUILT_IN, MIN_CLIENT_SAMPLES
-from oneshot_fl.config.keys import Values
+from oneshot_fl.config.datasets import BUILT_IN, MAX_CLIENTS, MIN_CLIENT_SAMPLES
+from oneshot_fl.config.keys import DEFAULTS, Values
 from oneshot_fl.config.methods import METHODS
+from oneshot_fl.config.registry import RESNETS
 from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
 
@@ -16,8 +17,25 @@ def check_dataset(key: str, name: str, config: Config) -> None:
         )
 
 
+def _check_own_model(method: str, values: Values) -> None:
+    model = values["model"]
+    if (
+        method in ("dafl", "adi", "dense", "fusefl", "probe")
+        or METHODS[method].rule == "solve_head"
+    ):
+        raise UserError(f"`{method}` looks inside a ResNet, and model is {model}. Use a ResNet.")
+    for key in ("weights", "freeze", "layer_lr_decay", "layer_weight_decay"):
+        if values[key] != DEFAULTS[key]:
+            raise UserError(
+                f"`{key}` is set, but it knows only the layers of a ResNet, and model is {model}. "
+                "Unset it. Your model's function may load or freeze weights itself."
+            )
+
+
 def check_clients_suit(method: str, values: Values) -> None:
     model, needs = values["model"], METHODS[method]
+    if model not in RESNETS:
+        _check_own_model(method, values)
     if needs.needs_one_architecture and model == "mixed":
         raise UserError(
             f"`{method}` needs one architecture for all clients, as it averages or shares their "
@@ -53,7 +71,8 @@ def check_sizes(values: Values, config: Config) -> None:
     if name not in config.datasets:
         samples = samples or BUILT_IN[name].train
     clients = values.get("clients", 1)
-    if samples and clients * MIN_CLIENT_SAMPLES > samples:
+    is_dealt = values.get("partition") != "natural"
+    if is_dealt and samples and clients * MIN_CLIENT_SAMPLES > samples:
         raise UserError(
             f"clients is {clients}, but {samples} training samples allow at most "
             f"{samples // MIN_CLIENT_SAMPLES} clients of {MIN_CLIENT_SAMPLES} samples each. "
@@ -98,3 +117,17 @@ def check_client_training(method: str, used: Values) -> None:
         raise UserError(
             "`checkpoint: learned` has only the last epoch to choose. Lower `checkpoint_every`."
         )
+
+
+def check_own_clients(values: Values, count: int) -> int:
+    if not count:
+        raise UserError(
+            f"partition is natural, but {values['dataset']} names no clients. Use a manifest with "
+            "a `client` column or an .npz with `clients`, or choose another partition."
+        )
+    if count > MAX_CLIENTS:
+        raise UserError(
+            f"{values['dataset']} names {count:,} clients, and the limit is {MAX_CLIENTS:,}. "
+            "Check that the column names sites, and not single images."
+        )
+    return count

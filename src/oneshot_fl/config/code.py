@@ -8,11 +8,12 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
-_PLUMBING = {"config", "errors", "runtime", "storage"}
+_PLUMBING = {"api", "config", "errors", "runtime", "storage"}
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
 # A job names those of these that it uses, such as its dataset's reader.
 _OPTIONAL = tuple(
-    f"{PACKAGE.name}.{name}" for name in ("data.readers", "data.stamps", "training.soup")
+    f"{PACKAGE.name}.{name}"
+    for name in ("data.readers", "data.stamps", "partition.by_", "training.soup")
 )
 
 
@@ -24,34 +25,41 @@ def _source(module: str) -> Path | None:
     return next((p for p in (base.with_suffix(".py"), base / "__init__.py") if p.is_file()), None)
 
 
-def _canonical(node: object) -> object:
+def canonical(node: object) -> object:
     """The syntax tree without docstrings, error messages, or fields that only some Pythons have."""
     if isinstance(node, ast.Raise):
         return "Raise"
     if isinstance(node, ast.Constant):
         return repr(node.value)
     if isinstance(node, ast.AST):
-        fields = ((name, _canonical(value)) for name, value in ast.iter_fields(node))
+        fields = ((name, canonical(value)) for name, value in ast.iter_fields(node))
         return type(node).__name__, [field for field in fields if field[1] not in (None, [])]
     if isinstance(node, list):
         return [
-            _canonical(item)
+            canonical(item)
             for item in node
             if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))
         ]
     return node
 
 
+def imported_names(tree: ast.AST) -> frozenset[str]:
+    """Every name that may be a module. A relative one keeps its leading dots."""
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            joint = "." if node.module else ""
+            names |= {module, *(module + joint + alias.name for alias in node.names)}
+    return frozenset(names)
+
+
 @cache
 def _parse(path: Path) -> tuple[str, frozenset[str]]:
     tree = ast.parse(path.read_bytes(), path)
-    imports: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            imports |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            imports |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
-    return repr(_canonical(tree)), frozenset(imports)
+    return repr(canonical(tree)), imported_names(tree)
 
 
 @cache

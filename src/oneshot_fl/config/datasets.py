@@ -24,3 +24,6 @@ BUILT_IN = {
 # For a user's dataset the sizes only feed estimates of time and memory.
 OWN_DATASET = DatasetFacts(50_000, 10_000, 10)
 MIN_CLIENT_SAMPLES = 10
+MAX_CLIENTS = 10_000
+MAX_CLASSES = 25_000  # ImageNet-21k fits
+MAX_PIXELS = 200_000_000  # of one image; so does the largest phone camera's

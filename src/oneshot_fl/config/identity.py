@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from oneshot_fl.config.keys import DEFAULTS, Values
+from oneshot_fl.config.keys import BUILT_IN_DEFAULTS, Values
 from oneshot_fl.storage.job_folder import JobFolder
 
 STORE_FOLDERS = {
@@ -43,8 +43,12 @@ def digest(value: object, length: int = 12) -> str:
 
 
 def result_name(settings: Values, slug: list[object]) -> str:
-    """Defaults stay out of the hash, so that a release which adds a setting renames nothing."""
-    telling = {k: v for k, v in settings.items() if k not in DEFAULTS or v != DEFAULTS[k]}
+    """Defaults stay out of the hash, so that a release which adds a setting renames nothing.
+
+    A plug-in's stay in, since its author may change them.
+    """
+    usual = BUILT_IN_DEFAULTS
+    telling = {k: v for k, v in settings.items() if k not in usual or v != usual[k]}
     words = [re.sub(r"[^a-z0-9_.]+", "_", str(word).lower()).strip("._")[:24] for word in slug]
     return "-".join([*filter(None, words), digest(telling)])
 
@@ -60,6 +64,7 @@ class Job:
     modules: tuple[str, ...]
     source: dict[str, Any] = field(default_factory=dict)
     threads: int = 1
+    plugins: tuple[str, ...] = ()
 
     @cached_property
     def folder(self) -> JobFolder:

@@ -41,6 +41,20 @@ _OWNERS: dict[str, tuple[type[Section], str]] = {
 DEFAULTS: Values = {key: group.model_fields[name].default for key, (group, name) in _OWNERS.items()}
 
 
+BUILT_IN_DEFAULTS = dict(DEFAULTS)
+
+
+def add_method_settings(method: str, group: type[Section] | None) -> None:
+    """For a plug-in. They replace those of an earlier version of it."""
+    for key in [key for key in _OWNERS if key.startswith(f"{method}.")]:
+        del _OWNERS[key], DEFAULTS[key]
+    METHOD_GROUPS.pop(method, None)
+    if group:
+        METHOD_GROUPS[method] = group
+        for name, default in group().model_dump().items():
+            _OWNERS[f"{method}.{name}"], DEFAULTS[f"{method}.{name}"] = (group, name), default
+
+
 def flatten(values: Values) -> Values:
     """Spell `nn: {hidden: 80}` as `nn.hidden: 80`."""
     flat: Values = {}

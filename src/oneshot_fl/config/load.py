@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from oneshot_fl.config.base import explain
 from oneshot_fl.config.keys import DEFAULTS, METHOD_GROUPS
+from oneshot_fl.config.plugins import load_plugins
 from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
 from oneshot_fl.errors import UserError
 
@@ -66,8 +67,16 @@ def _without_nulls(values: Any, depth: int) -> Any:
     return {k: _without_nulls(v, depth - 1) for k, v in values.items() if v is not None}
 
 
+def _load_plugins_of(values: Mapping[str, Any]) -> None:
+    try:
+        load_plugins(Config.model_validate({"plugins": values.get("plugins") or []}).plugins)
+    except ValidationError as error:
+        raise explain(error, "", ()) from None
+
+
 def parse_config(values: Mapping[str, Any]) -> Config:
     values = _without_nulls(dict(values), 1)
+    _load_plugins_of(values)
     for key, depth in (("studies", 2), ("datasets", 2), ("imagenet_weights", 1), ("pretrained", 1)):
         values[key] = _without_nulls(values.get(key, {}), depth)
     if misplaced := [key for key in values if key in DEFAULTS or key in METHOD_GROUPS]:
@@ -84,6 +93,9 @@ def parse_config(values: Mapping[str, Any]) -> Config:
 
 def load_config(files: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Config:
     values: dict[str, Any] = {}
-    for layer in (*map(read_yaml, files), overrides or {}):
+    layers = [*map(read_yaml, files), overrides or {}]
+    # Merging has to know the plug-ins' settings.
+    _load_plugins_of({key: value for layer in layers for key, value in layer.items()})
+    for layer in layers:
         values = merge(values, layer)
     return parse_config(values)

@@ -15,6 +15,7 @@ from oneshot_fl.config.distillation import (
 )
 from oneshot_fl.config.fusion import FuseFLSettings, ProbeSettings
 from oneshot_fl.config.heads import HeadSettings
+from oneshot_fl.config.registry import PARTITION_KEYS
 from oneshot_fl.config.settings import (
     DataSettings,
     EnsembleSettings,
@@ -88,7 +89,7 @@ CLIENT_KEYS = _TRAINING_KEYS | keys_of(OneShotSettings)
 _MODELS_KEYS = CLIENT_KEYS | {"checkpoint"}
 _ENSEMBLE_KEYS = CLIENT_KEYS | keys_of(EnsembleSettings)
 _ROUND_KEYS = keys_of(DataSettings, SplitSettings, ModelSettings, StepSettings) - {"same_init"}
-_CENTRAL_KEYS = _TRAINING_KEYS - {"clients", "partition", "alpha", "spurious_clients"}
+_CENTRAL_KEYS = _TRAINING_KEYS - {"clients", "partition", "spurious_clients"} - PARTITION_KEYS
 _CENTRAL_KEYS -= {"same_init", "keep_checkpoints"}
 STAGE_KEYS = _TRAINING_KEYS - {"checkpoint_every", "keep_checkpoints"}
 BACKBONE_KEYS = frozenset({"weights", "model", "stem", "width"})
@@ -108,12 +109,14 @@ Rule = Literal[
 @dataclass(frozen=True)
 class Method:
     module: str
-    """The module whose `run` function is the method."""
+    """The module whose `run` function is the method. A plug-in has none."""
     settings: type[Section] | None = None
     rule: Rule = "train_aggregator"
     uses: frozenset[str] = _ENSEMBLE_KEYS
     """The settings, besides its own, that can change its result."""
     fits_holdout: bool = False
+    trains_aggregator: bool = False
+    """Whether a method that gets predictions needs torch and a device."""
     needs_one_architecture: bool = False
     needs_batch_statistics: bool = False
 
@@ -135,8 +138,10 @@ METHODS = {
     "average": Method("oneshot_fl.methods.average"),
     "size_weighted": Method("oneshot_fl.methods.size_weighted"),
     "weighted_average": Method("oneshot_fl.methods.weighted_average"),
-    "nn": Method("oneshot_fl.methods.nn", NNSettings, fits_holdout=True),
-    "fens": Method("oneshot_fl.methods.fens", FensSettings, fits_holdout=True),
+    "nn": Method("oneshot_fl.methods.nn", NNSettings, fits_holdout=True, trains_aggregator=True),
+    "fens": Method(
+        "oneshot_fl.methods.fens", FensSettings, fits_holdout=True, trains_aggregator=True
+    ),
     "fedavg": _global("fedavg", FedAvgSettings, _ROUND_KEYS),
     "fedadam": _global("fedadam", FedAdamSettings, _ROUND_KEYS),
     "central": _global("central", None, _CENTRAL_KEYS),

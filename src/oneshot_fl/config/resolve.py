@@ -14,6 +14,8 @@ from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
 from oneshot_fl.config.heads import RESNET_IMAGE_SIZE
 from oneshot_fl.config.keys import DEFAULTS, Values, checked_all
 from oneshot_fl.config.methods import FUSION_KEYS, METHODS, STAGE_KEYS
+from oneshot_fl.config.plugins import arguments_of
+from oneshot_fl.config.registry import PARTITION_KEYS, PARTITIONS, PLUGINS, RESNETS
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.weights import (
     PRETRAINED,
@@ -33,6 +35,7 @@ def resolve(cell: Values, method: str, config: Config) -> Values:
     check_clients_suit(method, values)
     is_head = METHODS[method].rule == "solve_head"
     unused = (_resolve_head if is_head else _resolve_training)(values, method, config)
+    unused |= PARTITION_KEYS - PARTITIONS[values["partition"]].uses
     used: Values = {}
     if weights_kind(values["weights"]) == "pretrained":
         used["pretraining"] = _resolve_pretraining(values, method, config)
@@ -130,6 +133,8 @@ def _resolve_training(values: Values, method: str, config: Config) -> set[str]:
     unused: set[str] = set()
     if method == "probe":  # it depends on the settings of one of two models
         unused |= METHODS[method].uses - STAGE_KEYS - FUSION_KEYS if fuses else FUSION_KEYS
+    if plugin := PLUGINS.get(f"model/{values['model']}"):
+        unused |= {"stem", "norm", "width"} - set(arguments_of(plugin.function))
     if not values["soup_members"]:
         unused |= {"soup_affinity", "soup_diversity"}
     if values["checkpoint"] != "learned":
@@ -188,8 +193,8 @@ def pretraining_settings(name: str, config: Config) -> Values:
     given = checked_all(config.pretrained[name], where)
     if unusable := given.keys() - _PRETRAINING_KEYS:
         raise UserError(f"{where}.{min(unusable)} has no meaning in pre-training. Remove it.")
-    if given.get("model") == "mixed":
-        raise UserError(f"{where}.model is mixed. Name one model.")
+    if given.get("model", "resnet18") not in set(RESNETS) - {"mixed"}:
+        raise UserError(f"{where}.model is {given['model']}. Name one of the built-in ResNets.")
     own: Values = DEFAULTS | {"dataset": "tiny_imagenet", "holdout": 0.0} | given
     check_dataset(f"{where}.dataset", own["dataset"], config)
     _resolve_data(own)

@@ -12,7 +12,9 @@ from oneshot_fl.config.base import Integer, Real, Section
 class DatasetSource(Section):
     path: Path
     """A file or folder, relative to the working directory."""
-    format: Literal["folders", "idx", "cifar", "svhn", "tiny_imagenet"] | None = None
+    format: (
+        Literal["folders", "idx", "cifar", "svhn", "tiny_imagenet", "manifest", "npz"] | None
+    ) = None
     """Unset: detected from the files."""
 
 
@@ -54,6 +56,8 @@ class Config(Section):
     """`skip` leaves out the runs whose Hub weights cannot be fetched, and marks them missing."""
     run: list[str] = []
     """The studies to build."""
+    plugins: list[str] = []
+    """Your own methods, models and partitions: `.py` files, or modules to import. They are run."""
     datasets: dict[str, DatasetSource] = {}
     """Datasets on disk, by name: copies of built-in ones, or your own."""
     imagenet_weights: dict[str, str] = {}
@@ -67,7 +71,7 @@ class Config(Section):
     override: dict[str, Any] = {}
     """Settings that win over every study's own. A list replaces or adds an axis."""
 
-    @field_validator("run", mode="before")
+    @field_validator("run", "plugins", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value

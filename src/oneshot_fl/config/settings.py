@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from oneshot_fl.config.base import NUMBER, Integer, Real, Section
+from oneshot_fl.config.datasets import MAX_CLIENTS
+from oneshot_fl.config.registry import MODELS, PARTITIONS, listed, one_of
 
 Schedule = Literal["cosine", "constant"]
 Augment = Literal["auto", "none", "crop", "crop_flip", "rotate_flip"]
@@ -27,12 +29,15 @@ class DataSettings(Section):
 
 
 class SplitSettings(Section):
-    clients: Integer = Field(20, ge=1, le=10_000)
-    """Number of clients."""
-    partition: Literal["dirichlet"] = "dirichlet"
-    """How samples are dealt to clients."""
+    clients: Integer = Field(20, ge=1, le=MAX_CLIENTS)
+    """Number of clients. With `partition: natural`, the data decides."""
+    partition: Annotated[str, one_of(PARTITIONS), listed(PARTITIONS)] = "dirichlet"
+    """How samples are dealt to clients. `natural`: as the dataset's `client` column says."""
     alpha: Real = Field(0.1, gt=0)
-    """Dirichlet concentration: 0.05 is very skewed, 1 is mild, 100 is even."""
+    """Dirichlet concentration: 0.05 is very skewed, 1 is mild, 100 is even. It skews the classes
+    under `dirichlet`, and the clients' sizes under `quantity`."""
+    shards_per_client: Integer = Field(2, ge=1)
+    """Under `shards`: how many equal runs of the class-sorted samples each client gets."""
     seed: Integer = Field(90, ge=0, lt=2**32)
     """Seeds the split, the initial weights, the batches and the augmentation."""
     holdout: Real = Field(0.1, ge=0, lt=1)
@@ -42,7 +47,7 @@ class SplitSettings(Section):
 
 
 class ModelSettings(Section):
-    model: Literal["resnet8", "resnet10", "resnet18", "resnet26", "resnet50", "mixed"] = "resnet18"
+    model: Annotated[str, one_of(MODELS), listed(MODELS)] = "resnet18"
     """The clients' network. `mixed`: ResNet-10, -18, -26, -10 and -26, in turn."""
     stem: Literal["imagenet", "cifar"] = "imagenet"
     """`imagenet`: 7×7, stride 2, then pooling. `cifar`: 3×3, stride 1, as ResNet-8 always has."""

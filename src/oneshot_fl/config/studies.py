@@ -3,10 +3,12 @@
 import itertools
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from oneshot_fl.config.base import suggest
+from oneshot_fl.config.checks import check_own_clients
 from oneshot_fl.config.keys import (
     DEFAULTS,
     Values,
@@ -17,7 +19,7 @@ from oneshot_fl.config.keys import (
     is_unset,
 )
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.resolve import pretraining_settings, resolve
+from oneshot_fl.config.resolve import pretraining_settings, resolve, uses
 from oneshot_fl.config.root import Config, SpecialCase
 from oneshot_fl.errors import UserError
 
@@ -60,8 +62,13 @@ class ExpandedStudy:
     runs: list[Run]
 
 
-def expand_studies(config: Config) -> dict[str, ExpandedStudy]:
-    """Check every study, and expand those that `run` names."""
+def expand_studies(
+    config: Config, clients_in: Callable[[str], int] = lambda dataset: 0
+) -> dict[str, ExpandedStudy]:
+    """Check every study, and expand those that `run` names.
+
+    `clients_in` counts the clients that a dataset names itself.
+    """
     grids = {name: _grid(name, config) for name in config.studies}
     _check_bundle_overrides(config, grids)
     for name in config.pretrained:
@@ -71,7 +78,7 @@ def expand_studies(config: Config) -> dict[str, ExpandedStudy]:
     for name in config.run:
         if name not in grids:
             raise UserError(f"run names {name!r}, which is not a study. {suggest(name, grids)}")
-    return {name: _expand(name, grids[name], config) for name in config.run}
+    return {name: _expand(name, grids[name], config, clients_in) for name in config.run}
 
 
 def _as_list(values: Any, where: str) -> list[Any]:
@@ -205,7 +212,9 @@ def _check_bundle_overrides(config: Config, grids: dict[str, Grid]) -> None:
             check_key(key, "override")
 
 
-def _expand(name: str, grid: Grid, config: Config) -> ExpandedStudy:
+def _expand(
+    name: str, grid: Grid, config: Config, clients_in: Callable[[str], int]
+) -> ExpandedStudy:
     cells = math.prod(len(axis) for axis in grid.axes.values())
     if cells > MAX_CELLS:
         raise UserError(
@@ -221,6 +230,8 @@ def _expand(name: str, grid: Grid, config: Config) -> ExpandedStudy:
         for method in grid.methods:
             values = _for_method(cell, method, grid)
             try:
+                if values["partition"] == "natural" and uses(method, "clients"):
+                    values["clients"] = check_own_clients(values, clients_in(values["dataset"]))
                 settings = resolve(values, method, config)
             except UserError as error:
                 raise UserError(f"In study {name}, {error}") from None

@@ -7,8 +7,9 @@ from typing import Literal
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
 from oneshot_fl.config.heads import MAX_DEPTHS
 from oneshot_fl.config.identity import Job
-from oneshot_fl.config.keys import Values, own_settings
+from oneshot_fl.config.keys import DEFAULTS, Values, own_settings
 from oneshot_fl.config.methods import METHODS
+from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.models.probe_positions import PROBED
 from oneshot_fl.models.sizes import Shape, Size, classifier_size, model_size, module_sizes
 from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
@@ -54,7 +55,7 @@ class _Work:
 def gpu_load(job: Job) -> Literal["heavy", "light"] | None:
     """The kind of GPU that the job takes where there is one. None if it does not use torch."""
     if job.rule == "train_aggregator":
-        return "light" if METHODS[job.settings["method"]].fits_holdout else None
+        return "light" if METHODS[job.settings["method"]].trains_aggregator else None
     if job.rule == "combine_models":
         return "heavy" if METHODS[job.settings["method"]].settings else "light"
     if job.rule in ("summarize_features", "finish_fusion"):
@@ -69,6 +70,8 @@ def trains(job: Job) -> bool:
 def estimate(job: Job, device: str) -> Cost:
     """For a client, the cost of one of average size."""
     values = job.settings
+    if f"model/{values.get('model')}" in PLUGINS:  # its size is unknown without torch
+        values = values | {key: DEFAULTS[key] for key in ("model", "stem", "width")}
     if job.rule == "fetch_weights":
         weights = 4 * model_size(Shape.of(values | {"image_size": 32}, classes=1)).parameters
         return Cost(10, 1e9 + 4 * weights, weights)
@@ -87,7 +90,8 @@ def estimate(job: Job, device: str) -> Cost:
     clients, held = values.get("clients", 1), train * values["holdout"]
     logits = 4 * facts.classes * (held + test)  # of one model
     checkpoints = math.ceil(values.get("epochs", 1) / values.get("checkpoint_every", math.inf)) or 1
-    own = own_settings(values.get("method", ""), values)
+    method = values.get("method", "")
+    own = {} if f"method/{method}" in PLUGINS else own_settings(method, values)
     if job.rule in ("ensemble_checkpoints", "score_checkpoints", "select_checkpoints"):
         gathered = 2 * clients * logits
         return Cost(START_SECONDS, 5e8 + 4 * gathered + 10 * checkpoints * logits, gathered)
@@ -96,7 +100,7 @@ def estimate(job: Job, device: str) -> Cost:
             own["epochs"] * held / own["batch_size"] if "epochs" in own else own.get("rounds", 0)
         )
         seconds = START_SECONDS + steps * AGGREGATOR_STEP_SECONDS[device]
-        return Cost(seconds, (3e9 if own else 5e8) + 4 * clients * logits, 1e5)
+        return Cost(seconds, (3e9 if trains(job) else 5e8) + 4 * clients * logits, 1e5)
 
     shape = Shape.of(values, facts.classes)
     size, stored = model_size(shape), 0.0

@@ -6,6 +6,7 @@ from typing import Any
 from oneshot_fl.config.identity import Job, result_name
 from oneshot_fl.config.keys import DEFAULTS, Values
 from oneshot_fl.config.methods import BACKBONE_KEYS, keys_of
+from oneshot_fl.config.registry import PARTITIONS
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import DataSettings, SplitSettings
 from oneshot_fl.config.weights import PRETRAINED
@@ -26,8 +27,13 @@ class Groundwork:
     def with_content(self, values: Values) -> Values:
         """A user's dataset enters names by its content."""
         source = self._dataset_source(values["dataset"])
-        content = {"dataset_digest": f"{source['format']}:{source['digest']}"} if source else {}
-        return values | content
+        if not source:
+            return dict(values)
+        content = source.get("identity", source["digest"])
+        return values | {"dataset_digest": f"{source['format']}:{content}"}
+
+    def clients_in(self, dataset: str) -> int:
+        return self._dataset_source(dataset).get("clients", 0)
 
     def dataset(self, values: Values) -> Job:
         settings, dataset = only(DATA_KEYS, values), values["dataset"]
@@ -48,7 +54,8 @@ class Groundwork:
         whole = {"clients": 1, "partition": DEFAULTS["partition"], "alpha": DEFAULTS["alpha"]}
         settings, inputs = whole | only(_SPLIT_KEYS, values), {"dataset": self.dataset(values)}
         name = result_name(settings, [values["dataset"], *split_slug(values)])
-        split = self.jobs.job("partition_dataset", name, settings, inputs, ("jobs.split",))
+        modules = ("jobs.split", *filter(None, [PARTITIONS[settings["partition"]].module]))
+        split = self.jobs.job("partition_dataset", name, settings, inputs, modules)
         return inputs | {"split": split}
 
     def weights(self, values: Values, threads: int) -> tuple[str, Job | None]:

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from oneshot_fl.config.code import code_digest
 from oneshot_fl.config.identity import Job, digest, result_name
 from oneshot_fl.config.keys import Values
+from oneshot_fl.config.plugins import job_code
+from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.job_folder import JobFolder
 
 MAX_JOBS = 200_000
+_BUILD_MODELS = ("train_client", "train_global_model", "combine_models")
 Inputs = dict[str, Any]
 
 
@@ -42,6 +44,13 @@ def _optional_code(rule: str, settings: Values) -> tuple[str, ...]:
     return tuple(filter(used.get, used))
 
 
+def _plugins(rule: str, settings: Values) -> tuple[str, ...]:
+    """Those that the job itself runs. It inherits the others through its inputs' tokens."""
+    kinds = ["partition" if rule == "partition_dataset" else "method"]
+    kinds += ["model"] if rule in _BUILD_MODELS else []
+    return tuple(key for kind in kinds if (key := f"{kind}/{settings.get(kind)}") in PLUGINS)
+
+
 class JobSet:
     def __init__(self, store: Path, keep_old_results: bool) -> None:
         self.store, self.keep_old_results = store, keep_old_results
@@ -71,8 +80,9 @@ class JobSet:
             )
         modules += _optional_code(rule, settings)
         modules = tuple(f"oneshot_fl.{module.removeprefix('oneshot_fl.')}" for module in modules)
-        job = Job(rule, "", self.store, settings, inputs, modules, source or {}, threads)
-        token = digest([code_digest(*modules), *sorted({j.token for j in job.upstream()})], 8)
+        plugins = _plugins(rule, settings)
+        job = Job(rule, "", self.store, settings, inputs, modules, source or {}, threads, plugins)
+        token = digest([job_code(modules, plugins), *sorted({j.token for j in job.upstream()})], 8)
         job.name = f"{name}/{part}-{token}"
         if self.keep_old_results:
             job.folder = _furthest_version(job.folder)

@@ -57,7 +57,8 @@ class Chain:
             inputs["unlabelled"] = self.groundwork.dataset(described)
             if content := described.get("dataset_digest"):
                 settings["unlabelled_dataset_digest"] = content
-        name, modules = run_name(settings, self.method), (_ENTRIES[method.rule], method.module)
+        name = run_name(settings, self.method)
+        modules = (_ENTRIES[method.rule], *filter(None, [method.module]))
         return self._jobs.job(method.rule, name, settings, inputs, modules, threads=threads)
 
     @property

@@ -38,7 +38,7 @@ class Plan:
         self._why_unreachable = cache(why_unreachable)
         self.studies = {
             name: PlannedStudy(study.axes, [self._row(run) for run in study.runs])
-            for name, study in expand_studies(config).items()
+            for name, study in expand_studies(config, self._groundwork.clients_in).items()
         }
 
     def jobs(self, *studies: str, descend: Callable[[Job], bool] = lambda job: True) -> list[Job]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from oneshot_fl.config.code import code_digest
 from oneshot_fl.config.identity import Job
+from oneshot_fl.config.plugins import job_code
 from oneshot_fl.dag.cluster import Cluster
 from oneshot_fl.dag.cost import estimate, gpu_load, trains
 from oneshot_fl.dag.plan import Plan
@@ -82,7 +82,9 @@ def _step(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Step:
         "settings": job.settings,
         "inputs": inputs,
         "modules": job.modules,
-        "code": None if plan.config.keep_old_results else code_digest(*job.modules),
+        "code": None if plan.config.keep_old_results else job_code(job.modules, job.plugins),
+        "plugins": job.plugins,
+        "plugin_sources": plan.config.plugins if job.plugins else [],
         "source": job.source,
         "device": device,
         "gpus": gpus,

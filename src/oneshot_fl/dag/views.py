@@ -41,22 +41,27 @@ PAPER_TARGETS = {
 }
 """Each figure and table of the papers, and the studies that it draws on."""
 
+
+def _files(stems: str, suffixes: str) -> list[str]:
+    return [f"{{name}}/{stem}.{suffix}" for stem in stems.split() for suffix in suffixes.split()]
+
+
 VIEW_RULES = {  # rule: (its function, its outputs below the results folder)
     "collect_metrics": (
         "oneshot_fl.analysis.collect:collect_metrics",
-        ["{name}/metrics.csv", "{name}/curves.csv", "{name}/splits.csv", "{name}/study.json"],
+        _files("metrics curves splits confusion", "csv") + _files("study", "json"),
     ),
     "plot_study": (
         "oneshot_fl.report.study:plot_study",
-        ["{name}/accuracy.pdf", "{name}/accuracy.png"],
+        _files("accuracy confusion", "pdf png"),
     ),
     "tabulate_study": (
         "oneshot_fl.report.study:tabulate_study",
-        ["{name}/summary.csv", "{name}/summary.md", "{name}/summary.tex"],
+        _files("summary classes", "csv md tex"),
     ),
     "plot_partition": (
         "oneshot_fl.report.partition:plot_partition",
-        ["{name}/partition.pdf", "{name}/partition.png"],
+        _files("partition", "pdf png"),
     ),
     "plot_figure": (
         "oneshot_fl.report.paper:plot_figure",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from oneshot_fl.config.datasets import MAX_CLASSES
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
 
@@ -64,6 +65,11 @@ BUILT_IN = {
 
 def check_class_count(name: str, classes: list[str], path: Path) -> None:
     """A built-in name promises that dataset, since results are compared with published ones."""
+    if len(classes) > MAX_CLASSES:
+        raise UserError(
+            f"{path} has {len(classes):,} classes ({some_of(classes, 3)}), and the limit is "
+            f"{MAX_CLASSES:,}. Check that these are labels, and not the names of single images."
+        )
     if name in BUILT_IN and len(classes) != BUILT_IN[name].class_count:
         raise UserError(
             f"{name} has {BUILT_IN[name].class_count} classes, but {path} holds {len(classes)} "

@@ -1,11 +1,13 @@
 """From image files and raw pixels to square RGB arrays."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from oneshot_fl.config.datasets import MAX_PIXELS
 from oneshot_fl.data.messages import progress
 from oneshot_fl.data.source import Split
 from oneshot_fl.data.trees import Tree
@@ -21,10 +23,24 @@ class UnreadableImagesError(UserError):
         self.failures = failures
 
 
+@contextmanager
+def _no_pillow_limit() -> Iterator[None]:
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
 def decode_image(content: bytes, size: int) -> np.ndarray:
     """An image file's bytes as upright uint8 RGB, size × size × 3. UserError says why not."""
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        with _no_pillow_limit(), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:  # known from the header alone
+                raise ValueError(
+                    f"{image.width:,} × {image.height:,} pixels, over the limit of "
+                    f"{MAX_PIXELS:,}; scale it down"
+                )
             return _resized(_as_rgb(ImageOps.exif_transpose(image)), size)
     except UnidentifiedImageError as error:
         expected = f"not one of {', '.join(_FORMATS)}"
@@ -55,7 +71,7 @@ def file_split(tree: Tree, files: Sequence[str], labels: Sequence[int]) -> Split
 
 
 def array_split(pixels: np.ndarray, labels: np.ndarray) -> Split:
-    """A split whose images are in memory as uint8, N × H × W or N × H × W × 3."""
+    """A split whose images are in memory as uint8, N × H × W, with or without channels."""
 
     def load(indices: np.ndarray, size: int) -> np.ndarray:
         if pixels.shape[1:] == (size, size, 3):
@@ -63,7 +79,7 @@ def array_split(pixels: np.ndarray, labels: np.ndarray) -> Split:
         images = np.empty((len(indices), size, size, 3), np.uint8)
         with progress(f"Resizing {len(indices):,} images", len(indices)) as advance:
             for row, index in enumerate(indices):
-                images[row] = _resized(Image.fromarray(pixels[index]).convert("RGB"), size)
+                images[row] = _resized(_as_rgb(Image.fromarray(pixels[index])), size)
                 advance(1)
         return images
 

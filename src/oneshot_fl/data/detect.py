@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from posixpath import join
+from posixpath import basename, join
 
 from oneshot_fl.data.catalog import BUILT_IN, check_class_count
-from oneshot_fl.data.layouts import EXPECTED, Layout, is_part_of_a_set, layouts_in, official_archive
+from oneshot_fl.data.layouts import (
+    EXPECTED,
+    Layout,
+    class_folders,
+    is_part_of_a_set,
+    layouts_in,
+    official_archive,
+)
+from oneshot_fl.data.manifest import is_manifest
 from oneshot_fl.data.messages import some_of
+from oneshot_fl.data.parts import role_of, tested_part
 from oneshot_fl.data.trees import (
     ARCHIVE_SUFFIXES,
     Folder,
@@ -20,7 +29,7 @@ from oneshot_fl.errors import UserError
 
 FORMATS = tuple(EXPECTED)
 _SEARCH_DEPTH = 2  # reaches MNIST/raw from torchvision's root
-_SPLIT_FOLDERS = {"train", "test", "val"}
+_SUFFIXES = {".csv": "manifest", ".tsv": "manifest", ".txt": "manifest", ".npz": "npz"}
 OFFICIAL_FORMATS = {
     "mnist": "idx",
     "fashion_mnist": "idx",
@@ -43,6 +52,10 @@ def open_dataset(
 ) -> Iterator[tuple[Tree, Layout]]:
     """Yield the folder or archive that holds the dataset, and where in it the dataset is."""
     _check_request(name, path, format)
+    if path.is_file() and (single := _single_file_format(path, format)):
+        check_head(path)
+        yield Folder(path.parent), Layout(single, "", files=(path.name,))
+        return
     if path.is_dir():
         folder = Folder(path)
         found = list(_search(folder, "", _SEARCH_DEPTH))
@@ -84,6 +97,12 @@ def _check_request(name: str, path: Path, format: str | None) -> None:
         )
 
 
+def _single_file_format(path: Path, format: str | None) -> str | None:
+    if format:
+        return format if format in _SUFFIXES.values() else None
+    return _SUFFIXES.get(path.suffix.lower())
+
+
 def _is_archive(file: str) -> bool:
     return file.lower().endswith(ARCHIVE_SUFFIXES)
 
@@ -94,12 +113,16 @@ def _search(tree: Tree, root: str, depth: int) -> Iterator[Layout]:
     if isinstance(tree, Folder):
         yield from filter(None, (official_archive(join(root, file)) for file in files))
     for folder in folders if depth else ():
-        if folder not in _SPLIT_FOLDERS:
+        if not role_of(folder):
             with suppress(UserError):  # closed to this user, as lost+found is
                 yield from _search(tree, join(root, folder), depth - 1)
 
 
 def _choose(name: str, tree: Tree, found: list[Layout], format: str | None) -> Layout:
+    if not found and format != "folders":
+        _refuse_single_files(name, tree)
+    if not found and name not in BUILT_IN and (flat := class_folders(tree)):
+        found = [flat]
     fitting = [layout for layout in found if _fits(name, layout, format)]
     if not fitting:
         raise UserError(_nothing_fits(name, tree, found, format))
@@ -122,6 +145,17 @@ def _choose(name: str, tree: Tree, found: list[Layout], format: str | None) -> L
     return best
 
 
+def _refuse_single_files(name: str, tree: Tree) -> None:
+    """The folders beside a manifest may be sites or years. They must not pass for classes."""
+    for file in tree.listing("")[1]:
+        format = _single_file_format(Path(file), None)
+        if format == "npz" or (format and is_manifest(tree.read(file))):
+            raise UserError(
+                f"{tree.path} holds {file}, which looks like a dataset. Set datasets.{name}.path "
+                "to that file. To read class folders in its place, move it away."
+            )
+
+
 def _fits(name: str, layout: Layout, format: str | None) -> bool:
     if format not in (None, layout.format):
         return False
@@ -141,15 +175,25 @@ def _check(name: str, tree: Tree, layout: Layout) -> None:
     if isinstance(tree, Folder):
         for file in layout.files:
             check_head(tree.path / file)
-    if layout.format in ("folders", "tiny_imagenet") and not layout.archived:
-        for part in ("train", "test") if layout.format == "folders" else ("train",):
-            if not tree.listing(join(layout.root, part))[0]:
-                raise UserError(
-                    f"{where / part} has no class folders; it holds "
-                    f"{_contents(tree, join(layout.root, part))}.\n"
-                    f"Put each image in {part}/<class>/."
-                )
-        check_class_count(name, tree.listing(join(layout.root, "train"))[0], where)
+    if layout.format == "tiny_imagenet" and not layout.archived:
+        _check_class_folders(name, tree, {"train": join(layout.root, "train")})
+    elif layout.format == "folders":
+        if name in BUILT_IN and "test" not in layout.parts:
+            raise UserError(
+                f"{where} lacks test/; it holds {_contents(tree, layout.root)}.\n"
+                f"Results on {name} need its own test images. Add them, or use another name."
+            )
+        _check_class_folders(name, tree, layout.parts)
+
+
+def _check_class_folders(name: str, tree: Tree, parts: dict[str, str]) -> None:
+    for folder in (parts[role] for role in ("train", tested_part(parts)[0]) if role):
+        if not tree.listing(folder)[0]:
+            raise UserError(
+                f"{tree.path / folder} has no class folders; it holds {_contents(tree, folder)}.\n"
+                f"Put each image in {basename(folder)}/<class>/."
+            )
+    check_class_count(name, tree.listing(parts["train"])[0], tree.path / parts["train"])
 
 
 def _nothing_fits(name: str, tree: Tree, found: list[Layout], format: str | None) -> str:

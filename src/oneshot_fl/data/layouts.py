@@ -5,19 +5,22 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from posixpath import join
 
 from oneshot_fl.data.damage import cut_off
-from oneshot_fl.data.trees import Tree
+from oneshot_fl.data.parts import role_of
+from oneshot_fl.data.trees import Folder, Tree
 from oneshot_fl.errors import UserError
 
 EXPECTED = {
-    "folders": "train/<class>/ and test/<class>/ with image files",
+    "folders": "image files in <class>/, or in train/<class>/ and test/<class>/",
     "idx": "train-images-idx3-ubyte[.gz] and the three other MNIST-style files",
     "cifar": "CIFAR's python or binary version, as an archive or extracted",
     "svhn": "train_32x32.mat and test_32x32.mat",
     "tiny_imagenet": "tiny-imagenet-200.zip, or its train/ and val/ folders",
+    "manifest": "a CSV file with the columns path and label",
+    "npz": "an .npz file with images and labels, or train_images and the like",
 }
 
 
@@ -31,6 +34,7 @@ class Layout:
     files: tuple[str, ...] = ()  # in the order that the format's reader expects
     missing: tuple[str, ...] = ()
     archived: bool = False  # `root` is an archive that has not been opened
+    parts: dict[str, str] = field(default_factory=dict)  # the folder of class folders, by role
 
 
 _BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
@@ -75,8 +79,31 @@ def layouts_in(tree: Tree, root: str) -> Iterator[Layout]:
     if "train" in folders and _is_tiny_imagenet(tree, root, folders, files):
         missing = () if "val" in folders else ("val/",)
         yield Layout("tiny_imagenet", root, "tiny_imagenet", missing=missing)
-    elif "train" in folders:
-        yield Layout("folders", root, missing=() if "test" in folders else ("test/",))
+    elif layout := _split_folders(tree, root, folders):
+        yield layout
+
+
+def _split_folders(tree: Tree, root: str, folders: list[str]) -> Layout | None:
+    # Sorted so that `train` wins over `Training`.
+    named = sorted(filter(role_of, folders), key=lambda name: name == role_of(name))
+    parts = {role_of(name) or "": join(root, name) for name in named}
+    if "train" not in parts:
+        return None
+    if len(parts) > 1 or len(folders) == 1:
+        return Layout("folders", root, parts=parts)
+    # Beside `bus` and `car`, `train` is a class. With folders inside, nobody can tell.
+    inside = tree.listing(parts["train"])[0]
+    return Layout("folders", root, missing=("test/",)) if inside else None
+
+
+def class_folders(tree: Tree) -> Layout | None:
+    """The tree itself as a folder of class folders. An archive may wrap it in one more."""
+    root, (folders, _) = "", tree.listing("")
+    if not isinstance(tree, Folder) and len(folders) == 1 and tree.listing(folders[0])[0]:
+        root = folders[0]
+    if any(next(tree.walk(join(root, name)), None) for name in tree.listing(root)[0]):
+        return Layout("folders", root, parts={"train": root})
+    return None
 
 
 def official_archive(file: str) -> Layout | None:

@@ -7,25 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from oneshot_fl.data.catalog import check_class_count
+from oneshot_fl.data.catalog import BUILT_IN, check_class_count
 from oneshot_fl.data.decode import UnreadableImagesError
 from oneshot_fl.data.detect import open_dataset
-from oneshot_fl.data.messages import some_of
-from oneshot_fl.data.readers import cifar, digits, folders, idx, svhn, tiny_imagenet
+from oneshot_fl.data.messages import note, some_of
+from oneshot_fl.data.readers import cifar, digits, folders, idx, manifest, npz, svhn, tiny_imagenet
 from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.subset import stratified_subset
 from oneshot_fl.errors import UserError
-
-Arrays = dict[str, np.ndarray]
 
 _READERS = {
     "folders": folders.read,
     "idx": idx.read,
     "cifar": cifar.read,
     "svhn": svhn.read,
+    "manifest": manifest.read,
+    "npz": npz.read,
     "tiny_imagenet": tiny_imagenet.read,
 }
-_MOST_FILES_NAMED = 50
+_MOST_FILES_NAMED = 1000
+TEST_SHARE = 0.2
 
 
 def prepare(
@@ -36,9 +37,12 @@ def prepare(
     train_size: int | None,
     test_size: int | None,
     image_size: int,
-) -> tuple[Arrays, dict[str, Any]]:
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Read a dataset, or a stratified subset of it, as square RGB images and int64 labels."""
-    with _open_source(name, path, format) as (source, detected):
+    with open_source(name, path, format) as (source, detected):
+        if source.test is None:
+            source = _with_test_split(name, source)
+        assert source.test is not None
         splits = {"train": source.train, "test": source.test}
         sizes = {"train": train_size, "test": test_size}
         chosen = {part: _choose(name, part, split, sizes[part]) for part, split in splits.items()}
@@ -53,17 +57,53 @@ def prepare(
 
     available = {part: len(split.labels) for part, split in splits.items()}
     problems = [f"It has no {part} images." for part, count in available.items() if not count]
-    problems += source.problems
+    refuse_problems(f"The dataset {name} at {path}", problems + source.problems, unreadable)
+    info = {"classes": source.classes, "format": detected, "available": available}
+    if source.notes:
+        info["notes"] = source.notes
+        note(" ".join(source.notes))
+    if source.clients:
+        names, owners = np.unique(source.clients, return_inverse=True)
+        arrays["train_clients"], info["clients"] = owners[chosen["train"]], names.tolist()
+    return arrays, info
+
+
+def refuse_problems(what: str, problems: list[str], unreadable: list[str]) -> None:
     if unreadable:
-        listed = some_of(unreadable, _MOST_FILES_NAMED, "\n    ")
-        problems.append(f"Unreadable images, to replace or remove:\n    {listed}")
+        listed = some_of(sorted(unreadable), _MOST_FILES_NAMED, "\n    ")
+        problems = [*problems, f"Unreadable images, to replace or remove:\n    {listed}"]
     if problems:
-        raise UserError("\n  ".join([f"The dataset {name} at {path} cannot be used:", *problems]))
-    return arrays, {"classes": source.classes, "format": detected, "available": available}
+        raise UserError("\n  ".join([f"{what} cannot be used:", *problems]))
+
+
+def _with_test_split(name: str, source: Source) -> Source:
+    """The same for every seed, so that all runs are scored on the same images."""
+    labels, problems = source.train.labels, list(source.problems)
+    if name in BUILT_IN:
+        problems.append(f"Results on {name} need its own test images. Add them, or rename it.")
+    if len(source.classes) == 1:
+        problems.append(
+            f"It has one class, {source.classes[0]}. Give the folder that holds the class folders."
+        )
+    size = max(len(source.classes), round(len(labels) * (1 - TEST_SHARE)))
+    train = stratified_subset(labels, size, keep_every_class=True) if size else np.arange(0)
+    test = np.setdiff1d(np.arange(len(labels)), train)
+    made = (
+        f"It has no test split, so {len(test):,} of its {len(labels):,} images were set aside "
+        "at random, with the classes in proportion and a fixed seed."
+    )
+    return Source(
+        source.classes,
+        source.train.part(train),
+        source.train.part(test),
+        problems,
+        [*source.notes, made],
+        source.clients and [source.clients[index] for index in train],
+    )
 
 
 @contextmanager
-def _open_source(name: str, path: Path | None, format: str | None) -> Iterator[tuple[Source, str]]:
+def open_source(name: str, path: Path | None, format: str | None) -> Iterator[tuple[Source, str]]:
     if path is None:
         if name != "digits":
             raise UserError(f"The dataset {name} is not embedded. Set datasets.{name}.path.")

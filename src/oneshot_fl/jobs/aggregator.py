@@ -10,7 +10,7 @@ from oneshot_fl.runtime.task import Product, Task
 def train_aggregator(task: Task, resume: Resume) -> Product:
     method, checkpoint = task.settings["method"], task.settings["checkpoint"]
     device = None
-    if METHODS[method].fits_holdout:
+    if METHODS[method].trains_aggregator:
         from oneshot_fl.jobs.training import start_torch
 
         device = start_torch(task)

@@ -43,6 +43,7 @@ def solve_head(task: Task, resume: Resume) -> Product:
     outcome = Outcome.of(predictions, labels, sum(client["upload_bytes"] for client in clients))
     info = {
         "classes": classes,
+        "data_notes": dataset.info.get("notes"),
         "train_size": len(dataset["train_labels"]),
         "test_size": len(labels),
         "weights_source": recipe.backbone.source,

@@ -1,6 +1,5 @@
 """Calls a registered method, and turns its outcome into a stored result."""
 
-import inspect
 from importlib import import_module
 from typing import Any
 
@@ -8,6 +7,9 @@ import numpy as np
 
 from oneshot_fl.config.keys import own_settings
 from oneshot_fl.config.methods import METHODS
+from oneshot_fl.config.plugins import call_with
+from oneshot_fl.config.registry import PLUGINS
+from oneshot_fl.errors import UserError
 from oneshot_fl.methods.base import Curves, Outcome
 from oneshot_fl.runtime.task import Product, Task
 
@@ -18,9 +20,12 @@ def call_method(task: Task, subject: object, **offered: object) -> Outcome:
     method = METHODS[name]
     if method.settings:
         offered["settings"] = method.settings(**own_settings(name, task.settings))
-    run = import_module(method.module).run
-    wanted = inspect.signature(run).parameters
-    outcome: Outcome = run(subject, **{k: v for k, v in offered.items() if k in wanted})
+    run = import_module(method.module).run if method.module else PLUGINS[f"method/{name}"].function
+    outcome = call_with(run, subject, **offered)
+    if not isinstance(outcome, Outcome) or not 0 <= outcome.accuracy <= 100:
+        raise UserError(
+            f"`{name}` returned {outcome!r:.80}. Return `Outcome.of(predictions, labels, bytes)`."
+        )
     return outcome
 
 
@@ -38,6 +43,6 @@ def as_product(
         arrays["confusion"] = outcome.confusion
     for name, (steps, values) in (curves | outcome.curves).items():
         arrays |= {f"curve/{name}/step": steps, f"curve/{name}/value": values}
-    measures = ("accuracy", "upload_bytes", "download_bytes", "rounds")
-    info = info | {name: getattr(outcome, name) for name in measures}
+    counts = {k: round(getattr(outcome, k)) for k in ("upload_bytes", "download_bytes", "rounds")}
+    info = info | counts | {"accuracy": float(outcome.accuracy)}
     return Product(arrays, info | {"accuracy_best_on_test": best_on_test})

@@ -7,6 +7,7 @@ from oneshot_fl.jobs.training import describe_federation, open_federation, start
 from oneshot_fl.jobs.uploads import uploaded_models
 from oneshot_fl.models.fused import Blueprint
 from oneshot_fl.models.probes import fused_features, isolated_features
+from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.runtime.task import Product, Task
 from oneshot_fl.storage.results import Result
@@ -22,6 +23,7 @@ def train_probes(task: Task, resume: Resume) -> Product:
         features = partial(fused_features, placed(fused, federation.device), depths)
     else:
         trained, (own,) = Result(task.inputs["clients"][0]), uploaded_models(task, federation)
+        assert isinstance(own, ResNet)
         features = partial(isolated_features, placed(own, federation.device).eval())
     outcome = call_method(task, features, federation=federation, resume=resume)
     info = describe_federation(federation) | starting_weights(trained)

@@ -82,7 +82,7 @@ def _attempt(work: Work, task: Task, folder: JobFolder, log: str) -> None:
 
 
 def compute(work: Work, task: Task, folder: JobFolder) -> None:
-    code = code_digest(*task.modules)
+    code = _code(task)
     if task.code not in (None, code):
         raise UserError(
             "The code of this job was edited after the run began. Undo the edit, or start the "
@@ -110,6 +110,15 @@ def compute(work: Work, task: Task, folder: JobFolder) -> None:
             info["devices"] = sorted(set(info["devices"]) or resume.devices)
         save_result(folder.spare, product.arrays, info)
     print(f"Finished in {resume.seconds:.1f} s.", flush=True)
+
+
+def _code(task: Task) -> str:
+    if not task.plugins:
+        return code_digest(*task.modules)
+    from oneshot_fl.config.plugins import job_code, load_plugins  # spares other jobs pydantic
+
+    load_plugins(task.plugin_sources)
+    return job_code(task.modules, task.plugins)
 
 
 def _device_name(task: Task) -> str:

@@ -31,6 +31,7 @@ def describe_federation(federation: Federation, client: int | None = None) -> di
     weights = federation.weights.info if federation.weights else {}
     return {
         "classes": federation.dataset.info["classes"],
+        "data_notes": federation.dataset.info.get("notes"),
         "train_size": len(federation.dataset["train_labels"]),
         "test_size": len(federation.dataset["test_labels"]),
         "model_bytes": federation.model_bytes(client),

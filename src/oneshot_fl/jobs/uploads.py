@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.models.build import empty_model, load_weights
-from oneshot_fl.models.resnet import ResNet
+from oneshot_fl.models.build import load_weights, model_to_load
+from oneshot_fl.models.resnet import Network
 from oneshot_fl.runtime.task import Task
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.federation import Federation
 
 
-def uploaded_models(task: Task, federation: Federation) -> list[ResNet]:
+def uploaded_models(task: Task, federation: Federation) -> list[Network]:
     paths = [
         Path(result).with_name(f"{task.settings['checkpoint']}.safetensors")
         for result in task.inputs["clients"]
@@ -22,6 +22,8 @@ def uploaded_models(task: Task, federation: Federation) -> list[ResNet]:
         )
     size = federation.classes, federation.image_size
     return [
-        load_weights(empty_model(federation.model_settings(client), *size), Result(path).under(""))
+        load_weights(
+            model_to_load(federation.model_settings(client), *size), Result(path).under("")
+        )
         for client, path in enumerate(paths)
     ]

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from oneshot_fl.errors import UserError
+
 COUNT_BYTES = 8
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]
 """By name: the steps, and the value at each."""
@@ -61,6 +63,12 @@ class Outcome:
         cls, predictions: np.ndarray, labels: np.ndarray, upload_bytes: int, **rest: Any
     ) -> "Outcome":
         """Score the class predicted for each test sample. Several rows of them are pooled."""
+        predictions = np.asarray(predictions)
+        if predictions.shape[-1:] != labels.shape or predictions.dtype.kind not in "iu":
+            raise UserError(
+                f"Predictions must be one class number for each of the {len(labels):,} test "
+                f"samples, not {predictions.dtype} of shape {predictions.shape}. Take the argmax."
+            )
         accuracy = 100 * int((predictions == labels).sum()) / predictions.size
         return cls(accuracy, upload_bytes, confusion=count_confusion(predictions, labels), **rest)
 

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from oneshot_fl.config.registry import RESNETS
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.models.resnet import BatchNorm, ResNet
+from oneshot_fl.models.plugged import Plugged
+from oneshot_fl.models.resnet import BatchNorm, Network, ResNet
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -37,6 +39,13 @@ def build_model(
         if settings.rescale is not None:
             rescale(model, settings.rescale)
     return model
+
+
+def model_to_load(settings: ModelSettings, classes: int, image_size: int) -> Network:
+    """A ResNet or a user's own model, for `load_weights` to fill."""
+    if settings.model in RESNETS:
+        return empty_model(settings, classes, image_size)
+    return Plugged(settings, classes, image_size, seed=0)
 
 
 def load_weights(empty: Module, weights: Mapping[str, np.ndarray]) -> Module:

@@ -76,6 +76,10 @@ class Block(nn.Module):
 class Network(nn.Module):
     """What the training loop takes."""
 
+    classes: int
+    image_size: int
+    is_plugin = False
+
     def layers(self) -> list[list[nn.Module]]:
         """From input to output, the modules that share a rate and a decay."""
         return [[self]]
@@ -85,7 +89,8 @@ class ResNet(Network):
     def __init__(self, settings: ModelSettings, classes: int, image_size: int) -> None:
         super().__init__()
         architecture = ARCHITECTURES[settings.model]
-        self.name, self.image_size, self.pool = settings.model, image_size, architecture.pool
+        self.name, self.pool = settings.model, architecture.pool
+        self.classes, self.image_size = classes, image_size
         self.large_stem = settings.stem == "imagenet" and architecture.pool is None
         channels = settings.width * architecture.width_factor
         self.conv1 = _conv(3, channels, 7, 2) if self.large_stem else _conv(3, channels, 3)

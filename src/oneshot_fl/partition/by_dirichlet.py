@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from oneshot_fl.config.datasets import MIN_CLIENT_SAMPLES
 from oneshot_fl.errors import UserError
+from oneshot_fl.partition.sizes import check_alpha, check_clients
 
 MAX_DRAWS = 30_000  # CIFAR-10 with 20 clients at α = 0.01 can take over 8,000
 
@@ -20,13 +21,8 @@ def dirichlet(
 ) -> list[np.ndarray]:
     """Deal each class by Dirichlet(alpha) shares, until every client has `min_size` samples."""
     labels = np.asarray(labels)
-    if not 0 < alpha < np.inf:
-        raise UserError(f"alpha is {alpha}, but it must be greater than 0. Try 0.1 or 1.")
-    if not 1 <= clients <= len(labels) // min_size:
-        raise UserError(
-            f"clients is {clients}, but {len(labels)} samples allow 1 to {len(labels) // min_size} "
-            f"clients of {min_size} samples each. Change `clients`, or use more data."
-        )
+    check_alpha(alpha)
+    check_clients(labels, clients, min_size)
     generator = np.random.default_rng(seed)
     classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     for _ in range(max_draws):

@@ -53,3 +53,7 @@ def cell_label(cell: Mapping[str, str]) -> str:
         _VALUES.get(axis, {}).get(value) or f"{axis_label(axis)} = {value_label(axis, value)}"
         for axis, value in cell.items()
     )
+
+
+def clipped(name: str) -> str:
+    return name if len(name) <= 18 else f"{name[:17]}…"

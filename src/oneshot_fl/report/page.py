@@ -9,9 +9,10 @@ import jinja2
 
 from oneshot_fl.analysis.claims import score
 from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.scale import missing_notes, scale, scale_note
+from oneshot_fl.analysis.scale import data_notes, missing_notes, scale, scale_note
 from oneshot_fl.analysis.study import Studies, load_studies
 from oneshot_fl.report import scorecard
+from oneshot_fl.report.classes import class_table
 from oneshot_fl.report.paper import FIGURES, PAPERS, TABLES, paper_table
 from oneshot_fl.report.study import study_table
 from oneshot_fl.report.table import write_table
@@ -30,7 +31,7 @@ def write_report(results: Path, studies: list[str], targets: list[str]) -> Path:
         summary=scale_note(loaded.values()),
         finished=sum(not record["missing"] for record in records),
         planned=len(records),
-        missing=missing_notes(loaded.values()),
+        missing=data_notes(loaded.values()) + missing_notes(loaded.values()),
         scale=scale(loaded.values()) | _provenance(records),
         scorecards=[
             (paper, scores, Counter(score.verdict for score in scores)) for paper, scores in scored
@@ -50,6 +51,8 @@ def write_report(results: Path, studies: list[str], targets: list[str]) -> Path:
                 "table": study_table(study),
                 "accuracy": _image(results / name / "accuracy.png"),
                 "partition": _image(results / name / "partition.png"),
+                "confusion": _image(results / name / "confusion.png"),
+                "classes": class_table(study),
                 "collected": bool(study.records),
             }
             for name, study in loaded.items()

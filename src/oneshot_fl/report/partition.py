@@ -14,6 +14,7 @@ from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.analysis.scale import missing_notes, scale_note
 from oneshot_fl.analysis.study import Study
 from oneshot_fl.report import style
+from oneshot_fl.report.labels import clipped
 
 _MAX_PANELS = 18
 _MAX_CLASS_LABELS = 20
@@ -58,14 +59,10 @@ def _draw(figure: Figure, splits: list[pd.DataFrame]) -> None:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         names = classes[index]
         ticks = range(0, len(names), -(-len(names) // _MAX_CLASS_LABELS))
-        ax.set_yticks(ticks, [_clip(names[tick]) for tick in ticks], fontsize=7)
+        ax.set_yticks(ticks, [clipped(names[tick]) for tick in ticks], fontsize=7)
         ax.tick_params(labelleft=index % columns == 0 or len(set(classes)) > 1)
         ax.spines[:].set_visible(True)
         if index % columns == 0:
             ax.set_ylabel("Class")
     rows = -(-len(splits) // columns)
     figure.colorbar(image, ax=axes, label="Share of the class (%)", shrink=min(1, 1.5 / rows))
-
-
-def _clip(name: str) -> str:
-    return name if len(name) <= 18 else f"{name[:17]}…"

@@ -8,16 +8,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from oneshot_fl.analysis.columns import FOOTPRINT, levels
-from oneshot_fl.analysis.scale import missing_notes, scale_note
+from oneshot_fl.analysis.scale import data_notes, missing_notes, scale_note
 from oneshot_fl.analysis.study import Study, summarize
 from oneshot_fl.report import marks, style, table
+from oneshot_fl.report.classes import class_table, plot_confusion
 from oneshot_fl.report.labels import axis_label, cell_label, value_label
 
 _MAX_PANELS = 24
 
 
 def plot_study(folder: Path) -> None:
-    """Write `accuracy.pdf` and `accuracy.png` beside a study's metrics."""
+    """Write `accuracy` and `confusion`, as PDF and PNG, beside a study's metrics."""
     study = Study.load(folder)
     notes = [f"{_title(study)}.", *marks.figure_notes([study])]
     with style.saved_figure(folder / "accuracy", notes) as figure:
@@ -25,17 +26,21 @@ def plot_study(folder: Path) -> None:
             notes += _draw(figure, summarize(study.runs, study.factors), study.factors)
         else:
             style.show_message(figure, "This study has no runs.")
+    plot_confusion(study, folder / "confusion")
 
 
 def tabulate_study(folder: Path) -> None:
-    """Write `summary.csv`, `summary.md` and `summary.tex` beside a study's metrics."""
-    table.write_table(folder / "summary", study_table(Study.load(folder)))
+    """Write `summary` and `classes`, as CSV, Markdown and LaTeX, beside a study's metrics."""
+    study = Study.load(folder)
+    table.write_table(folder / "summary", study_table(study))
+    table.write_table(folder / "classes", class_table(study))
 
 
 def study_table(study: Study) -> table.Table:
     factors = study.factors
     cells = summarize(study.runs, factors)
     costs = ["upload_bytes", "download_bytes", "rounds", "seconds", *FOOTPRINT]
+    costs += ["balanced_accuracy", "holdout_score"]
     cells[costs] = study.runs.groupby(factors, sort=False)[costs].mean().to_numpy()
     cells = cells.sort_values(factors, key=_rank, kind="stable")
     rows = [
@@ -45,15 +50,21 @@ def study_table(study: Study) -> table.Table:
             str(cell["seeds"]),
             table.with_prefix(cell["upload_bytes"], "B"),
             "" if pd.isna(cell["rounds"]) else f"{cell['rounds']:g}",
+            "" if pd.isna(cell["balanced_accuracy"]) else f"{cell['balanced_accuracy']:.2f}",
         ]
         for cell in cells.to_dict("records")
     ]
     header = [*map(axis_label, factors), "accuracy (%)", "seeds", "upload", "rounds"]
+    header += ["balanced (%)"]
     return table.Table(
         f"Test accuracy in study {_title(study)}.",
         [table.Block(header, rows, labels=len(factors))],
         cells,
-        [f"Scale: {scale_note([study])} {table.SPREAD}", *missing_notes([study])],
+        [
+            f"Scale: {scale_note([study])} {table.SPREAD}",
+            *data_notes([study]),
+            *missing_notes([study]),
+        ],
     )
 
 

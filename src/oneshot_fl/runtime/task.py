@@ -34,6 +34,9 @@ class Task:
     """The GPUs asked of Slurm, with their compute capability."""
     threads: int = 1
     save_every_seconds: float = 300
+    plugins: list[str] = field(default_factory=list)
+    """The user's own methods, models or partitions that the job runs."""
+    plugin_sources: list[str] = field(default_factory=list)
 
     def input(self, name: str) -> Result:
         return Result(self.inputs[name])

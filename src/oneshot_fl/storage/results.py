@@ -19,6 +19,7 @@ Arrays = Mapping[str, np.ndarray]
 FORMAT_VERSION = 1
 _HEADER_KEY = "oneshot_fl"
 _DTYPES = {"U8": "u1", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
+_DTYPES |= {"BOOL": "?", "F16": "<f2"}  # a plug-in's buffers
 
 
 def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:

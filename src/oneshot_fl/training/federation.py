@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from oneshot_fl.config.registry import RESNETS
 from oneshot_fl.config.settings import ModelSettings, StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.stamps import draw_stamps, stamped
 from oneshot_fl.models.architectures import client_model
-from oneshot_fl.models.build import build_model, empty_model
-from oneshot_fl.models.resnet import ResNet
+from oneshot_fl.models.build import build_model, model_to_load
+from oneshot_fl.models.plugged import Plugged
+from oneshot_fl.models.resnet import Network
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.loop import Trainer
 
@@ -75,12 +77,14 @@ class Federation:
         model = client_model(self.settings["model"], client)
         return ModelSettings.pick({**self.settings, "model": model})
 
-    def starting_model(self, client: int | None) -> ResNet:
+    def starting_model(self, client: int | None) -> Network:
         settings, seed = self.model_settings(client), self.settings["seed"]
         if client is None:
             draw = generator(seed, "server weights")
         else:
             draw = generator(seed, Stream.INITIAL_WEIGHTS, 0 if settings.same_init else client)
+        if settings.model not in RESNETS:
+            return Plugged(settings, self.classes, self.image_size, int(draw.integers(2**63)))
         pretrained = None
         if self.weights is not None:
             pretrained = {name: torch.from_numpy(self.weights[name]) for name in self.weights.names}
@@ -93,5 +97,5 @@ class Federation:
 
     def model_bytes(self, client: int | None = None) -> int:
         """What sending one model costs: its parameters and statistics, in fp32."""
-        model = empty_model(self.model_settings(client), self.classes, self.image_size)
+        model = model_to_load(self.model_settings(client), self.classes, self.image_size)
         return sum(v.nbytes for v in model.state_dict().values() if v.is_floating_point())

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import Module
 from oneshot_fl.models.live_taps import use_live_taps
-from oneshot_fl.models.resnet import BatchNorm, Network, ResNet
+from oneshot_fl.models.resnet import Network, ResNet
 from oneshot_fl.training import replay
 from oneshot_fl.training.sgd import SGD
 
@@ -64,7 +65,8 @@ def named(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def placed(model: Module, device: torch.device) -> Module:
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    layout = torch.preserve_format if getattr(model, "is_plugin", False) else torch.channels_last
+    model.to(device, memory_format=layout)  # type: ignore[call-overload]
     return model
 
 
@@ -114,12 +116,13 @@ class Trainer:
         self.settings, self.device, self._loss = settings, device, loss
         self.optimizer = SGD(model, settings, nesterov=nesterov)
         self._batch_statistics = any(
-            isinstance(module, BatchNorm) and not module.frozen for module in model.modules()
+            isinstance(module, _BatchNorm) and not getattr(module, "frozen", False)
+            for module in model.modules()
         )
         self._steps_done = np.zeros((), np.int64)
         self._loss_sum = torch.zeros((), device=device)
         self._step: replay.Step = self._eager_step
-        if graph and replay.wanted(device):
+        if graph and not model.is_plugin and replay.wanted(device):
             changed = [self.optimizer.parameters, self.optimizer.velocities, [*model.buffers()]]
             self._step = replay.Replayed(
                 self._eager_step, [*changed, [self._loss_sum]], settings.batch_size
@@ -147,8 +150,11 @@ class Trainer:
             len(images), self.settings.batch_size, batch_statistics=self._batch_statistics
         )
         batches = images.shuffled(sizes, self.settings.augment, generator, int(self._steps_done))
+        seed = int(generator.spawn(1)[0].integers(2**62)) if self.model.is_plugin else None
         for inputs, labels in batches:
             before_step()
+            if seed is not None:  # by position, so that a resumed job draws the same dropout
+                torch.manual_seed(seed + int(self._steps_done))
             self._step(inputs, labels, lr)
             self._steps_done += 1
         mean_loss = self._loss_sum / len(images)

@@ -11,14 +11,14 @@ from torch import Tensor
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.models.resnet import BatchNorm, ResNet
+from oneshot_fl.models.resnet import BatchNorm, Network
 from oneshot_fl.training.loop import forward, placed
 
 
 class Teachers:
     """The clients' models, frozen. The ensemble is their logits, mixed by `weights`."""
 
-    def __init__(self, models: list[ResNet], precision: str, device: torch.device) -> None:
+    def __init__(self, models: list[Network], precision: str, device: torch.device) -> None:
         self.models = [placed(model, device).requires_grad_(False).eval() for model in models]
         self.precision = precision
         self.weights = torch.full((len(models),), 1 / len(models), device=device)
@@ -65,7 +65,7 @@ class Teachers:
         }
 
 
-def _batch_norms(model: ResNet) -> list[BatchNorm]:
+def _batch_norms(model: Network) -> list[BatchNorm]:
     return [module for module in model.modules() if isinstance(module, BatchNorm)]
 
 
@@ -81,7 +81,7 @@ def _statistics_distance(norm: BatchNorm, maps: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Server:
     teachers: Teachers
-    student: ResNet
+    student: Network
     """A model of the server's own, at its starting weights."""
     test_set: Images
     """For scoring only. Nothing may be chosen by it."""
@@ -95,7 +95,7 @@ class Server:
 
     @property
     def classes(self) -> int:
-        return self.student.fc.out_features
+        return self.student.classes
 
     @property
     def image_size(self) -> int:

@@ -60,6 +60,8 @@ class SGD:
             lr_factor = settings.layer_lr_decay ** (len(layers) - 1 - depth)
             decay = settings.weight_decay * settings.layer_weight_decay**depth
             for parameter in (p for module in layer for p in module.parameters()):
+                if model.is_plugin and not parameter.requires_grad:
+                    continue
                 early = parameter.is_cpu and parameter.numel() >= LARGE and not clip
                 key = lr_factor, decay, id(parameter) if early else None
                 self._add(parameter, groups.setdefault(key, _Group(lr_factor, decay, early)))

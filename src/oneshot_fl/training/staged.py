@@ -1,6 +1,7 @@
 """One client's part in FuseFL: training a stage, and summarising its features at the end."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from oneshot_fl.config.settings import StepSettings, TrainingSettings
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.models.cuts import stage_epochs
 from oneshot_fl.models.fused import Blueprint
+from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Arrays
@@ -36,7 +38,7 @@ def train_stage(
     images = federation.training_set(client)
     samples: Samples = images
     if stage == 0:
-        branch = blueprint.first_branch(federation.starting_model(client))
+        branch = blueprint.first_branch(cast(ResNet, federation.starting_model(client)))
     else:
         draw = generator(federation.settings["seed"], "adapter", client, stage)
         branch = blueprint.branch(client, stage, kept, draw)

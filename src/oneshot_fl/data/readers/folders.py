@@ -1,10 +1,13 @@
-"""Image files in `train/<class>/` and `test/<class>/`."""
+"""Image files in `<class>/`, or in `train/<class>/` and `test/<class>/`."""
 
-from posixpath import join
+from collections.abc import Iterable
+from dataclasses import replace
+from posixpath import basename, join
 
 from oneshot_fl.data.decode import file_split
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.messages import note, some_of
+from oneshot_fl.data.parts import composed, tested_part
 from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.trees import Tree
 
@@ -14,9 +17,14 @@ _SIDECARS = (".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".
 
 def read(tree: Tree, layout: Layout) -> Source:
     problems: list[str] = []
-    train = images_by_class(tree, join(layout.root, "train"), problems)
-    test = images_by_class(tree, join(layout.root, "test"), problems)
-    return labelled_source(tree, train, test, problems)
+    tested, notes = tested_part(layout.parts)
+    train = images_by_class(tree, layout.parts["train"], problems)
+    test = images_by_class(tree, layout.parts[tested], problems) if tested else None
+    if layout.parts["train"] != layout.root:
+        beside = [join(layout.root, name) for name in tree.listing(layout.root)[0]]
+        if unread := [f"{basename(f)}/" for f in beside if f not in layout.parts.values()]:
+            notes.append(f"Its folders {some_of(unread)} are not read.")
+    return replace(labelled_source(tree, train, test, problems), notes=notes)
 
 
 def images_by_class(
@@ -28,7 +36,9 @@ def images_by_class(
     """
     classes, loose = tree.listing(folder)
     loose = [join(folder, file) for file in loose]
-    found = {name: list(tree.walk(join(folder, name))) for name in classes}
+    found: dict[str, list[str]] = {}
+    for name in sorted(classes, key=composed):
+        found.setdefault(composed(name), []).extend(tree.walk(join(folder, name)))
     images = {name: without_sidecars(files) for name, files in found.items()}
 
     everything = loose + [file for files in found.values() for file in files]
@@ -41,14 +51,19 @@ def images_by_class(
     return images
 
 
-def labelled_source(
-    tree: Tree, train: dict[str, list[str]], test: dict[str, list[str]], problems: list[str]
-) -> Source:
+def unseen_classes(train: Iterable[str], test: Iterable[str], problems: list[str]) -> list[str]:
     if unseen := sorted(set(test) - set(train)):
         problems.append(
             f"Test classes that are not among the training classes: {some_of(unseen)}. "
             "Check their spelling, or add training images."
         )
+    return unseen
+
+
+def labelled_source(
+    tree: Tree, train: dict[str, list[str]], test: dict[str, list[str]] | None, problems: list[str]
+) -> Source:
+    unseen = unseen_classes(train, test or (), problems)
     # Unseen classes get labels too, so that their unreadable files are reported in the same go.
     labels = {name: label for label, name in enumerate([*train, *unseen])}
 
@@ -59,7 +74,7 @@ def labelled_source(
             [labels[name] for name, files in images.items() for _ in files],
         )
 
-    return Source(list(train), split(train), split(test), problems)
+    return Source(list(train), split(train), None if test is None else split(test), problems)
 
 
 def _is_sidecar(file: str) -> bool:

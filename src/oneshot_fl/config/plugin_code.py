@@ -1,0 +1,87 @@
+"""A digest of the user's code that one plug-in can reach, so that editing another re-runs nothing.
+
+In the plug-in's own file that is what its function names, what those name in turn, and any
+statement that may have an effect. Beside it, it is every file that this code imports.
+"""
+
+import ast
+from pathlib import Path
+
+from oneshot_fl.config.code import PACKAGE, canonical, imported_names
+from oneshot_fl.config.identity import digest
+
+_REGISTERING = ("register_method", "register_model", "register_partition")
+
+
+def _only_defines(statement: ast.stmt) -> set[str]:
+    """The names that a statement binds, if it does nothing else. Otherwise none."""
+    match statement:
+        case ast.FunctionDef() | ast.ClassDef():
+            others = [d for d in statement.decorator_list if not _registers(d)]
+            return set() if others else {statement.name}
+        case ast.Import() | ast.ImportFrom():
+            return {(a.asname or a.name).partition(".")[0] for a in statement.names} - {"*"}
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+            return set() if calls else {name}
+    return set()
+
+
+def _registers(decorator: ast.expr) -> bool:
+    return isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith(_REGISTERING)
+
+
+def _single_imports(statement: ast.stmt) -> list[ast.stmt]:
+    """So that one more name in an import line counts only where it is used."""
+    if isinstance(statement, ast.ImportFrom):
+        return [ast.ImportFrom(statement.module, [a], statement.level) for a in statement.names]
+    return [statement]
+
+
+def _reachable(tree: ast.Module, function: str) -> ast.Module:
+    statements = [one for statement in tree.body for one in _single_imports(statement)]
+    defined = [_only_defines(statement) for statement in statements]
+    if not any(function in names for names in defined):  # made in a way that cannot be followed
+        return tree
+    wanted, kept = {function}, list[ast.stmt]()
+    while True:
+        now = [
+            s for s, names in zip(statements, defined, strict=True) if not names or names & wanted
+        ]
+        if len(now) == len(kept):
+            return ast.Module(kept, [])
+        kept = now
+        wanted |= {node.id for s in kept for node in ast.walk(s) if isinstance(node, ast.Name)}
+
+
+def _local_files(name: str, importer: Path, root: Path, package: str | None) -> list[Path]:
+    """The user's files that importing `name` runs."""
+    parts = name.lstrip(".").split(".")
+    if level := len(name) - len(name.lstrip(".")):
+        root = importer.parents[level - 1]
+    elif package not in (None, parts[0]) or parts[0] == PACKAGE.name:
+        return []
+    bases = [root.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
+    files = [file for base in bases for file in (Path(f"{base}.py"), base / "__init__.py")]
+    return [file for file in files if file.is_file()]
+
+
+def reachable_code(file: Path, module: str, function: str) -> tuple[str, tuple[str, ...]]:
+    """The digest, and the modules of this package that the code imports."""
+    root = file.parents[module.count(".") + (file.name == "__init__.py")]
+    # Beside an installed package lie all other libraries, whose versions re-run nothing.
+    package = module.partition(".")[0] if root.name.endswith("-packages") else None
+    whole = ast.parse(file.read_bytes(), file)
+    trees, pending, ours = {file: _reachable(whole, function)}, [file], set()
+    while pending:
+        importer = pending.pop()
+        for name in sorted(imported_names(trees[importer])):
+            ours |= {name} if name.startswith(f"{PACKAGE.name}.") else set()
+            for found in _local_files(name, importer, root, package):
+                if found == file and trees[file] is not whole:  # other files may use all of it
+                    trees[file] = whole
+                    pending.append(file)
+                elif found not in trees:
+                    trees[found] = ast.parse(found.read_bytes(), found)
+                    pending.append(found)
+    return digest(sorted(repr(canonical(tree)) for tree in trees.values())), tuple(sorted(ours))

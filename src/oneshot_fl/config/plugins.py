@@ -1,0 +1,155 @@
+"""A user's own methods, models and partitions: how they register, and how they are loaded."""
+
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, TypeVar
+
+from oneshot_fl.config.base import Section
+from oneshot_fl.config.code import code_digest
+from oneshot_fl.config.identity import digest
+from oneshot_fl.config.keys import DEFAULTS, add_method_settings
+from oneshot_fl.config.methods import CLIENT_KEYS, METHODS, Method, Rule
+from oneshot_fl.config.plugin_code import reachable_code
+from oneshot_fl.config.registry import (
+    MODELS,
+    PARTITION_KEYS,
+    PARTITIONS,
+    PLUGINS,
+    Partition,
+    Plugin,
+)
+from oneshot_fl.config.root import Config
+from oneshot_fl.errors import UserError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_KINDS: dict[str, tuple[Rule, frozenset[str], set[str]]] = {  # rule, settings, further arguments
+    "predictions": ("train_aggregator", METHODS["average"].uses, {"device", "resume"}),
+    "models": ("combine_models", METHODS["fedavg_oneshot"].uses, {"resume"}),
+    "samples": ("train_global_model", CLIENT_KEYS, {"resume"}),
+}
+_loaded: dict[Path, bytes] = {}
+
+
+def arguments_of(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def call_with(function: Callable[..., Any], *first: object, **offered: object) -> Any:
+    """Call it with those of the offered arguments that it names."""
+    wanted = arguments_of(function)
+    return function(*first, **{name: value for name, value in offered.items() if name in wanted})
+
+
+def _add(kind: str, name: str, function: Function, taken: Iterable[str], offered: set[str]) -> None:
+    file = Path(inspect.getfile(inspect.unwrap(function))).absolute()
+    earlier = PLUGINS.get(f"{kind}/{name}")
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise UserError(f"A {kind} cannot be named {name!r}. Use letters, digits and underscores.")
+    if earlier.file != str(file) if earlier else name in taken:
+        raise UserError(f"The name `{name}` in {file} is taken. Give that {kind} another.")
+    if unknown := [key for key in arguments_of(function)[kind == "method" :] if key not in offered]:
+        raise UserError(
+            f"The {kind} `{name}` takes `{unknown[0]}`. It may take: {', '.join(sorted(offered))}."
+        )
+    if not file.is_file():
+        raise UserError(f"The {kind} `{name}` is in no file, so jobs cannot load it. Save it.")
+    code = reachable_code(file, function.__module__, function.__name__)
+    PLUGINS[f"{kind}/{name}"] = Plugin(function, str(file), *code)
+
+
+def register_method(
+    name: str,
+    *,
+    gets: Literal["predictions", "models", "samples"] = "predictions",
+    settings: type[Section] | None = None,
+    needs_holdout: bool = False,
+) -> Callable[[Function], Function]:
+    """The function gets an `Ensemble`, a `Server` or a `Federation`, and returns an `Outcome`."""
+    if gets not in _KINDS:
+        raise UserError(f"`{name}` has gets={gets!r}. Choose from: {', '.join(_KINDS)}.")
+    rule, uses, offered = _KINDS[gets]
+    if settings and (
+        not issubclass(settings, Section)
+        or any(field.is_required() for field in settings.model_fields.values())
+    ):
+        raise UserError(
+            f"The settings of `{name}` must subclass `Settings`, and all have defaults."
+        )
+
+    def register(function: Function) -> Function:
+        taken = {*METHODS, *DEFAULTS, *Config.model_fields}
+        _add("method", name, function, taken, offered | ({"settings"} if settings else set()))
+        trains = "device" in arguments_of(function)
+        METHODS[name] = Method("", settings, rule, uses, needs_holdout, trains)
+        add_method_settings(name, settings)
+        return function
+
+    return register
+
+
+def register_model(name: str) -> Callable[[Function], Function]:
+    """The function returns a `torch.nn.Module` that maps images to logits."""
+
+    def register(function: Function) -> Function:
+        _add("model", name, function, MODELS, {"classes", "image_size", "width"})
+        MODELS[name] = None
+        return function
+
+    return register
+
+
+def register_partition(name: str) -> Callable[[Function], Function]:
+    """The function returns one array of sample indices per client."""
+
+    def register(function: Function) -> Function:
+        _add(
+            "partition", name, function, PARTITIONS, {"labels", "clients", "seed", *PARTITION_KEYS}
+        )
+        PARTITIONS[name] = Partition("", PARTITION_KEYS.intersection(arguments_of(function)))
+        return function
+
+    return register
+
+
+def _load_file(path: Path) -> None:
+    content = path.read_bytes()
+    if _loaded.get(path) == content:
+        return
+    module = ModuleType(f"plugin_{digest(str(path))}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    exec(compile(content, path, "exec"), vars(module))  # not imported: a stale .pyc could stand in
+    _loaded[path] = content
+
+
+def load_plugins(sources: Iterable[str]) -> None:
+    """Run these `.py` files, or import these modules, so that they register what they hold."""
+    for source in sources:
+        path = Path(source).expanduser().absolute() if source.endswith(".py") else None
+        if path and not path.is_file():
+            raise UserError(f"plugins names {source}, but {path} does not exist. Correct the path.")
+        if (folder := str(path.parent if path else Path.cwd())) not in sys.path:
+            sys.path.append(folder)  # last, so that a file beside it shadows no library
+        try:
+            _load_file(path) if path else import_module(source)
+        except UserError:
+            raise
+        except Exception as error:
+            last = traceback.extract_tb(error.__traceback__)
+            lines = [f", line {frame.lineno}" for frame in last if frame.filename == str(path)]
+            raise UserError(
+                f"The plug-in {source} failed to load{''.join(lines[-1:])}: "
+                f"{type(error).__name__}: {error}. Mend it, or remove it from `plugins`."
+            ) from error
+
+
+def job_code(modules: Iterable[str], plugins: Iterable[str]) -> str:
+    """The digest of all the code behind a job."""
+    used = [PLUGINS[key] for key in plugins]
+    ours = code_digest(*modules, *(module for plugin in used for module in plugin.imports))
+    return digest([ours, *(plugin.digest for plugin in used)]) if used else ours

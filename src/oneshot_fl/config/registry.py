@@ -1,0 +1,60 @@
+"""The partitions and models that settings can name. Plug-ins add to both."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import AfterValidator, WithJsonSchema
+
+from oneshot_fl.config.base import suggest
+
+PARTITION_KEYS = frozenset({"alpha", "shards_per_client"})
+
+
+@dataclass(frozen=True)
+class Partition:
+    module: str
+    """The module whose function of the partition's name deals the samples. A plug-in has none."""
+    uses: frozenset[str] = frozenset()
+    """Those of `PARTITION_KEYS` that it takes."""
+
+
+PARTITIONS = {
+    "dirichlet": Partition("oneshot_fl.partition.by_dirichlet", frozenset({"alpha"})),
+    "iid": Partition("oneshot_fl.partition.by_chance"),
+    "shards": Partition("oneshot_fl.partition.by_shards", frozenset({"shards_per_client"})),
+    "quantity": Partition("oneshot_fl.partition.by_quantity", frozenset({"alpha"})),
+    "natural": Partition("oneshot_fl.partition.by_owner"),
+}
+RESNETS = ("resnet8", "resnet10", "resnet18", "resnet26", "resnet50", "mixed")
+MODELS = dict.fromkeys(RESNETS)
+
+
+@dataclass(frozen=True)
+class Plugin:
+    function: Callable[..., Any]
+    file: str
+    digest: str
+    """Of the user's code that the function can reach."""
+    imports: tuple[str, ...]
+    """The modules of this package that that code imports."""
+
+
+PLUGINS: dict[str, Plugin] = {}
+"""By kind and name, as in `method/vote`."""
+
+
+def one_of(names: Collection[str]) -> AfterValidator:
+    """Like `Literal`, for names that can still grow."""
+
+    def check(name: str) -> str:
+        if name not in names:
+            choices = suggest(name, names).rstrip(".")
+            raise ValueError(f"it is neither built in nor added under `plugins`. {choices}")
+        return name
+
+    return AfterValidator(check)
+
+
+def listed(names: Collection[str]) -> WithJsonSchema:
+    return WithJsonSchema({"enum": list(names), "type": "string"})

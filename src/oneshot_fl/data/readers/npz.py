@@ -1,0 +1,160 @@
+"""Arrays in one .npz file: MedMNIST's layout, Keras's, or just `images` and `labels`."""
+
+import math
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy
+
+from oneshot_fl.data.damage import cut_off
+from oneshot_fl.data.decode import array_split
+from oneshot_fl.data.layouts import Layout
+from oneshot_fl.data.messages import some_of
+from oneshot_fl.data.parts import composed, role_of, tested_part
+from oneshot_fl.data.readers.folders import unseen_classes
+from oneshot_fl.data.source import Source
+from oneshot_fl.data.trees import Tree
+from oneshot_fl.errors import UserError
+
+MAX_BYTES = 64 * 10**9
+_CONTENTS = {"images": "images", "x": "images", "labels": "labels", "y": "labels"}
+_CONTENTS |= {"clients": "clients"}
+
+
+def read(tree: Tree, layout: Layout) -> Source:
+    path = tree.path / layout.files[0]
+    parts, unused = _load(path)
+    tested, notes = tested_part(parts)
+    notes += [f"Its arrays {some_of(unused)} are not used."] * bool(unused)
+    used = {role: parts[role] for role in ("train", tested) if role}
+    labels = {role: _labels(path, part["labels"], part) for role, part in used.items()}
+    known = [_name(value) for value in np.unique(labels["train"])]
+    names = {role: [_name(value) for value in values] for role, values in labels.items()}
+    problems = [
+        f"Empty labels, at {role} images {some_of(empty)}. Fill them in, or remove the images."
+        for role, texts in names.items()
+        if (empty := [str(index) for index, text in enumerate(texts) if not text])
+    ]
+    classes = list(dict.fromkeys(known))
+    unseen = unseen_classes(classes, names[tested] if tested else [], problems)
+    numbers = {name: number for number, name in enumerate([*classes, *unseen])}
+    splits = {
+        role: array_split(
+            _pixels(path, part["images"]), np.array([numbers[n] for n in names[role]])
+        )
+        for role, part in used.items()
+    }
+    clients = None
+    if "clients" in (train := parts["train"]):
+        clients = [_name(value) for value in _labels(path, train["clients"], train)]
+    return Source(classes, splits["train"], splits.get(tested or ""), problems, notes, clients)
+
+
+def count_clients(path: Path) -> int:
+    """Without reading the images."""
+    train = _load(path, ("clients",))[0].get("train", {})
+    return len({_name(value) for value in np.unique(train.get("clients", []))})
+
+
+def _meaning(key: str) -> tuple[str, str] | None:
+    """(role, content) for `train_images`, `x_train` or `images`."""
+    words = key.casefold().split("_")
+    roles = [role for word in words if (role := role_of(word))] or ["train"]
+    contents = [_CONTENTS.get(word) for word in words if not role_of(word)]
+    return (roles[0], contents[0]) if len(contents) == 1 and contents[0] else None
+
+
+def _load(
+    path: Path, wanted: Collection[str] = ("images", "labels", "clients")
+) -> tuple[dict[str, dict[str, np.ndarray]], list[str]]:
+    """The arrays by role and content, and the names of the others."""
+    parts: dict[str, dict[str, np.ndarray]] = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+            meanings = {key: meaning for key in members if (meaning := _meaning(key))}
+            if len(set(meanings.values())) < len(meanings):
+                raise UserError(f"{path} has two names for one array: {some_of([*meanings])}.")
+            _check_headers(path, archive, [members[key] for key in meanings])
+            for key, (role, content) in meanings.items():
+                part = parts.setdefault(role, {})
+                if content in wanted:
+                    with archive.open(members[key]) as stream:
+                        part[content] = npy.read_array(stream, allow_pickle=False)
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy each have their own
+        raise cut_off(path, error) from error
+    needed = {(role, content) for role in ("train", *parts) for content in ("images", "labels")}
+    if needed - set(meanings.values()):
+        raise UserError(
+            f"{path} holds {some_of([*members]) or 'nothing'}. It needs `images` and `labels`, or "
+            "`train_images`, `train_labels`, `test_images` and `test_labels`."
+        )
+    return parts, [key for key in members if key not in meanings]
+
+
+def _check_headers(path: Path, archive: zipfile.ZipFile, members: list[str]) -> None:
+    total = 0
+    for member in members:
+        with archive.open(member) as stream:
+            first = npy.read_magic(stream) == (1, 0)
+            read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+            shape, _, dtype = read(stream)
+        if dtype.hasobject:
+            raise UserError(
+                f"{member} in {path} holds Python objects, and loading those could run code. "
+                "Save text with `.astype(str)`, and images as one array of one size."
+            )
+        total += math.prod(shape) * dtype.itemsize
+    if total > MAX_BYTES:
+        raise UserError(
+            f"{path} unpacks to {total / 1e9:,.0f} GB, and the limit is {MAX_BYTES // 10**9} GB. "
+            "Save the images as files, which are read one at a time."
+        )
+
+
+def _labels(path: Path, values: np.ndarray, part: dict[str, np.ndarray]) -> np.ndarray:
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        values = values.argmax(axis=1)
+    if values.shape != part["images"].shape[:1] or not values.ndim:
+        raise UserError(
+            f"{path} has images of shape {part['images'].shape}, and labels or clients of shape "
+            f"{values.shape}. Give each image exactly one."
+        )
+    return values
+
+
+def _name(value: np.generic) -> str:
+    item = value.item()
+    if isinstance(item, float):
+        return "" if math.isnan(item) else str(item).removesuffix(".0")
+    return composed(item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip()
+
+
+def _pixels(path: Path, images: np.ndarray) -> np.ndarray:
+    if images.ndim == 4 and images.shape[3] > 4 and images.shape[1] <= 4:
+        images = np.moveaxis(images, 1, 3)
+    if images.ndim == 4 and images.shape[3] == 1:
+        images = images[..., 0]
+    if not (images.ndim == 3 or images.shape[3:] in ((3,), (4,))) or 0 in images.shape[1:]:
+        raise UserError(
+            f"{path} has images of shape {images.shape}. Use (N, H, W), or add 1, 3 or 4 channels. "
+            "Volumes have to be cut into slices."
+        )
+    if images.dtype == np.uint8 or not images.size:
+        return images
+    is_numeric = images.dtype.kind in "biuf"
+    top = images.max() if is_numeric else math.nan
+    if images.dtype.kind == "u" and images.dtype.itemsize == 2:
+        return np.rint(images / np.float32(257)).astype(np.uint8)
+    if not (top <= 255 and images.min() >= 0):
+        raise UserError(
+            f"{path} has pixels of type {images.dtype} that are not between 0 and 255. "
+            "Save them as uint8, without normalising them."
+        )
+    return np.rint(images * np.float32(255 if top <= 1 else 1)).astype(np.uint8)

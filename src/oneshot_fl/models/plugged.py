@@ -1,0 +1,35 @@
+"""A user's own model, as the training loop takes one."""
+
+import torch
+from torch import Tensor, nn
+
+from oneshot_fl.config.plugins import call_with
+from oneshot_fl.config.registry import PLUGINS
+from oneshot_fl.config.settings import ModelSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.resnet import Network
+
+
+class Plugged(Network):
+    """It may use dropout and `view`, so it gets seeded steps and the ordinary memory layout."""
+
+    is_plugin = True
+
+    def __init__(self, settings: ModelSettings, classes: int, image_size: int, seed: int) -> None:
+        super().__init__()
+        self.classes, self.image_size = classes, image_size
+        build = PLUGINS[f"model/{settings.model}"].function
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(seed)
+            network = call_with(build, classes=classes, image_size=image_size, width=settings.width)
+            if isinstance(network, nn.Module):  # this first call also sizes any lazy layer
+                logits = network.eval()(torch.zeros(2, 3, image_size, image_size))
+        if not isinstance(network, nn.Module) or getattr(logits, "shape", None) != (2, classes):
+            raise UserError(
+                f"The model `{settings.model}` must be a torch.nn.Module that maps images of shape "
+                f"(N, 3, {image_size}, {image_size}) to logits of shape (N, {classes})."
+            )
+        self.network = network.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images.contiguous())

@@ -1,0 +1,91 @@
+"""Accuracy by class, since one number hides a rare class that is never predicted."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from oneshot_fl.analysis.columns import levels
+from oneshot_fl.analysis.scale import missing_notes, scale_note
+from oneshot_fl.analysis.study import Study
+from oneshot_fl.report import style, table
+from oneshot_fl.report.labels import cell_label, clipped, value_label
+
+TRUE, PREDICTED, COUNT = "true class", "predicted class", "test samples"
+_MAX_PANELS, _MAX_COLUMNS, _MAX_ROWS, _MAX_LABELS, _MAX_CLASSES = 6, 6, 40, 20, 2000
+
+
+def _name(study: Study, rows: pd.DataFrame) -> str:
+    cell = {key: rows[key].iloc[0] for key in study.factors[:-1] if rows[key].iloc[0]}
+    return ", ".join(filter(None, [rows["method"].iloc[0], cell_label(cell)]))
+
+
+def _cells(study: Study, rows: pd.DataFrame) -> list[pd.DataFrame]:
+    return [cell for _, cell in rows.groupby(study.factors, sort=False)]
+
+
+def _classes(names: pd.Series) -> list[str]:
+    return levels(sorted(set(names)))
+
+
+def class_table(study: Study) -> table.Table:
+    pairs = study.confusion
+    pairs = pairs.assign(recall=100 * pairs[COUNT] * (pairs[TRUE] == pairs[PREDICTED]))
+    keys = [*dict.fromkeys(["dataset", *study.factors]), TRUE]
+    recalls = pairs.groupby(keys, sort=False)[[COUNT, "recall"]].sum().reset_index()
+    recalls["recall"] = recalls["recall"] / recalls[COUNT]
+    blocks, notes = [], [f"Scale: {scale_note([study])} Seeds are pooled."]
+    for dataset, own in recalls.groupby("dataset", sort=False):
+        cells, hardest = _cells(study, own), own.groupby(TRUE)["recall"].mean().nsmallest(_MAX_ROWS)
+        columns = [cell.set_index(TRUE)["recall"] for cell in cells[:_MAX_COLUMNS]]
+        rows = [
+            [name, *(f"{column[name]:.1f}" if name in column else "" for column in columns)]
+            for name in _classes(hardest.index)
+        ]
+        header = ["class", *(_name(study, cell) for cell in cells[:_MAX_COLUMNS])]
+        blocks.append(table.Block(header, rows, 1, value_label("dataset", dataset)))
+        if len(cells) > len(columns) or own[TRUE].nunique() > len(rows):
+            notes[1:] = [
+                f"At most the first {_MAX_COLUMNS} cells and the {_MAX_ROWS} hardest classes; "
+                "classes.csv has all."
+            ]
+    notes += [] if blocks else ["No finished run has predictions by class."]
+    return table.Table(f"Recall (%) by class in study {study.name}.", blocks, recalls, notes)
+
+
+def plot_confusion(study: Study, stem: Path) -> None:
+    cells = _cells(study, study.confusion)
+    notes = [f"{study.name}: {scale_note([study])} Seeds are pooled.", *missing_notes([study])]
+    if len(cells) > _MAX_PANELS:
+        notes.append(f"The first {_MAX_PANELS} of {len(cells)} cells; confusion.csv has all.")
+    with style.saved_figure(stem, notes) as figure:
+        if not cells:
+            style.show_message(figure, "No finished run has predictions by class.")
+        elif study.confusion[TRUE].nunique() > _MAX_CLASSES:
+            style.show_message(figure, "Too many classes to draw. confusion.csv has the counts.")
+        else:
+            _draw(figure, study, cells[:_MAX_PANELS])
+
+
+def _draw(figure: Figure, study: Study, cells: list[pd.DataFrame]) -> None:
+    columns = 2 if len(cells) == 4 else min(len(cells), 3)
+    figure.set_figwidth(4.2 if columns == 1 else style.WIDTH)
+    axes = style.panels(figure, len(cells), columns, 2.3 if columns == 3 else 3)
+    colours = sns.color_palette("mako_r", as_cmap=True)
+    for ax, cell in zip(axes, cells, strict=True):
+        names = _classes(pd.concat([cell[TRUE], cell[PREDICTED]]))
+        counts = cell.pivot_table(COUNT, TRUE, PREDICTED, "sum").reindex(index=names, columns=names)
+        shares = np.ma.masked_invalid(100 * counts.div(counts.sum(axis=1), axis=0).to_numpy())
+        image = ax.imshow(shares, cmap=colours, vmin=0, vmax=100, interpolation="none")
+        ticks = range(0, len(names), -(-len(names) // _MAX_LABELS))
+        labels = [clipped(names[tick]) for tick in ticks]
+        ax.set_xticks(ticks, labels, fontsize=6, rotation=90 * (max(map(len, labels)) > 2))
+        ax.set_yticks(ticks, labels, fontsize=6)
+        ax.set_title(textwrap.fill(_name(study, cell), 84 // columns), fontsize=7.5)
+        ax.spines[:].set_visible(True)
+    figure.supxlabel("Predicted class", fontsize=8)
+    figure.supylabel("True class", fontsize=8)
+    figure.colorbar(image, ax=axes, label="Share of the true class (%)", shrink=0.7)
