@@ -35,7 +35,9 @@ def plain_soup(model, images, soup, epochs_each, decay):
         for epoch in range(index * epochs_each, (index + 1) * epochs_each):
             order = np.random.default_rng(epoch)
             draws = order.spawn(1)[0].random((len(images), len(pool) + 1))
-            for draw, (inputs, labels) in zip(draws, images.shuffled(SIZES, "none", order), strict=False):
+            for draw, (inputs, labels) in zip(
+                draws, images.shuffled(SIZES, "none", order), strict=False
+            ):
                 member = {name: value.detach().requires_grad_() for name, value in member.items()}
                 mix = mixed([*pool, member], draw / draw.sum())
                 loss = F.cross_entropy(functional_call(model, mix, inputs), labels)
@@ -43,7 +45,9 @@ def plain_soup(model, images, soup, epochs_each, decay):
                 loss += soup.soup_affinity * distance(member, pool[0])
                 loss -= soup.soup_diversity * sum(distance(member, m) for m in pool) / len(pool)
                 loss.backward()
-                member = {name: (value - LR * value.grad).detach() for name, value in member.items()}
+                member = {
+                    name: (value - LR * value.grad).detach() for name, value in member.items()
+                }
         pool.append(member)
     return mixed(pool, [1 / len(pool)] * len(pool))
 

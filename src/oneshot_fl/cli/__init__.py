@@ -1,6 +1,5 @@
 """The `oneshot-fl` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from oneshot_fl.errors import UserError
+from oneshot_fl.cli import federation
+from oneshot_fl.cli.errors import explained
+from oneshot_fl.cli.project import run_snakemake, write_starters
 
 if TYPE_CHECKING:
     from oneshot_fl.dag.plan import Plan
 
 app = typer.Typer(
-    help="Look at a one-shot federated learning run before, during and after `snakemake`.",
+    help="One-shot federated learning: run experiments, or build one model from several sites.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -38,10 +39,30 @@ def _planned(
     from oneshot_fl.cli.arguments import config_from_arguments
     from oneshot_fl.dag.plan import Plan
 
-    try:
+    with explained():
         yield Plan(config_from_arguments(files or [], overrides or [], more or []))
-    except UserError as error:
-        sys.exit(f"Error: {error}")
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
+    """Write a commented config and the Slurm profile. Files that exist are kept."""
+    with explained():
+        write_starters(folder)
+
+
+@app.command(
+    context_settings={
+        "allow_extra_args": True,
+        "ignore_unknown_options": True,
+        "allow_interspersed_args": False,
+    }
+)
+def run(context: typer.Context) -> None:
+    """Run the workflow here, as in `run --configfile config.yaml --cores 2`.
+
+    Every flag goes on to Snakemake. `--configfile demo` names one of the shipped configs.
+    """
+    run_snakemake(context.args)
 
 
 @app.command()
@@ -69,3 +90,7 @@ def report(configfile: ConfigFiles = None, config: Overrides = None, more: More 
 
     with _planned(configfile, config, more) as planned:
         print(f"Report: {write_partial_report(planned).absolute()}")
+
+
+for command in (federation.contribute, federation.combine, federation.predict):
+    app.command()(command)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -42,6 +42,9 @@ class Section(BaseModel):
         return cls(**{key: values[key] for key in cls.model_fields if key in values})
 
 
+Group = TypeVar("Group", bound=Section)
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     names = sorted(choices)
     if close := difflib.get_close_matches(str(word).lower(), names, n=1):
@@ -49,6 +52,14 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if len(names) > 25:
         return "docs/settings.md lists every key."
     return f"Choose from: {', '.join(names)}."
+
+
+def checked_section(group: type[Group], **values: Any) -> Group:
+    """For values that come from flags or from a Python call."""
+    try:
+        return group(**values)
+    except ValidationError as error:
+        raise explain(error, "", group.model_fields) from None
 
 
 def explain(error: ValidationError, where: str, known_keys: Iterable[str]) -> UserError:

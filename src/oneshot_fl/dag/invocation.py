@@ -6,6 +6,7 @@ import sys
 import time
 import uuid
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -90,9 +91,14 @@ class Invocation:
         frozen = schedule.scratch.absolute() / "schedule.json"
         schedule.freeze(frozen, jobs)
         os.environ[FROZEN_SCHEDULE] = str(frozen)
-        if PACKAGE.parent.name == "src":  # jobs run the planned code, in a conda environment too
-            paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]
-            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        # Jobs run the planned code, in a conda environment too. A link spares them its neighbours.
+        folder = PACKAGE.parent
+        if folder.name != "src":
+            folder = frozen.parent
+            with suppress(OSError):  # with no links, only a conda environment will miss it
+                (folder / PACKAGE.name).symlink_to(PACKAGE)
+        paths = [str(folder), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
     def _check_hardware(self, steps: list[Step]) -> None:
         if self.schedule.cluster:

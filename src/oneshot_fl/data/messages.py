@@ -3,16 +3,31 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import Progress
 
 LOG_EVERY_SECONDS = 10.0
+_inside = ContextVar("inside a progress display", default=False)
 
 
 @contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that adds finished work: a bar in a terminal, rare plain lines in a log."""
+    if _inside.get():  # the outer one speaks for both
+        yield lambda amount: None
+        return
+    outside = _inside.set(True)
+    try:
+        with _shown(description, total) as advance:
+            yield advance
+    finally:
+        _inside.reset(outside)
+
+
+@contextmanager
+def _shown(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True)
     if console.is_interactive:
         with Progress(console=console, transient=True) as bar:

@@ -1,6 +1,6 @@
 """A frozen backbone, and its pooled outputs at the last few depths."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from oneshot_fl.data.images import PIXEL_STATISTICS
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads import hub_backbones
-from oneshot_fl.heads.recipe import BackboneDescription
+from oneshot_fl.heads.features import head_features
+from oneshot_fl.heads.recipe import BackboneDescription, Recipe
 from oneshot_fl.models.build import build_model
 from oneshot_fl.storage.results import Arrays
 from oneshot_fl.training.loop import placed
@@ -85,19 +86,31 @@ class Backbone:
             )
         return arrays
 
+    def features(self, pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
+        """What a head sees of these images."""
+        batches, views = np.split(pixels, range(self.batch_size, len(pixels), self.batch_size)), []
+        for mirrored in (False, True) if recipe.features.flips else (False,):
+            pooled = [self(batch, mirrored=mirrored) for batch in batches]
+            views.append({name: np.vstack([part[name] for part in pooled]) for name in pooled[0]})
+        return head_features(views, recipe.features, recipe.seed, slice(None))
+
     def multiply_adds(self) -> int:
         with FlopCounterMode(display=False) as counter:
             self(np.zeros((1, 1, 1, 3), np.uint8))
         return counter.get_total_flops() // 2
 
 
+def resnet_settings(description: BackboneDescription, weights: Collection[str]) -> ModelSettings:
+    """With the norm that these weights were trained behind."""
+    norm = "frozen_batch" if "bn1.running_var" in weights else "group"
+    start = {"norm": norm, "weights": "given" if weights else "random"}
+    return ModelSettings.pick(description.architecture | start)
+
+
 def _resnet(
     description: BackboneDescription, weights: Mapping[str, Tensor]
 ) -> tuple[torch.nn.Module, Depths]:
-    """With the norm that its weights were trained behind."""
-    norm = "frozen_batch" if "bn1.running_var" in weights else "group"
-    start = {"norm": norm, "weights": "given" if weights else "random"}
-    settings = ModelSettings.pick(description.architecture | start)
+    settings = resnet_settings(description, weights)
     draw = generator(0, "random backbone")  # one for all seeds, as its features are shared
     model = build_model(settings, 1, description.image_size, draw, weights or None)
     del model.fc

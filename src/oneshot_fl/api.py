@@ -1,0 +1,56 @@
+"""The Python interface: plug-ins, and a real federation. docs/python.md describes it.
+
+Importing it does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from oneshot_fl.config.base import Section as Settings
+from oneshot_fl.config.plugins import (
+    load_plugins,
+    register_method,
+    register_model,
+    register_partition,
+)
+from oneshot_fl.errors import UserError
+from oneshot_fl.methods.base import Ensemble, Outcome
+
+if TYPE_CHECKING:
+    from oneshot_fl.sites.combine import combine
+    from oneshot_fl.sites.contribute import contribute
+    from oneshot_fl.sites.loading import load_model
+    from oneshot_fl.sites.predict import predict
+    from oneshot_fl.training.federation import Federation
+    from oneshot_fl.training.server import Server
+
+_ON_FIRST_USE = {
+    "combine": "sites.combine",
+    "contribute": "sites.contribute",
+    "load_model": "sites.loading",
+    "predict": "sites.predict",
+    "Federation": "training.federation",
+    "Server": "training.server",
+}
+__all__ = [
+    "Ensemble",
+    "Federation",
+    "Outcome",
+    "Server",
+    "Settings",
+    "UserError",
+    "combine",
+    "contribute",
+    "load_model",
+    "load_plugins",
+    "predict",
+    "register_method",
+    "register_model",
+    "register_partition",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"oneshot_fl.{_ON_FIRST_USE[name]}"), name)

@@ -1,0 +1,55 @@
+"""The workflow's own files: inside an installed wheel, or around `src` in a checkout."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.storage.files import write_text
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+PROJECT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parents[1]
+_STARTERS = {
+    "config.yaml": "config/starter.yaml",
+    "profiles/slurm/config.yaml": "profiles/slurm/config.yaml",
+    "profiles/slurm/cluster.yaml": "profiles/slurm/cluster.yaml",
+}
+
+
+def config_file(word: str) -> str:
+    """A file of the user's if there is one; otherwise `demo` or `config/demo.yaml` is ours."""
+    name = word.removeprefix("config/").removesuffix(".yaml")
+    shipped = PROJECT / "config" / f"{name}.yaml"
+    # A missing config.yaml is a mistake, and must not start both papers.
+    is_ours = name != "config" and "/" not in name and shipped.is_file()
+    return str(shipped) if is_ours and not Path(word).is_file() else word
+
+
+def write_starters(folder: Path) -> None:
+    for name, source in _STARTERS.items():
+        if (target := folder / name).exists():
+            print(f"Kept {target}, which exists.")
+            continue
+        try:
+            write_text(target, (PROJECT / source).read_text(encoding="utf-8"))
+        except OSError as error:
+            raise UserError(
+                f"Cannot write {target}: {error.strerror}. Choose another folder."
+            ) from None
+        print(f"Wrote {target}.")
+    print(f"Next, in {folder.absolute()}: oneshot-fl run --configfile config.yaml --cores 2")
+
+
+def run_snakemake(words: list[str]) -> NoReturn:
+    """Snakemake takes this process's place, so that signals and the exit code are its own."""
+    command, flag = [sys.executable, "-m", "snakemake", f"--snakefile={PROJECT / 'Snakefile'}"], ""
+    for word in words:
+        if word.startswith("-"):
+            flag, equals, value = word.partition("=")
+            if equals and flag in ("--configfile", "--configfiles"):
+                word = f"{flag}={config_file(value)}"
+        elif flag in ("--configfile", "--configfiles"):
+            word = config_file(word)
+        command.append(word)
+    os.execv(sys.executable, command)

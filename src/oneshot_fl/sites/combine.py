@@ -1,0 +1,164 @@
+"""The server's side: contributions into one model. It needs no torch, and no network."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from importlib import import_module
+from operator import add
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.config.base import checked_section
+from oneshot_fl.config.datasets import MAX_CLASSES, MAX_CLIENTS
+from oneshot_fl.config.heads import HeadSettings
+from oneshot_fl.config.methods import METHODS
+from oneshot_fl.data.messages import some_of
+from oneshot_fl.errors import UserError
+from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.heads.stored import save_head
+from oneshot_fl.sites.files import COMBINED, Contribution, Header, check_output, has_kind
+from oneshot_fl.storage.results import save_result, sealed
+
+_METHODS = {  # the first is the default
+    "statistics": ("gaussian_head", "ridge_head"),
+    "model": ("weighted_average", "size_weighted", "average"),
+}
+
+
+@dataclass(frozen=True)
+class Combined:
+    path: Path
+    method: str
+    classes: list[str]
+    counts: np.ndarray
+    """Images per site and class."""
+
+    def lookalikes(self) -> list[list[str]]:
+        """Names that stay apart, though sites may have meant one class by them."""
+        groups: dict[str, list[str]] = {}
+        for name in self.classes:
+            groups.setdefault("".join(filter(str.isalnum, name.casefold())), []).append(name)
+        return [names for plain, names in groups.items() if plain and len(names) > 1]
+
+
+def combine(
+    files: Iterable[Path | str],
+    out: Path | str,
+    *,
+    method: str | None = None,
+    shrinkage: float = 0.05,
+) -> Combined:
+    """Classes are matched by name. The order of the files changes nothing."""
+    out, settings = Path(out), checked_section(HeadSettings, shrinkage=shrinkage)
+    check_output(out, has_kind(out, COMBINED))
+    sites = _agreeing([Path(file) for file in files])
+    first = sites[0].header
+    method = method or _METHODS[first.kind][0]
+    if method not in _METHODS[first.kind]:
+        raise UserError(
+            f"method is {method!r}, but these files allow: {', '.join(_METHODS[first.kind])}."
+        )
+    classes = sorted({name for site in sites for name in site.header.classes})
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise UserError(
+            f"A model needs 2 to {MAX_CLASSES:,} classes, and these files hold "
+            f"{some_of(classes)}. Add sites, or check their class names."
+        )
+    sites.sort(key=lambda site: site.header.data_digest)
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels = [np.array([numbers[name] for name in site.header.classes]) for site in sites]
+    counts = np.zeros((len(sites), len(classes)), np.int64)
+    for row, site, own in zip(counts, sites, labels, strict=True):
+        row[own] = site.header.counts
+
+    module = import_module(METHODS[method].module)
+    if first.kind == "statistics":
+        features = first.recipe.features
+        is_mixed = features.depths > 1 or features.random_features > 0
+        settings = settings.model_copy(update={"standardize": is_mixed})
+        head = module.run(reduce(add, _statistics(sites, labels, len(classes))), settings)
+        save_head(out, head, first.recipe, classes, method)
+    else:
+        _save_ensemble(out, sites, labels, module.client_weights(counts), classes, method)
+    return Combined(out, method, classes, counts)
+
+
+def _statistics(
+    sites: Sequence[Contribution], labels: Sequence[np.ndarray], classes: int
+) -> Iterator[Statistics]:
+    for site, own in zip(sites, labels, strict=True):
+        upload = {**site.arrays, "labels": own, "counts": np.array(site.header.counts)}
+        yield Statistics.received(upload, classes)
+
+
+def _save_ensemble(
+    out: Path,
+    sites: Sequence[Contribution],
+    labels: Sequence[np.ndarray],
+    weights: np.ndarray,
+    classes: list[str],
+    method: str,
+) -> None:
+    arrays = {"weights": weights}
+    for index, (site, own) in enumerate(zip(sites, labels, strict=True)):
+        # A site's last output stands for every class that it lacks.
+        outputs = arrays[f"outputs/{index}"] = np.full(len(classes), len(own))
+        outputs[own] = np.arange(len(own))
+        arrays |= {f"site{index}/{name}": values for name, values in site.arrays.items()}
+    info = {"kind": "ensemble", "method": method, "classes": classes}
+    save_result(out, arrays, sealed(arrays, info | {"recipe": sites[0].header.recipe.model_dump()}))
+
+
+def _terms(header: Header) -> dict[str, Any]:
+    """What sites must agree on. Where a site keeps its copy of the backbone is not among it."""
+    recipe, backbone = header.recipe, header.recipe.backbone
+    return {
+        "kind": header.kind,
+        "backbone": backbone.digest or backbone.architecture,
+        "image size": backbone.image_size,
+        "normalisation": (backbone.mean, backbone.deviation),
+        **recipe.features.model_dump(),
+        "seed": recipe.seed,
+    }
+
+
+def _difference(site: Contribution, usual: Contribution) -> str | None:
+    own, expected = _terms(site.header), _terms(usual.header)
+    if not (key := next((key for key in own if own[key] != expected[key]), None)):
+        return None
+    if key == "backbone":
+        for terms, backbone in ((own, site.header), (expected, usual.header)):
+            described = backbone.recipe.backbone
+            terms[key] = f"{described.source}, {(described.digest or str(terms[key])):.12}"
+    return (
+        f"{site.path} has a different {key} ({own[key]}) from {usual.path} ({expected[key]}). "
+        "Make it again with the same options."
+    )
+
+
+def _agreeing(paths: list[Path]) -> list[Contribution]:
+    """Every file that cannot be used is named, in one message."""
+    if not 1 <= len(paths) <= MAX_CLIENTS:
+        raise UserError(f"There are {len(paths):,} files. Give 1 to {MAX_CLIENTS:,}.")
+    sites, problems = dict[str, Contribution](), []
+    for path in paths:
+        try:
+            site = Contribution.load(path)
+        except UserError as error:
+            problems.append(str(error))
+            continue
+        if (twin := sites.setdefault(site.header.data_digest, site)) is not site:
+            problems.append(
+                f"{path} is a duplicate: it was made from the same images as {twin.path}. Keep one."
+            )
+    if sites:  # the odd one out is blamed, even if it comes first
+        groups: dict[str, list[Contribution]] = {}
+        for site in sites.values():
+            groups.setdefault(repr(_terms(site.header)), []).append(site)
+        usual = max(groups.values(), key=len)[0]
+        problems += filter(None, (_difference(site, usual) for site in sites.values()))
+    if problems:
+        raise UserError("\n".join(problems))
+    return list(sites.values())

@@ -1,0 +1,66 @@
+"""Opens a model from `combine` or from the workflow."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.heads.backbones import Backbone, resnet_settings
+from oneshot_fl.heads.linear import Head
+from oneshot_fl.heads.recipe import Recipe
+from oneshot_fl.methods.base import weighted_logits
+from oneshot_fl.models.build import empty_model, load_weights
+from oneshot_fl.sites.classifier import Classifier, network_scores
+from oneshot_fl.sites.files import CONTRIBUTIONS, open_stored, unsealed
+from oneshot_fl.sites.setup import start_device, weights_of
+from oneshot_fl.sites.site_model import NORMALIZE
+from oneshot_fl.sites.workflow_models import workflow_model
+from oneshot_fl.storage.job_folder import RESULT
+from oneshot_fl.storage.results import Result
+
+
+def load_model(
+    path: Path | str, *, backbone: str | None = None, device: str = "auto"
+) -> Classifier:
+    """`path` is a model file, or a run's `result_folder`. `backbone` is a copy of a head's."""
+    path, where = Path(path).expanduser(), start_device(device)
+    if path.is_dir() or path.name == RESULT:
+        folder = path if path.is_dir() else path.parent
+        path = folder / "final.safetensors"
+        path = path if path.exists() else folder / RESULT
+    stored = open_stored(path)
+    kind = stored.info.get("kind")
+    if kind in CONTRIBUTIONS:
+        raise UserError(f"{path} is one site's contribution. Run `oneshot-fl combine` on it first.")
+    if kind == "head":
+        return _head(stored, backbone, where)
+    return _ensemble(stored, where) if kind == "ensemble" else workflow_model(stored, where)
+
+
+def _head(stored: Result, copy: str | None, device: torch.device) -> Classifier:
+    info = unsealed(stored)
+    recipe, head = Recipe(**info["recipe"]), Head(stored["weight"], stored["bias"])
+    backbone = Backbone(recipe.backbone, weights_of(recipe.backbone, stored.path, copy), device)
+    return Classifier(
+        info["classes"],
+        recipe.stored_size,
+        lambda pixels: head(backbone.features(pixels, recipe)),
+        has_logits=info["method"] != "ridge_head",
+    )
+
+
+def _ensemble(stored: Result, device: torch.device) -> Classifier:
+    info = unsealed(stored)
+    recipe, members = Recipe(**info["recipe"]), []
+    for index in range(len(stored["weights"])):
+        weights = stored.under(f"site{index}/")
+        shape = resnet_settings(recipe.backbone, weights)
+        network = empty_model(shape, len(weights["fc.bias"]), recipe.stored_size)
+        members.append(network_scores(load_weights(network, weights), NORMALIZE, device))
+
+    def scores(pixels: np.ndarray) -> np.ndarray:
+        each = [member(pixels)[:, stored[f"outputs/{i}"]] for i, member in enumerate(members)]
+        return weighted_logits(stored["weights"], np.stack(each))
+
+    return Classifier(info["classes"], recipe.stored_size, scores)

@@ -1,0 +1,107 @@
+"""Labels for new images."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from oneshot_fl.analysis.csvfile import write_csv
+from oneshot_fl.data.decode import file_split
+from oneshot_fl.data.messages import note, some_of
+from oneshot_fl.data.parts import composed, role_of
+from oneshot_fl.data.readers.folders import without_sidecars
+from oneshot_fl.data.trees import Folder
+from oneshot_fl.errors import UserError
+from oneshot_fl.sites.classifier import Classifier
+from oneshot_fl.sites.files import check_output
+from oneshot_fl.sites.loading import load_model
+from oneshot_fl.sites.reading import batches, check_images
+
+COLUMNS = ["path", "label", "confidence"]
+
+
+def predict(
+    model: Classifier | Path | str,
+    paths: Iterable[Path | str] | Path | str,
+    out: Path | str | None = None,
+) -> pd.DataFrame:
+    """A row per image: `path`, `label`, `confidence`, and the `true_label` that its folder names.
+
+    `out` gets the first three, as CSV.
+    """
+    if out is not None:
+        check_output(Path(out), _holds_predictions(Path(out)))
+    files = _image_files([paths] if isinstance(paths, Path | str) else paths)
+    split = file_split(Folder(Path()), list(files), [0] * len(files))
+    model = model if isinstance(model, Classifier) else load_model(model)
+    check_images(split, "These images", [])
+    labels, confidences = [], []
+    with batches(split, model.image_size, "Labelling") as images:
+        for pixels, _ in images:
+            probabilities = model.probabilities(pixels)
+            if not np.isfinite(probabilities).all():
+                raise UserError("The model gives NaN or infinite scores. Make it again.")
+            labels += [model.classes[index] for index in probabilities.argmax(axis=1)]
+            confidences += probabilities.max(axis=1).round(6).tolist()
+    known = {composed(name): name for name in model.classes}
+    rows = {
+        "path": [os.fsencode(file).decode(errors="backslashreplace") for file in files],
+        "label": labels,
+        "confidence": confidences,
+        "true_label": [
+            next((known[name] for name in folders if name in known), None)
+            for folders in files.values()
+        ],
+    }
+    frame = pd.DataFrame(rows)
+    if out is not None:
+        write_csv(Path(out), frame[COLUMNS])
+    return frame
+
+
+def _holds_predictions(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.readline(100).strip() in (b"", ",".join(COLUMNS).encode())
+
+
+def _image_files(paths: Iterable[Path | str]) -> dict[str, list[str]]:
+    """Each file once, with the folders that may name its class, the likeliest first."""
+    files: dict[str, list[str]] = {}
+    given = [Path(path).expanduser() for path in paths]
+    if missing := [str(path) for path in given if not path.exists()]:
+        raise UserError(f"These do not exist: {some_of(missing, 100)}. Check the paths.")
+    for path in given:
+        if not path.is_dir():
+            files.setdefault(str(path), [composed(path.absolute().parent.name)])
+            continue
+        found, own = list(Folder(path).walk("")), Path(os.path.abspath(path)).name  # noqa: PTH100
+        images = without_sidecars(found)
+        if skipped := sorted(set(found) - set(images)):
+            note(f"Skipped, as they are not images: {some_of(skipped)}")
+        for file in images:
+            folders = file.split("/")[:-1]
+            if len(folders) > 1 and role_of(folders[0]):  # `train` may be a class as well
+                folders = folders[1:] + folders[:1]
+            files.setdefault(str(path / file), [composed(name) for name in (*folders, own)])
+    if not files:
+        raise UserError(f"There is no image in {some_of([*map(str, given)])}. Check the paths.")
+    return files
+
+
+def describe_accuracy(frame: pd.DataFrame) -> str:
+    labelled = frame.dropna(subset="true_label")
+    if labelled.empty:
+        return "No image is in a folder named after one of the model's classes, so no accuracy."
+    right = labelled["label"] == labelled["true_label"]
+    balanced = right.groupby(labelled["true_label"]).mean().mean()
+    text = f"Accuracy: {right.mean():.2%} on {len(labelled):,} images ({balanced:.2%} balanced)."
+    if others := sorted({str(Path(p).parent) for p in frame["path"][frame["true_label"].isna()]}):
+        text += (
+            f"\nThat leaves out {len(frame) - len(labelled):,} images whose folder is not one of "
+            f"the model's classes: {some_of(others)}."
+        )
+    return text

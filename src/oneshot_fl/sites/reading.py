@@ -1,0 +1,40 @@
+"""Images in batches, for the commands that never hold a whole dataset."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from oneshot_fl.data.decode import UnreadableImagesError
+from oneshot_fl.data.messages import progress
+from oneshot_fl.data.prepare import refuse_problems
+from oneshot_fl.data.source import Split
+
+_BATCH_SIZE = 256
+
+
+@contextmanager
+def batches(
+    split: Split, size: int, title: str
+) -> Iterator[Iterator[tuple[np.ndarray, np.ndarray]]]:
+    """Pixels and labels, with progress shown."""
+    count = len(split.labels)
+    with progress(f"{title} {count:,} images", count) as advance:
+
+        def each() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for indices in np.split(np.arange(count), range(_BATCH_SIZE, count, _BATCH_SIZE)):
+                yield split.load(indices, size), split.labels[indices]
+                advance(len(indices))
+
+        yield each()
+
+
+def check_images(split: Split, what: str, problems: list[str]) -> np.ndarray:
+    """Read every image once, so that no long work precedes a refusal. Returns thumbnails."""
+    thumbnails, unreadable = np.empty(0), []
+    try:
+        thumbnails = split.load(np.arange(len(split.labels)), 8)
+    except UnreadableImagesError as error:
+        unreadable = error.failures
+    refuse_problems(what, problems + ["It has no images."] * (not len(split.labels)), unreadable)
+    return thumbnails

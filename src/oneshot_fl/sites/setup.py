@@ -1,0 +1,59 @@
+"""What a command needs before it can run images through a network: a device, and a backbone."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from oneshot_fl.config.weights import is_transformers_model, weights_kind
+from oneshot_fl.errors import UserError
+from oneshot_fl.heads import hub_backbones
+from oneshot_fl.heads.recipe import BackboneDescription
+from oneshot_fl.models.fetch import fetch, stored_form
+from oneshot_fl.runtime.devices import open_device
+from oneshot_fl.runtime.gpus import visible_gpus
+from oneshot_fl.sites.store import find_result
+from oneshot_fl.storage.results import Arrays, fingerprint
+from oneshot_fl.training.numerics import configure_numerics
+
+
+def start_device(device: str) -> torch.device:
+    if device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"device is {device!r}. Choose from: auto, cpu, cuda.")
+    configure_numerics(torch.get_num_threads())
+    on_gpu = device == "cuda" or (device == "auto" and visible_gpus())
+    return open_device("cuda" if on_gpu else "cpu", "fp32", {})
+
+
+def fetch_backbone(source: str, model: str) -> tuple[Arrays, dict[str, Any]]:
+    """As the workflow would store it, so that both give it one fingerprint."""
+    if weights_kind(source) == "random":
+        return {}, {}
+    if is_transformers_model(source):
+        weights, described = hub_backbones.fetch(source)
+        info = {"source": source, "transformers": described}
+    else:
+        weights, info = stored_form(source, fetch(source, model))
+    return weights, info | {"fingerprint": fingerprint(weights)}
+
+
+def weights_of(description: BackboneDescription, head: Path, copy: str | None) -> Arrays:
+    """From `copy`, from the store that holds the head, or from where they first came."""
+    if description.digest is None:
+        return {}
+    folders = ("weights", "backbones", "pretrained")
+    if not copy and (stored := find_result(head, folders, description.digest)):
+        return stored.under("")
+    source = copy or description.source
+    try:
+        weights, info = fetch_backbone(source, description.architecture.get("model", ""))
+    except UserError as error:
+        raise UserError(
+            f"{error}\n{head} needs that backbone. Give a copy as `--backbone`."
+        ) from None
+    if info.get("fingerprint") != description.digest:
+        raise UserError(
+            f"{source} does not have the weights that {head} was made with "
+            f"({description.source}, {description.digest:.12}). Give those as `--backbone`."
+        )
+    return weights
