@@ -7,18 +7,33 @@ from checkout import tiny
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.dag.plan import Plan
 from oneshot_fl.dag.steps import plan_steps
+from oneshot_fl.dag.views import plan_views
 from oneshot_fl.jobs.runner import compute
 from oneshot_fl.runtime.task import Task
+from oneshot_fl.storage.results import Result
 
 
 def run_all(folder, study, edit=lambda task: task, top=None, **override):
     """`edit` may change each job's task, and `top` holds top-level keys."""
     config = tiny({"results_dir": folder, "studies": {"mine": study}}, top or {}, **override)
-    plan = Plan(parse_config(config))
-    steps = plan_steps(plan, None, "cpu", folder)
+    return run_plan(Plan(parse_config(config)), edit)
+
+
+def run_plan(plan, edit=lambda task: task):
+    steps = plan_steps(plan, None, "cpu", plan.root)
     for job in plan.pending():
         task = Task(**edit(steps[job.rule][job.name].task))
         module = job.modules[0] if job.modules else "oneshot_fl.jobs.download"
         compute(resolve_name(f"{module}:{job.rule}"), task, job.folder)
         job.folder.publish()
     return plan
+
+
+def make_views(plan, *skipped_rules):
+    for view in plan_views(plan, plan.root):
+        if view.rule not in skipped_rules:
+            resolve_name(view.function)(**view.arguments)
+
+
+def results(plan, study="mine"):
+    return [Result(row.job.result) for row in plan.studies[study].rows]

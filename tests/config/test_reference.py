@@ -19,7 +19,8 @@ def test_the_schema_and_the_page_are_current():
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.name)
 def test_every_shipped_config_is_valid(path):
     jsonschema.validate(yaml.safe_load(path.read_text()), json.loads(reference.schema()))
-    assert expand_studies(load_config([ROOT / "config/config.yaml", path]))
+    under = [ROOT / "config/beyond.yaml"] * path.stem.endswith("_beyond")
+    assert expand_studies(load_config([ROOT / "config/config.yaml", *under, path]))
 
 
 @pytest.mark.parametrize("config", [{"override": {"epocs": 1}}, {"defaults": {"alpha": 0}}])

@@ -21,11 +21,28 @@ from oneshot_fl.report.paper import FIGURES, TABLES
 CLUSTER = load_cluster(ROOT / "profiles/slurm/cluster.yaml")
 BASE = {"model": "resnet18", "width": 64, "weights": "a/b", "weight_decay": 0.1, "epochs": 50}
 OTHER_VALUES = {
-    **{"dataset": "mnist", "model": "resnet50", "norm": "group", "weights": "a/c", "rescale": 1},
+    **{
+        "dataset": "mnist",
+        "model": "resnet50",
+        "norm": "group",
+        "weights": "a/resnet18_b",
+        "rescale": 1,
+    },
     **{"image_size": 64, "normalize": "none", "augment": "crop", "precision": "bf16"},
     **{"checkpoint": "best_local", "stem": "cifar", "alpha": 2, "clients": 4},
     **{"fusefl.stages": 2, "fusefl.adapter": "average", "fusefl.width": 8},
+    **{"partition": "quantity", "softmax": "present"},
     **{"feddf.dataset": "svhn", "feddf.images": 9, "probe.images": 9},
+}
+
+
+HEADS = ["gaussian_head", "ridge_head"]
+# What has to be set for a setting to count at all.
+PRECONDITIONS = {
+    "shards_per_client": {"partition": "shards"},
+    **{f"soup_{name}": {"soup_members": 2} for name in ("affinity", "diversity")},
+    **{f"selector_{name}": {"checkpoint": "learned"} for name in ("first_seed", "seeds")},
+    **{f"{head}.quadrants": {f"{head}.depths": 2} for head in HEADS},
 }
 
 
@@ -37,7 +54,9 @@ def plan(methods=("average", "nn"), **override):
 def renamed(methods, key, **start):
     """The methods whose result gets another name when `key` changes."""
     start |= {"fusefl.width": 64} if key in ("weights", "rescale") else {"weights": "random"}
-    start |= {"norm": "batch"}
+    start |= {"norm": "batch"} | PRECONDITIONS.get(key, {})
+    if key == "weights":  # for a head, a Hub id that names no ResNet is a transformers model
+        start["weights"] = "a/resnet18"
     value = (tiny()["override"] | BASE).get(key, DEFAULTS[key])
     if key in OTHER_VALUES:
         other = OTHER_VALUES[key]
@@ -52,14 +71,18 @@ def renamed(methods, key, **start):
     return {old.run.method for old, new in pairs if old.job.result != new.job.result}
 
 
-@pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in ("partition", "probe.of")])
+@pytest.mark.parametrize("key", [key for key in DEFAULTS if key != "probe.of"])
 def test_a_setting_renames_exactly_the_results_that_use_it(key):
     refused = {"adi", "dense"} if key == "norm" else set()
+    refused |= set(HEADS) if key == "spurious_clients" else set()
+    if key.startswith("selector"):
+        refused = {name for name, method in METHODS.items() if method.rule == "combine_models"}
     methods = [name for name in METHODS if name not in {"probe", *refused}]
     found = renamed(methods, key)
     assert found == {name for name in methods if uses(name, key)}
     assert found or key == "threads" or key.startswith("probe.")
-    for probed, method in (("isolated", "isolated"), ("fused", "fusefl")):
+    probed_models = {"isolated": "isolated", "fused": "fusefl"}
+    for probed, method in probed_models.items() if not key.startswith("selector") else ():
         follows = (method in found and "calibrat" not in key) or key.startswith("probe.")
         assert bool(renamed(["probe"], key, **{"probe.of": probed})) == follows
 
@@ -99,6 +122,11 @@ def test_a_clients_code_covers_training_and_not_figures_or_methods():
     [
         ("data/stamps.py", "average", {}, False),
         ("data/stamps.py", "average", {"spurious_clients": 1}, True),
+        ("training/soup.py", "average", {}, False),
+        ("training/soup.py", "average", {"soup_members": 2}, True),
+        ("partition/by_shards.py", "average", {}, False),
+        ("partition/by_dirichlet.py", "average", {}, True),
+        ("methods/ridge_head.py", "gaussian_head", {}, False),
         ("models/generator.py", "adi", {}, False),
         ("models/generator.py", "dense", {}, True),
         ("models/probe_positions.py", "fusefl", {}, False),
@@ -156,7 +184,14 @@ def test_a_misspelt_gpu_is_refused(tmp_path):
 def test_planning_and_jobs_that_train_nothing_do_not_import_torch():
     modules = ["dag.invocation", "methods.average"]
     modules += [f"jobs.{name}" for name in ("runner", "dataset", "split", "ensemble", "aggregator")]
-    modules += ["jobs.fusion"]
+    modules += [
+        "jobs.fusion",
+        "jobs.summary",
+        "jobs.head",
+        "jobs.selection",
+        "api",
+        "sites.combine",
+    ]
     code = "".join(f"import oneshot_fl.{name}; " for name in modules)
     code += "import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -101,7 +101,7 @@ def test_missing_parts_are_named(tmp_path):
     writers.write_folders(tmp_path / "pets")
     (tmp_path / "pets/test").rename(tmp_path / "pets/val")
     with pytest.raises(UserError, match="lacks test/; it holds train/, val/"):
-        detect_format("mine", tmp_path / "pets", None)
+        detect_format("cifar10", tmp_path / "pets", None)
     writers.save_image(tmp_path / "pets/test/1.png", writers.noise(4, 4))
     with pytest.raises(UserError, match=r"test has no class folders; it holds 1\.png"):
         detect_format("mine", tmp_path / "pets", None)
