@@ -1,13 +1,11 @@
 """Times `snakemake --dry-run` at two sizes, with its peak memory. Run it from the checkout."""
 
-import json
-import os
 import re
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measure import snakemake
 
 JOBS_PER_SEED = 25  # a split, 20 clients, an ensemble and three aggregators
 
@@ -17,21 +15,10 @@ def dry_run(jobs: int, folder: Path) -> float:
         "vary": {"seed": list(range(jobs // JOBS_PER_SEED))},
         "methods": ["average", "weighted_average", "nn"],
     }
-    config, output = folder / "config.json", folder / "output.txt"
-    config.write_text(
-        json.dumps({"results_dir": str(folder), "run": ["big"], "studies": {"big": study}})
-    )
-    command = [sys.executable, "-m", "snakemake", "--dry-run", "--profile", "profiles/slurm"]
-    start = time.perf_counter()
-    with output.open("w") as file:
-        process = subprocess.Popen([*command, "--configfile", config], stdout=file, stderr=file)
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status:
-        sys.exit(output.read_text()[-2000:])
-    total = int(re.findall(r"^total +(\d+)", output.read_text(), re.MULTILINE)[0])
-    print(f"{total:6,} jobs: {seconds:5.1f} s, {usage.ru_maxrss / 1024:5.0f} MiB", flush=True)
-    return seconds
+    run = snakemake(study, folder, "--dry-run", "--profile", "profiles/slurm")
+    total = int(re.findall(r"^total +(\d+)", run.output, re.MULTILINE)[0])
+    print(f"{total:6,} jobs: {run.seconds:5.1f} s, {run.megabytes:5.0f} MB", flush=True)
+    return run.seconds
 
 
 def main() -> None:

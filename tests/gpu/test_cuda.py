@@ -11,6 +11,7 @@ from oneshot_fl.config.fusion import ProbeSettings
 from oneshot_fl.config.methods import METHODS, FedAdamSettings, FensSettings, NNSettings
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
+from oneshot_fl.heads.backbones import Backbone, describe_backbone
 from oneshot_fl.methods import adi, coboosting, dafl, dense, fedadam, feddf, fens, nn, probe
 from oneshot_fl.runtime.devices import open_device
 from oneshot_fl.runtime.resume import Resume
@@ -161,3 +162,16 @@ def test_the_probes_estimate_as_on_the_cpu(tmp_path, cuda):
         return probe.run(pooled, federation, settings, Resume()).curves["label_information"][1]
 
     np.testing.assert_allclose(estimates(cuda), estimates(CPU), atol=0.05)
+
+
+@pytest.mark.parametrize("settings", [{"soup_members": 2}, {"softmax": "balanced"}], ids=str)
+def test_one_shot_training_is_as_on_the_cpu(tmp_path, cuda, settings):
+    on_gpu, on_cpu = (train(tmp_path, device, **settings) for device in (cuda, CPU))
+    np.testing.assert_allclose(on_gpu["loss"], on_cpu["loss"], rtol=0.02)
+
+
+def test_a_backbone_gives_the_cpus_features(cuda):
+    shape = {"model": "resnet18", "stem": "imagenet", "width": 64, "image_size": 64}
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
+    on_gpu, on_cpu = (Backbone(describe_backbone(shape, {}), {}, d)(pixels) for d in (cuda, CPU))
+    torch.testing.assert_close(on_gpu, on_cpu, rtol=1e-3, atol=1e-3)
