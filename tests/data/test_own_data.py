@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 import shutil
 import struct
 import unicodedata
@@ -104,7 +105,7 @@ def test_strays_a_macs_accents_and_a_zip(clean, copy):
         (("Training", "Testing"), None),
         (("train", "valid"), "validation images are tested on"),
         (("train", "test", "val"), "validation images are not used"),
-        (("train", "test", "extra"), "extra/ are not read"),
+        (("train", "test", "extra"), "not read: extra/"),
     ],
 )
 def test_split_folders_are_never_taken_for_classes(tmp_path, parts, note):
@@ -115,6 +116,33 @@ def test_split_folders_are_never_taken_for_classes(tmp_path, parts, note):
         ["0", "1"], 8, 6,
     )  # fmt: skip
     assert note in " ".join(info["notes"]) if note else "notes" not in info
+
+
+@pytest.mark.parametrize(
+    ("inside", "beside"), [("training", "cat"), ("data", "logs/train"), ("old", "loose")]
+)
+def test_a_split_below_the_path_is_read_and_what_is_left_is_named(tmp_path, inside, beside):
+    for part in ("train", "test"):
+        write_digits(tmp_path / inside / part, range(2), 3)
+    write_digits(tmp_path / beside, [5], 1)
+    shutil.copy(tmp_path / beside / "5/000.png", tmp_path / inside)
+    info = read(tmp_path)[1]
+    assert info["classes"] == ["0", "1"]
+    assert f"{beside.split('/')[0]}/" in info["notes"][0]
+    assert f"{inside}/000.png" in info["notes"][0]
+
+
+def test_the_folder_of_one_class_points_to_the_one_above(copy):
+    with pytest.raises(UserError, match="the folder above it"):
+        read(copy / "NA")
+
+
+def test_accents_in_an_unflagged_zip_and_in_latin_1(tmp_path):
+    folder = write_digits(tmp_path / "all", range(2), 5, names=["a", "cafXX"])
+    zipped = pack(folder, tmp_path / "all.zip", keep=True)
+    zipped.write_bytes(zipped.read_bytes().replace(b"cafXX", "café".encode()))
+    (folder / "cafXX").rename(folder / os.fsdecode("café".encode("latin-1")))
+    assert read(zipped)[1]["classes"] == read(folder)[1]["classes"] == ["a", "café"]
 
 
 def test_a_class_may_be_named_train(tmp_path):
@@ -192,6 +220,24 @@ def test_every_fault_of_a_manifest_is_named_in_one_message(tmp_path):
         r"Unreadable images.*\n +0/001.png",
     ):
         error.match(expected)
+
+
+def test_an_open_quote_never_swallows_rows_though_a_note_may_have_two_lines(tmp_path):
+    write_digits(tmp_path, range(2), 3)
+    rows = [f"{digit}/00{n}.png,{digit}," for digit in range(2) for n in range(3)]
+    manifest = tmp_path / "m.csv"
+    for note in ('"blurry,\nand dark, too"', '"blurry'):
+        manifest.write_text("\n".join(["path,label,note", rows[0], rows[1] + note, *rows[2:]]))
+        if note.endswith('"'):
+            assert sum(read(manifest)[1]["available"].values()) == 6
+    with pytest.raises(UserError, match="line 3, opens a quote"):
+        planned(manifest, tmp_path)
+
+
+def test_wrong_paths_are_named_before_the_clients_are_counted(tmp_path):
+    (tmp_path / "m.csv").write_text("path,label,client\nwrong/a.png,a,north\n")
+    with pytest.raises(UserError, match=r"Missing files.*\n.*wrong/a.png"):
+        planned(tmp_path / "m.csv", tmp_path, partition="natural")
 
 
 def test_the_folder_of_a_manifest_is_not_read_as_class_folders(copy):

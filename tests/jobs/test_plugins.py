@@ -154,6 +154,26 @@ def test_a_plug_in_from_a_package_follows_its_own_imports(tmp_path, monkeypatch)
     assert [old == new for old, new in zip(*digests, strict=True)] == [False, True]
 
 
+def test_a_function_that_a_helper_makes_follows_the_file_that_asked_for_it(plugin):
+    helper = "def make(k):\n    return lambda ensemble: k\n"
+    plugin.with_name("own_helpers.py").write_text(helper)
+    start = "from own_helpers import make\nfrom oneshot_fl.api import register_method\n"
+    digests = set()
+    for k in (3, 5):
+        plugin.write_text(f"{start}register_method('top')(make({k}))")
+        api.load_plugins([str(plugin)])
+        digests.add(registry.PLUGINS["method/top"].digest)
+    assert len(digests) == 2
+
+
+def test_two_helpers_of_one_name_are_refused(plugin, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    (other / "own_helpers.py").write_text("first = min")
+    (other / "b.py").write_text(PLUGIN.replace('("', '("other_'))
+    with pytest.raises(UserError, match="imports `own_helpers`, which is there, but Python finds"):
+        api.load_plugins([str(plugin), str(other / "b.py")])
+
+
 def test_a_model_with_dropout_resumes_bit_for_bit(plugin, tmp_path):
     api.load_plugins([str(plugin)])
     federation = make_federation(tmp_path, model="small")

@@ -208,7 +208,7 @@ def test_every_bad_file_is_named_at_once_and_nothing_is_written(world, tmp_path)
 
 def test_no_command_writes_over_another_kind_of_file(world, tmp_path):
     api.combine(uploads(world), tmp_path / "m.st")
-    (tmp_path / "labels.csv").write_text("path,label\nmine.png,cat\n")
+    (tmp_path / "labels.csv").write_text("\npath,label\nmine.png,cat\n")
     for words in (
         ("combine", *uploads(world), "--out", world / "a.st"),
         ("contribute", world / "a", "--out", tmp_path / "m.st"),

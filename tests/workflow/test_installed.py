@@ -127,6 +127,7 @@ def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
 
     (folder := tmp_path / "empty").mkdir()
     assert "Report: " in installed.run(anywhere, folder)
+    assert "Nothing to be done" in installed.run("oneshot-fl run --cores 1", folder)
     (folder / "config.yaml").write_text("edited")
     assert "Kept config.yaml" in installed.run("oneshot-fl init .", folder)
     assert (folder / "config.yaml").read_text() == "edited"

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from oneshot_fl.cli.project import PROJECT, config_file
+from oneshot_fl.cli.project import PROJECT, config_file, default_config
 from oneshot_fl.config.load import load_config
 from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
@@ -25,6 +25,7 @@ def config_from_arguments(files: list[Path], overrides: list[str], more: list[st
     """`more` are the further words after either flag."""
     entries = [word for word in more if "=" in word and not Path(word).exists()]
     files = files + [Path(word) for word in more if word not in entries]
+    files = files or [Path(file) for file in default_config()]
     checkout = Path() if Path("workflow/rules/setup.smk").exists() else PROJECT
     files = [checkout / "config" / "config.yaml", *(Path(config_file(str(f))) for f in files)]
     return load_config(files, dict(map(_entry, overrides + entries)))

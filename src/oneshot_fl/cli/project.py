@@ -26,6 +26,14 @@ def config_file(word: str) -> str:
     return str(shipped) if is_ours and not Path(word).is_file() else word
 
 
+def default_config() -> list[str]:
+    """With no --configfile, the file that `init` wrote. Otherwise both papers would start."""
+    if not Path("config.yaml").is_file():
+        return []
+    print("Using config.yaml, as there is no --configfile.", file=sys.stderr, flush=True)
+    return ["config.yaml"]
+
+
 def write_starters(folder: Path) -> None:
     for name, source in _STARTERS.items():
         if (target := folder / name).exists():
@@ -52,4 +60,6 @@ def run_snakemake(words: list[str]) -> NoReturn:
         elif flag in ("--configfile", "--configfiles"):
             word = config_file(word)
         command.append(word)
+    if not any(word.startswith("--configfile") for word in words):
+        command[3:3] = [f"--configfile={file}" for file in default_config()]
     os.execv(sys.executable, command)

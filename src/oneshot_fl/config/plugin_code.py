@@ -5,10 +5,12 @@ statement that may have an effect. Beside it, it is every file that this code im
 """
 
 import ast
+from importlib.util import find_spec
 from pathlib import Path
 
 from oneshot_fl.config.code import PACKAGE, canonical, imported_names
 from oneshot_fl.config.identity import digest
+from oneshot_fl.errors import UserError
 
 _REGISTERING = ("register_method", "register_model", "register_partition")
 
@@ -38,10 +40,12 @@ def _single_imports(statement: ast.stmt) -> list[ast.stmt]:
     return [statement]
 
 
-def _reachable(tree: ast.Module, function: str) -> ast.Module:
+def _reachable(tree: ast.Module, function: str | None) -> ast.Module:
     statements = [one for statement in tree.body for one in _single_imports(statement)]
     defined = [_only_defines(statement) for statement in statements]
-    if not any(function in names for names in defined):  # made in a way that cannot be followed
+    if not function or not any(
+        function in names for names in defined
+    ):  # made in a way that cannot be followed
         return tree
     wanted, kept = {function}, list[ast.stmt]()
     while True:
@@ -63,10 +67,23 @@ def _local_files(name: str, importer: Path, root: Path, package: str | None) -> 
         return []
     bases = [root.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
     files = [file for base in bases for file in (Path(f"{base}.py"), base / "__init__.py")]
-    return [file for file in files if file.is_file()]
+    files = [file for file in files if file.is_file()]
+    if files and not level:
+        _check_is_the_one_imported(parts[0], root)
+    return files
 
 
-def reachable_code(file: Path, module: str, function: str) -> tuple[str, tuple[str, ...]]:
+def _check_is_the_one_imported(name: str, root: Path) -> None:
+    spec = find_spec(name)
+    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+    if places and root.resolve() not in {Path(str(place)).parent.resolve() for place in places}:
+        raise UserError(
+            f"A plug-in in {root} imports `{name}`, which is there, but Python finds {places[0]} "
+            "first. Rename one of the two."
+        )
+
+
+def reachable_code(file: Path, module: str, function: str | None) -> tuple[str, tuple[str, ...]]:
     """The digest, and the modules of this package that the code imports."""
     root = file.parents[module.count(".") + (file.name == "__init__.py")]
     # Beside an installed package lie all other libraries, whose versions re-run nothing.

@@ -59,8 +59,13 @@ def _add(kind: str, name: str, function: Function, taken: Iterable[str], offered
         )
     if not file.is_file():
         raise UserError(f"The {kind} `{name}` is in no file, so jobs cannot load it. Save it.")
-    code = reachable_code(file, function.__module__, function.__name__)
-    PLUGINS[f"{kind}/{name}"] = Plugin(function, str(file), *code)
+    code, imports = reachable_code(file, function.__module__, function.__name__)
+    caller = sys._getframe(2).f_globals
+    if (other := Path(caller.get("__file__", file)).absolute()) != file:
+        # That file may have shaped the function, as with `register_method("top")(make(3))`.
+        more, also = reachable_code(other, caller["__name__"], None)
+        code, imports = digest([code, more]), (*imports, *also)
+    PLUGINS[f"{kind}/{name}"] = Plugin(function, str(file), code, imports)
 
 
 def register_method(

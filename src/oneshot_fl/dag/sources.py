@@ -12,6 +12,7 @@ from oneshot_fl.data.manifest import read_manifest
 from oneshot_fl.data.parts import tested_part
 from oneshot_fl.data.readers.npz import count_clients
 from oneshot_fl.data.trees import Folder
+from oneshot_fl.errors import UserError
 from oneshot_fl.storage.digests import content_digest
 
 
@@ -49,6 +50,9 @@ def dataset_source(name: str, config: Config, cache: Path) -> dict[str, Any]:
 def _manifest_source(name: str, path: Path, content: bytes, cache: Path) -> dict[str, Any]:
     """Named by what the rows say, so that saving the file in another way re-runs nothing."""
     manifest = read_manifest(path, content)
+    if not manifest.entries:  # otherwise `prepare_dataset` names these with the unreadable images
+        problems = manifest.problems or ["It lists no images."]
+        raise UserError("\n  ".join([f"The dataset {name} at {path} cannot be used:", *problems]))
     check_class_count(name, list({entry.label: None for entry in manifest.entries}), path)
     images = [path.parent / entry.file for entry in manifest.entries]
     rows = [(entry.label, entry.client, entry.role) for entry in manifest.entries]

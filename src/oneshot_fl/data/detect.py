@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from mimetypes import guess_type
 from pathlib import Path
 from posixpath import basename, join
 
@@ -16,7 +17,7 @@ from oneshot_fl.data.layouts import (
 )
 from oneshot_fl.data.manifest import is_manifest
 from oneshot_fl.data.messages import some_of
-from oneshot_fl.data.parts import role_of, tested_part
+from oneshot_fl.data.parts import tested_part
 from oneshot_fl.data.trees import (
     ARCHIVE_SUFFIXES,
     Folder,
@@ -113,7 +114,7 @@ def _search(tree: Tree, root: str, depth: int) -> Iterator[Layout]:
     if isinstance(tree, Folder):
         yield from filter(None, (official_archive(join(root, file)) for file in files))
     for folder in folders if depth else ():
-        if not role_of(folder):
+        if folder not in ("train", "test", "val"):
             with suppress(UserError):  # closed to this user, as lost+found is
                 yield from _search(tree, join(root, folder), depth - 1)
 
@@ -123,6 +124,7 @@ def _choose(name: str, tree: Tree, found: list[Layout], format: str | None) -> L
         _refuse_single_files(name, tree)
     if not found and name not in BUILT_IN and (flat := class_folders(tree)):
         found = [flat]
+    found = [layout for layout in found if not _is_doubtful(layout)] or found
     fitting = [layout for layout in found if _fits(name, layout, format)]
     if not fitting:
         raise UserError(_nothing_fits(name, tree, found, format))
@@ -143,6 +145,12 @@ def _choose(name: str, tree: Tree, found: list[Layout], format: str | None) -> L
             )
     _check(name, tree, best)
     return best
+
+
+def _is_doubtful(layout: Layout) -> bool:
+    """Below the path, a `train` with no `test` beside it may as well be a folder of logs."""
+    names = {basename(folder) for folder in layout.parts.values()}
+    return bool(layout.root and names and not {"train", "test"} <= names)
 
 
 def _refuse_single_files(name: str, tree: Tree) -> None:
@@ -203,6 +211,12 @@ def _nothing_fits(name: str, tree: Tree, found: list[Layout], format: str | None
         formats = [known for known in FORMATS if known in ("folders", OFFICIAL_FORMATS.get(name))]
     else:
         formats = list(FORMATS)
+    folders, files = tree.listing("")
+    if name not in BUILT_IN and not folders and any(map(_looks_like_image, files)):
+        return (
+            f"{tree.path} holds images, and no class folders. If it is one class, set "
+            f"datasets.{name}.path to the folder above it. Otherwise sort them into class folders."
+        )
     lines = [
         f"{tree.path} does not hold {name}" + (f" in the format {format}." if format else "."),
         f"Found: {_describe(found) if found else _contents(tree, '')}.",
@@ -211,6 +225,10 @@ def _nothing_fits(name: str, tree: Tree, found: list[Layout], format: str | None
         f"Correct datasets.{name}.path" + (f" or datasets.{name}.format." if format else "."),
     ]
     return "\n".join(lines)
+
+
+def _looks_like_image(file: str) -> bool:
+    return (guess_type(file)[0] or "").startswith("image/")
 
 
 def _describe(layouts: list[Layout]) -> str:

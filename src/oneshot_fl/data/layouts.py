@@ -89,10 +89,12 @@ def _split_folders(tree: Tree, root: str, folders: list[str]) -> Layout | None:
     parts = {role_of(name) or "": join(root, name) for name in named}
     if "train" not in parts:
         return None
+    inside = tree.listing(parts["train"])[0]
+    if {"train", "test"} <= set(map(role_of, inside)):  # as in training/train and training/test
+        return None
     if len(parts) > 1 or len(folders) == 1:
         return Layout("folders", root, parts=parts)
     # Beside `bus` and `car`, `train` is a class. With folders inside, nobody can tell.
-    inside = tree.listing(parts["train"])[0]
     return Layout("folders", root, missing=("test/",)) if inside else None
 
 

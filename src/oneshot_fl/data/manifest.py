@@ -3,10 +3,11 @@
 import csv
 import io
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 from oneshot_fl.data.messages import some_of
@@ -69,6 +70,12 @@ def is_manifest(content: bytes) -> bool:
         return False
 
 
+def _looks_like_row(line: str, delimiter: str, names: list[str]) -> bool:
+    """Rather than the second line of a note."""
+    cells = dict(zip(names, line.split(delimiter), strict=False))
+    return {"path", "label"} <= cells.keys() and bool(re.search(r"\.\w+\W*$", cells["path"]))
+
+
 def _rows(path: Path, content: bytes) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The column names, and each row that is not blank with its line number."""
     try:
@@ -84,6 +91,13 @@ def _rows(path: Path, content: bytes) -> tuple[list[str], list[tuple[int, list[s
         rows = [(index + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except (UnicodeDecodeError, csv.Error) as error:
         raise UserError(f"{path} is not a readable CSV file ({error}). Save it as CSV.") from None
+    ends = [index + 1, *(line for line, _ in rows)]
+    for start, end in pairwise(ends):
+        if any(_looks_like_row(line, delimiter, names) for line in lines[start + 1 : end]):
+            raise UserError(
+                f"{path}, line {start + 1}, opens a quote that takes in the rows after it. "
+                "Close it, or remove it."
+            )
     if twice := [name for name in _COLUMNS if names.count(name) > 1]:
         raise UserError(f"{path} has two columns named `{twice[0]}`. Keep one.")
     return names, [(line, row) for line, row in rows if any(row)]

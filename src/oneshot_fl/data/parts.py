@@ -26,4 +26,12 @@ def tested_part(roles: Collection[str]) -> tuple[str | None, list[str]]:
 
 def composed(name: str) -> str:
     """macOS stores é as e and an accent. Both spellings are one name."""
+    try:
+        name.encode()
+    except UnicodeEncodeError:  # a file name in another encoding than the system's
+        raw = name.encode(errors="surrogateescape")
+        try:
+            name = raw.decode()
+        except UnicodeDecodeError:
+            name = raw.decode("cp1252", errors="replace")
     return unicodedata.normalize("NFC", name)

@@ -9,7 +9,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oneshot_fl.data.damage import HEAD_BYTES, cut_off, refuse_impostor
@@ -95,7 +95,7 @@ class _Archive(Tree):
 class _Zip(_Archive):
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         self._archive = archive
-        self._members = {_relative(member.filename): member for member in archive.infolist()}
+        self._members = {_relative(_zip_name(member)): member for member in archive.infolist()}
         super().__init__(path, ((name, item.is_dir()) for name, item in self._members.items()))
 
     def read(self, file: str) -> bytes:
@@ -175,6 +175,14 @@ def check_head(path: Path) -> bytes:
         head = stream.read(HEAD_BYTES)
     refuse_impostor(path, head)
     return head
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 names without the flag that says so."""
+    if not member.flag_bits & 0x800:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode("utf-8")
+    return member.filename
 
 
 def _relative(member: str) -> str:

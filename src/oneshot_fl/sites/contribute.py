@@ -112,6 +112,8 @@ def _opened(data: Path) -> Iterator[Source]:
         with open_source(_NAME, data, None) as (source, _):
             if source.test is not None:
                 note(f"Only the training images of {data} are used.")
+            for remark in source.notes:
+                note(remark)
             yield source
     except UserError as error:  # the readers speak of config keys
         raise UserError(str(error).replace(f"datasets.{_NAME}.path", "DATA")) from None

@@ -65,7 +65,7 @@ def _holds_predictions(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as stream:
-        return stream.readline(100).strip() in (b"", ",".join(COLUMNS).encode())
+        return stream.readline(100) in (b"", ",".join(COLUMNS).encode() + b"\n")
 
 
 def _image_files(paths: Iterable[Path | str]) -> dict[str, list[str]]:

@@ -1,8 +1,8 @@
 """Image files in `<class>/`, or in `train/<class>/` and `test/<class>/`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from posixpath import basename, join
+from posixpath import join
 
 from oneshot_fl.data.decode import file_split
 from oneshot_fl.data.layouts import Layout
@@ -20,11 +20,22 @@ def read(tree: Tree, layout: Layout) -> Source:
     tested, notes = tested_part(layout.parts)
     train = images_by_class(tree, layout.parts["train"], problems)
     test = images_by_class(tree, layout.parts[tested], problems) if tested else None
-    if layout.parts["train"] != layout.root:
-        beside = [join(layout.root, name) for name in tree.listing(layout.root)[0]]
-        if unread := [f"{basename(f)}/" for f in beside if f not in layout.parts.values()]:
-            notes.append(f"Its folders {some_of(unread)} are not read.")
+    if unread := list(_unread(tree, "", set(layout.parts.values()))):
+        notes.append(f"These are not read: {composed(some_of(unread))}.")
     return replace(labelled_source(tree, train, test, problems), notes=notes)
+
+
+def _unread(tree: Tree, folder: str, parts: set[str]) -> Iterator[str]:
+    """What lies under `folder` and in none of the dataset's parts."""
+    if folder in parts:
+        return
+    folders, files = tree.listing(folder)
+    for inner in (join(folder, name) for name in folders):
+        if any(f"{part}/".startswith(f"{inner}/") for part in parts):
+            yield from _unread(tree, inner, parts)
+        else:
+            yield f"{inner}/"
+    yield from (join(folder, file) for file in without_sidecars(files))
 
 
 def images_by_class(
