@@ -126,6 +126,7 @@ def test_a_clients_code_covers_training_and_not_figures_or_methods():
         ("training/soup.py", "average", {"soup_members": 2}, True),
         ("partition/by_shards.py", "average", {}, False),
         ("partition/by_dirichlet.py", "average", {}, True),
+        ("training/sgd.py", "gaussian_head", {}, False),
         ("methods/ridge_head.py", "gaussian_head", {}, False),
         ("models/generator.py", "adi", {}, False),
         ("models/generator.py", "dense", {}, True),

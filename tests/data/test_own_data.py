@@ -270,6 +270,14 @@ def test_arrays_in_another_form(clean, tmp_path, form):
     assert_same(read(tmp_path / "a.npz")[0], clean[1])
 
 
+def test_a_head_leaves_small_arrays_small_until_it_reads_them(tmp_path):
+    np.savez(tmp_path / "a.npz", images=np.zeros((30, 28, 28, 3), np.uint8), labels=NUMBERS)
+    top = {"datasets": {"mine": {"path": tmp_path / "a.npz"}}, "results_dir": tmp_path}
+    config = tiny(top, {"studies": {"mine": {"methods": ["ridge_head"]}}}, dataset="mine")
+    first, *_, last = Plan(parse_config(config)).jobs()
+    assert (first.settings["image_size"], last.settings["image_size"]) == (28, 128)
+
+
 def test_the_medmnist_layout(tmp_path):
     spans = {"train": np.s_[::2], "val": np.s_[1::4], "test": np.s_[3::4]}
     stored = {f"{part}_images": GREY[span] for part, span in spans.items()}

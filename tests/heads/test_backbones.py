@@ -63,6 +63,17 @@ def test_a_model_with_missing_weights_is_never_filled_with_random_ones(tmp_path)
         opened(tmp_path)
 
 
+def test_a_model_that_masks_at_random_is_refused(tmp_path):
+    import transformers
+
+    config = write_transformer(tmp_path).config
+    sizes = ("image_size", "patch_size", "hidden_size", "num_attention_heads", "intermediate_size")
+    masking = transformers.ViTMAEConfig(**{key: getattr(config, key) for key in sizes})
+    transformers.ViTMAEModel(masking).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="other features at each call"):
+        opened(tmp_path)
+
+
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
     (tmp_path / "config.json").touch()
     monkeypatch.setattr("oneshot_fl.config.weights.find_spec", lambda name: None)

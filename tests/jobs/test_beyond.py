@@ -47,6 +47,8 @@ def test_clients_start_from_the_pre_trained_convolutions_and_group_norms(tmp_pat
         ({"dataset": "digits"}, {}, "the clients' own images"),
         ({"width": 8}, {}, "width is 16, but pretrained.own.width is 8"),
         ({}, {"norm": "batch"}, "norm is batch, but pretrained.own.norm is group"),
+        ({"normalize": "none"}, {}, "normalize is half, but pretrained.own.normalize is none"),
+        ({}, {"soup_members": 2, "momentum": 0.9}, "`momentum` is set"),
         ({"alpha": 1}, {}, "pretrained.own.alpha has no meaning"),
         ({"epoch": 1}, {}, "Did you mean `epochs`"),
         ({}, {"soup_members": 3}, "each member needs one"),

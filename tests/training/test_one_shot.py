@@ -65,7 +65,7 @@ def test_a_soup_is_the_papers_loss_through_autograd(decay):
 
 
 def test_a_soup_stopped_again_and_again_ends_bit_identical(tmp_path):
-    federation = make_federation(tmp_path, epochs=4, soup_members=2, momentum=0.9)
+    federation = make_federation(tmp_path, epochs=4, soup_members=2)
 
     def run(resume):
         return train_alone(federation, 1, resume, lambda *_: None)

@@ -101,6 +101,12 @@ def check_client_training(method: str, used: Values) -> None:
             f"soup_members is {members}, but epochs is {used['epochs']}, and each member needs "
             "one. Raise `epochs`, or use fewer members."
         )
+    for key in ("momentum", "layer_lr_decay") if members else ():
+        if used[key] != DEFAULTS[key]:
+            raise UserError(
+                f"`{key}` is set, but a soup's distance terms take plain steps at `lr`, and would "
+                "be out of balance. Unset it, or `soup_members`."
+            )
     if used.get("checkpoint") != "learned":
         return
     if METHODS[method].rule != "train_aggregator":

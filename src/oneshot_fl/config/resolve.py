@@ -176,6 +176,8 @@ def _resolve_pretraining(values: Values, method: str, config: Config) -> Values:
         shape["width"] = values["fusefl.width"]
     if own["norm"] == "group" and uses(method, "norm"):
         shape["norm"] = values["norm"]
+    if uses(method, "normalize"):
+        shape["normalize"] = values["normalize"]
     if differing := [key for key, value in shape.items() if own[key] != value]:
         key = differing[0]
         raise UserError(

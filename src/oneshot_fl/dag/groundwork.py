@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.identity import Job, result_name
 from oneshot_fl.config.keys import DEFAULTS, Values
 from oneshot_fl.config.methods import BACKBONE_KEYS, keys_of
@@ -34,6 +35,13 @@ class Groundwork:
 
     def clients_in(self, dataset: str) -> int:
         return self._dataset_source(dataset).get("clients", 0)
+
+    def own_side(self, dataset: str) -> int | None:
+        """The side beyond which the dataset's images gain no detail, where that is known."""
+        if dataset in BUILT_IN:
+            return BUILT_IN[dataset].image_size
+        side = self._dataset_source(dataset).get("side")
+        return side and max(side, 16)
 
     def dataset(self, values: Values) -> Job:
         settings, dataset = only(DATA_KEYS, values), values["dataset"]

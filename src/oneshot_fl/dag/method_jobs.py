@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.heads import HUB_IMAGE_SIZE, FeatureSettings
 from oneshot_fl.config.identity import Job, result_name
 from oneshot_fl.config.keys import Values
@@ -71,8 +70,7 @@ class Chain:
         if METHODS[self.method].rule == "solve_head":
             # Small images are enlarged batch by batch. CIFAR-10 at 224 px would take 9 GB.
             side = values["image_size"] or HUB_IMAGE_SIZE
-            if facts := BUILT_IN.get(values["dataset"]):
-                side = min(side, facts.image_size)
+            side = min(side, self.groundwork.own_side(values["dataset"]) or side)
             values = values | {"image_size": side}
         return self.groundwork.data(values)
 

@@ -10,7 +10,7 @@ from oneshot_fl.data.catalog import check_class_count
 from oneshot_fl.data.detect import open_dataset
 from oneshot_fl.data.manifest import read_manifest
 from oneshot_fl.data.parts import tested_part
-from oneshot_fl.data.readers.npz import count_clients
+from oneshot_fl.data.readers.npz import count_clients, image_side
 from oneshot_fl.data.trees import Folder
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.digests import content_digest
@@ -44,7 +44,9 @@ def dataset_source(name: str, config: Config, cache: Path) -> dict[str, Any]:
         else:
             files = [root / "train", root / "val"]
     source = _source(path, files, cache) | {"format": layout.format}
-    return source | {"clients": count_clients(path)} if layout.format == "npz" else source
+    if layout.format == "npz":
+        source |= {"clients": count_clients(path), "side": image_side(path)}
+    return source
 
 
 def _manifest_source(name: str, path: Path, content: bytes, cache: Path) -> dict[str, Any]:

@@ -16,11 +16,9 @@ from oneshot_fl.data.images import PIXEL_STATISTICS
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads import hub_backbones
-from oneshot_fl.heads.features import head_features
-from oneshot_fl.heads.recipe import BackboneDescription, Recipe
-from oneshot_fl.models.build import build_model
+from oneshot_fl.heads.recipe import BackboneDescription
+from oneshot_fl.models.build import build_model, placed
 from oneshot_fl.storage.results import Arrays
-from oneshot_fl.training.loop import placed
 
 Depths = Callable[[Tensor], list[tuple[Tensor, Tensor]]]
 """From the last depth back: a vector for the whole image, and a map."""
@@ -85,14 +83,6 @@ class Backbone:
                 f"{self.description.source} gives NaN or infinite features. Use other weights."
             )
         return arrays
-
-    def features(self, pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
-        """What a head sees of these images."""
-        batches, views = np.split(pixels, range(self.batch_size, len(pixels), self.batch_size)), []
-        for mirrored in (False, True) if recipe.features.flips else (False,):
-            pooled = [self(batch, mirrored=mirrored) for batch in batches]
-            views.append({name: np.vstack([part[name] for part in pooled]) for name in pooled[0]})
-        return head_features(views, recipe.features, recipe.seed, slice(None))
 
     def multiply_adds(self) -> int:
         with FlopCounterMode(display=False) as counter:

@@ -51,7 +51,25 @@ def fetch(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     weights = {k: v.numpy() for k, v in sorted(model.state_dict().items()) if not _is_pooler(k)}
     architecture = json.loads(model.config.to_json_string(use_diff=False))
     architecture.pop("_name_or_path", None)
-    return weights, {"architecture": architecture, **_inputs(source, preprocessor)}
+    inputs = _inputs(source, preprocessor)
+    _check_repeats(source, model, inputs["image_size"])
+    return weights, {"architecture": architecture, **inputs}
+
+
+@torch.no_grad()
+def _check_repeats(source: str, model: torch.nn.Module, side: int) -> None:
+    image = torch.linspace(-1, 1, 3 * side**2).view(1, 3, side, side)
+    try:
+        first, second = (model.eval()(pixel_values=image).last_hidden_state for _ in range(2))
+    except Exception as error:
+        raise UserError(
+            f"{source} gives no hidden state for an RGB image ({error}). Use another model."
+        ) from error
+    if not torch.allclose(first, second, atol=1e-4):
+        raise UserError(
+            f"{source} gives other features at each call, as masked autoencoders do. "
+            "Use another model."
+        )
 
 
 def _is_pooler(name: str) -> bool:

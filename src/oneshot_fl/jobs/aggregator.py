@@ -11,7 +11,7 @@ def train_aggregator(task: Task, resume: Resume) -> Product:
     method, checkpoint = task.settings["method"], task.settings["checkpoint"]
     device = None
     if METHODS[method].trains_aggregator:
-        from oneshot_fl.jobs.training import start_torch
+        from oneshot_fl.training.numerics import start_torch
 
         device = start_torch(task)
     stored = task.input("ensemble")

@@ -3,10 +3,10 @@
 import torch
 
 from oneshot_fl.heads.backbones import Backbone, describe_backbone
-from oneshot_fl.jobs.training import start_torch
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.runtime.task import Product, Task
+from oneshot_fl.training.numerics import start_torch
 
 
 def extract_features(task: Task, resume: Resume) -> Product:

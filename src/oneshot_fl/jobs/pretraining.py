@@ -4,11 +4,11 @@ import numpy as np
 from torch import Tensor
 
 from oneshot_fl.config.keys import DEFAULTS
-from oneshot_fl.jobs.training import start_torch
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.runtime.task import Product, Task
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.numerics import start_torch
 
 
 def pretrain_model(task: Task, resume: Resume) -> Product:

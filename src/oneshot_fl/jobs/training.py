@@ -2,18 +2,10 @@
 
 from typing import Any
 
-import torch
-
-from oneshot_fl.runtime.devices import open_device
 from oneshot_fl.runtime.task import Task
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.numerics import configure_numerics
-
-
-def start_torch(task: Task) -> torch.device:
-    configure_numerics(task.threads)
-    return open_device(task.device, task.settings.get("precision", "fp32"), task.gpus)
+from oneshot_fl.training.numerics import start_torch
 
 
 def open_federation(task: Task) -> Federation:

@@ -48,6 +48,12 @@ def model_to_load(settings: ModelSettings, classes: int, image_size: int) -> Net
     return Plugged(settings, classes, image_size, seed=0)
 
 
+def placed(model: Module, device: torch.device) -> Module:
+    layout = torch.preserve_format if getattr(model, "is_plugin", False) else torch.channels_last
+    model.to(device, memory_format=layout)  # type: ignore[call-overload]
+    return model
+
+
 def load_weights(empty: Module, weights: Mapping[str, np.ndarray]) -> Module:
     """Fill a model that has shapes but no values with a copy of stored ones."""
     empty.load_state_dict({k: torch.tensor(v) for k, v in weights.items()}, assign=True)

@@ -27,7 +27,7 @@ from oneshot_fl.sites.files import (
     check_output,
     has_kind,
 )
-from oneshot_fl.sites.reading import batches, check_images
+from oneshot_fl.sites.reading import batches, check_images, features_of
 from oneshot_fl.sites.setup import fetch_backbone, start_device
 from oneshot_fl.sites.site_model import train_site_model
 
@@ -121,7 +121,7 @@ def _opened(data: Path) -> Iterator[Source]:
 
 def _statistics(source: Source, backbone: Backbone, recipe: Recipe) -> dict[str, np.ndarray]:
     with batches(source.train, recipe.stored_size, "Summing") as images:
-        features = ((backbone.features(pixels, recipe), labels) for pixels, labels in images)
+        features = ((features_of(pixels, backbone, recipe), labels) for pixels, labels in images)
         total = Statistics.of(features, len(source.classes))
     return {"sums": total.sums, "triangle": total.triangle}
 

@@ -13,6 +13,7 @@ from oneshot_fl.methods.base import weighted_logits
 from oneshot_fl.models.build import empty_model, load_weights
 from oneshot_fl.sites.classifier import Classifier, network_scores
 from oneshot_fl.sites.files import CONTRIBUTIONS, open_stored, unsealed
+from oneshot_fl.sites.reading import features_of
 from oneshot_fl.sites.setup import start_device, weights_of
 from oneshot_fl.sites.site_model import NORMALIZE
 from oneshot_fl.sites.workflow_models import workflow_model
@@ -45,7 +46,7 @@ def _head(stored: Result, copy: str | None, device: torch.device) -> Classifier:
     return Classifier(
         info["classes"],
         recipe.stored_size,
-        lambda pixels: head(backbone.features(pixels, recipe)),
+        lambda pixels: head(features_of(pixels, backbone, recipe)),
         has_logits=info["method"] != "ridge_head",
     )
 

@@ -9,6 +9,9 @@ from oneshot_fl.data.decode import UnreadableImagesError
 from oneshot_fl.data.messages import progress
 from oneshot_fl.data.prepare import refuse_problems
 from oneshot_fl.data.source import Split
+from oneshot_fl.heads.backbones import Backbone
+from oneshot_fl.heads.features import head_features
+from oneshot_fl.heads.recipe import Recipe
 
 _BATCH_SIZE = 256
 
@@ -38,3 +41,15 @@ def check_images(split: Split, what: str, problems: list[str]) -> np.ndarray:
         unreadable = error.failures
     refuse_problems(what, problems + ["It has no images."] * (not len(split.labels)), unreadable)
     return thumbnails
+
+
+def features_of(pixels: np.ndarray, backbone: Backbone, recipe: Recipe) -> np.ndarray:
+    """What a head sees of these images."""
+    parts, views = (
+        np.split(pixels, range(backbone.batch_size, len(pixels), backbone.batch_size)),
+        [],
+    )
+    for mirrored in (False, True) if recipe.features.flips else (False,):
+        pooled = [backbone(part, mirrored=mirrored) for part in parts]
+        views.append({name: np.vstack([one[name] for one in pooled]) for name in pooled[0]})
+    return head_features(views, recipe.features, recipe.seed, slice(None))

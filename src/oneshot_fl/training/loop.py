@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.models.build import Module
+from oneshot_fl.models.build import placed
 from oneshot_fl.models.live_taps import use_live_taps
 from oneshot_fl.models.resnet import Network, ResNet
 from oneshot_fl.training import replay
@@ -62,12 +62,6 @@ def accuracy(logits: Tensor, labels: Tensor) -> float:
 
 def named(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}/{name}": value for name, value in tensors.items()}
-
-
-def placed(model: Module, device: torch.device) -> Module:
-    layout = torch.preserve_format if getattr(model, "is_plugin", False) else torch.channels_last
-    model.to(device, memory_format=layout)  # type: ignore[call-overload]
-    return model
 
 
 def forward(model: Function, inputs: Tensor, precision: str) -> Tensor:

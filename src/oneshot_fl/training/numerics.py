@@ -2,6 +2,9 @@
 
 import torch
 
+from oneshot_fl.runtime.devices import open_device
+from oneshot_fl.runtime.task import Task
+
 
 def configure_numerics(threads: int) -> None:
     torch.set_num_threads(threads)
@@ -10,3 +13,8 @@ def configure_numerics(threads: int) -> None:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
+
+
+def start_torch(task: Task) -> torch.device:
+    configure_numerics(task.threads)
+    return open_device(task.device, task.settings.get("precision", "fp32"), task.gpus)

@@ -55,8 +55,6 @@ class SoupTrainer(Trainer):
         if member > self._member:
             self.offsets[member] = self.offsets[:member].mean(0)
             self._member += 1
-            for velocity in self.optimizer.velocities:
-                velocity.zero_()
         self._earlier_squares = self.offsets[:member].square().sum(1)
         draws = generator.spawn(1)[0].random((len(images), member + 1))  # leaves the batches alone
         self._mixes = draws / draws.sum(axis=1, keepdims=True)

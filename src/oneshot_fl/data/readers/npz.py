@@ -58,6 +58,15 @@ def count_clients(path: Path) -> int:
     return len({_name(value) for value in np.unique(train.get("clients", []))})
 
 
+def image_side(path: Path) -> int | None:
+    """That of its images if all are one square, from the headers alone."""
+    with zipfile.ZipFile(path) as archive:
+        named = {name: _meaning(name.removesuffix(".npy")) for name in archive.namelist()}
+        shapes = [_header(archive, n)[0] for n, what in named.items() if what and "images" in what]
+    sides = {side for shape in shapes for side in shape[1:] if side > 4}
+    return sides.pop() if len(sides) == 1 else None
+
+
 def _meaning(key: str) -> tuple[str, str] | None:
     """(role, content) for `train_images`, `x_train` or `images`."""
     words = key.casefold().split("_")
@@ -96,13 +105,19 @@ def _load(
     return parts, [key for key in members if key not in meanings]
 
 
+def _header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
+    with archive.open(member) as stream:
+        first = npy.read_magic(stream) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+            stream
+        )
+    return shape, dtype
+
+
 def _check_headers(path: Path, archive: zipfile.ZipFile, members: list[str]) -> None:
     total = 0
     for member in members:
-        with archive.open(member) as stream:
-            first = npy.read_magic(stream) == (1, 0)
-            read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-            shape, _, dtype = read(stream)
+        shape, dtype = _header(archive, member)
         if dtype.hasobject:
             raise UserError(
                 f"{member} in {path} holds Python objects, and loading those could run code. "
