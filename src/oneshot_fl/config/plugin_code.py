@@ -75,8 +75,8 @@ def _local_files(name: str, importer: Path, root: Path, package: str | None) -> 
 
 def _check_is_the_one_imported(name: str, root: Path) -> None:
     spec = find_spec(name)
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
-    if places and root.resolve() not in {Path(str(place)).parent.resolve() for place in places}:
+    places = [*(spec.submodule_search_locations or [str(spec.origin)])] if spec else []
+    if places and root.resolve() not in {Path(place).parent.resolve() for place in places}:
         raise UserError(
             f"A plug-in in {root} imports `{name}`, which is there, but Python finds {places[0]} "
             "first. Rename one of the two."
