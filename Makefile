@@ -24,8 +24,9 @@ demo: install
 	$(BIN)/snakemake --cores $(CORES) --quiet rules host --configfile config/demo.yaml
 	@echo "Open $(CURDIR)/results/demo/report.html"
 
+# One worker more than cores, since the Slurm tests mostly wait.
 test: lint
-	$(BIN)/pytest --numprocesses $(CORES) --dist loadgroup -m 'not gpu'
+	$(BIN)/pytest --numprocesses $$(($(CORES) + 1)) --dist loadgroup --no-loadscope-reorder -m 'not gpu'
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,9 +20,9 @@ def test_the_table_gives_mean_and_sample_deviation_and_marks_gaps(tmp_path):
     )
     table = study_table(Study.load(folder))
     assert table.blocks[0].rows == [
-        ["0.1", "nn", "62.00 ± 2.00", "3", "894 MB", "1"],
-        ["1", "nn", "60.00 (1 of 3 seeds)", "1", "894 MB", "1"],
-        ["10", "nn", "missing", "0", "", ""],
+        ["0.1", "nn", "62.00 ± 2.00", "3", "894 MB", "1", ""],
+        ["1", "nn", "60.00 (1 of 3 seeds)", "1", "894 MB", "1", ""],
+        ["10", "nn", "missing", "0", "", "", ""],
     ]
     assert "Missing, 5 of 9 runs: offline." in table.notes
 

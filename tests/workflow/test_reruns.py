@@ -216,5 +216,6 @@ def test_status_and_report_show_what_is_missing(again):
     again.jobs(tiny(BASE, {"studies": {"mine": {"vary": {"alpha": [0.5, 1]}}}}))
     assert again.cli("status").splitlines()[-1].split() == ["mine", "2/4", "8/14", "0", "6", "0"]
     assert again.cli("report").strip().endswith("results/partial/report.html")
-    assert again.metrics("results/partial/mine/metrics.csv") == again.metrics()
+    partial = again.metrics("results/partial/mine/metrics.csv")
+    assert partial == [row | {"run_id": str(int(row["run_id"]) + 2)} for row in again.metrics()]
     assert "not finished yet" in (again.path / "results/partial/report.html").read_text()

@@ -11,7 +11,7 @@ from checkout import job_counts
 from page_check import check_page
 from reference import stock_resnet
 
-pytestmark = pytest.mark.xdist_group("whole_runs")  # groups start first, and these are long
+pytestmark = pytest.mark.xdist_group("whole_runs")  # so that no other long group queues behind them
 FIGURES = [f"pretraining_fig{n}" for n in range(1, 7)]
 FIGURES += [f"fusefl_fig{name}" for name in ("2", "_spurious", "_bytes")]
 FIGURES = [f"figures/{name}.{kind}" for name in FIGURES for kind in ("pdf", "png", "csv")]

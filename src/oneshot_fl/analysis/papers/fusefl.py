@@ -59,6 +59,7 @@ _RECIPE: dict[str, list[Any]] = {
     **{key: [DEFAULTS[key]] for key in ("train_size", "test_size", "spurious_clients", "model")},
     **{key: [DEFAULTS[key]] for key in ("weights", "weight_decay", "freeze", "affinity")},
     **{key: [DEFAULTS[key]] for key in ("layer_lr_decay", "checkpoint", "precision")},
+    **{key: [DEFAULTS[key]] for key in ("partition", "softmax", "soup_members")},
     "clients": [5],
     "stem": ["cifar"],
     "norm": ["batch"],

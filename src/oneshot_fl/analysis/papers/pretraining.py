@@ -69,6 +69,8 @@ _RECIPE: dict[str, list[Any]] = {
     "layer_weight_decay": [1],
     "freeze": [0],
     "affinity": [0],
+    "softmax": ["all"],
+    "soup_members": [0],
     "nn.hidden": [80],
     "nn.epochs": [300],
     "nn.lr": [5e-5],
