@@ -117,7 +117,8 @@ def regularizers(bench: Bench) -> None:
 def evaluation(bench: Bench) -> None:
     data, device = bench.images(768), bench.device
     works = {"baseline": plain.evaluation(*data, device)}
-    works["ours"] = ours.evaluation(ours.federation(*data, device))
+    for name in ("fp32", "bf16") if bench.has_bf16() else ("fp32",):
+        works[name] = ours.evaluation(ours.federation(*data, device, precision=name))
     bench.compare("Scoring a resnet18 checkpoint, images/s", len(data[1]), works)
 
 
