@@ -37,6 +37,7 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
     turns = []
     for _ in range(TURNS):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,5 @@
 # beyond.yaml on real images, for two cores: --configfile config/beyond.yaml config/laptop_beyond.yaml
-# `heads` and `head_features` stay at full size. docs/beyond.md has the results and the times.
+# `heads`, `head_features` and `head_backbones` keep all their images. docs/beyond.md has the results.
 
 results_dir: results/laptop_beyond
 clients_per_job: 5    # one start of Python and torch then serves a whole federation
@@ -16,32 +16,35 @@ studies:
     set: {train_size: 3000, test_size: 1000}
 
   head_backbones:
-    set: {train_size: 5000, image_size: 154}    # half the cost of its own 224 px
+    set: {image_size: 154}    # half the cost of its own 224 px
     vary:
       backbone: {ResNet-18: null, ResNet-50: null}
 
+  # Behind new GroupNorms, so few steps leave a pre-trained ensemble near chance, where no change
+  # would show. So these two keep ImageNet's norms, and share the clients of `frozen_batch` below.
   soups:
-    set: &small
-      {train_size: 1000, test_size: 1000, clients: 5, epochs: 8, nn.epochs: 1000, rescale: 1, checkpoint_every: 2}
+    set: &kept_norms
+      <<: &small {train_size: 3000, test_size: 1000, clients: 5, epochs: 8, nn.epochs: 1000, checkpoint_every: 8}
+      norm: frozen_batch
+      checkpoint_every: 2
     vary: &skewed {alpha: [0.1]}
     special_cases:
-      - {where: {soup_members: 4}, set: &scored_once {checkpoint_every: 8}}
-
-  own_pretraining:
-    set: {<<: [*scored_once, *small], dataset: fashion_mnist, width: 32, rescale: null}
-    vary: {weights: [random, own_batchnorm, own_groupnorm], alpha: [0.1]}
+      - {where: {soup_members: 4}, set: {checkpoint_every: 8}}
 
   learned_checkpoints:
-    set: *small
+    set: *kept_norms
     vary: *skewed
 
   oneshot_regularizers:
-    set: {<<: [*scored_once, *small]}
+    set: {<<: *small, rescale: 1}
     vary:
       <<: *skewed
       regularizer:
-        base: {checkpoint_every: 2}    # the clients of the other studies
-        frozen_batch: {rescale: null}
+        frozen_batch: {rescale: null, checkpoint_every: 2}
+
+  own_pretraining:
+    set: {<<: *small, dataset: fashion_mnist, train_size: 1000, width: 32}
+    vary: {weights: [random, own_batchnorm, own_groupnorm], alpha: [0.1]}
 
   families:
     set:
@@ -55,7 +58,7 @@ studies:
       nn.epochs: 1000
       fusefl.stages: 2
       fedavg: {rounds: 8, local_epochs: 1}
-      dense: {epochs: 10, generator_steps: 10, batch_size: 32, generator_width: 32}
+      dense: {epochs: 50, generator_steps: 8, batch_size: 32, generator_width: 32}
     vary: {seed: [90, 91]}
     special_cases:
       - where: {method: gaussian_head}

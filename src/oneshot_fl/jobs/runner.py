@@ -1,5 +1,6 @@
 """Runs a job once: under a lock, into its log, resuming where an earlier attempt stopped."""
 
+import gc
 import os
 import socket
 import sys
@@ -47,6 +48,7 @@ def logged(log: str) -> Iterator[None]:
 
 
 def run_job(work: Work, params: dict[str, Any], log: str) -> None:
+    gc.freeze()  # or each collection, and the exit, walks all that importing torch made
     task = Task(**params)
     folder = JobFolder(Path(task.folder))
     with logged(log):
