@@ -1,4 +1,4 @@
-"""Where the time of a ResNet-18 step, and of scoring, goes on the CPU: `[fp32|bf16]`.
+"""Where the time of a ResNet-18 step, scoring and a FuseFL stage goes on the CPU: `[fp32|bf16]`.
 
 Each operator is timed by the thread's own clock. torch's profiler would fragment the heap, and
 charge the page faults to the matrix products.
@@ -7,6 +7,7 @@ charge the page faults to the matrix products.
 import sys
 import time
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,15 @@ def main() -> None:
     machine.keep_freed_memory()
     draw, precision = np.random.default_rng(0), (*sys.argv[1:], "fp32")[0]
     data = draw.integers(0, 256, (512, 32, 32, 3), np.uint8), draw.integers(0, 10, 512)
-    federation = ours.federation(*data, torch.device("cpu"), precision=precision)
+    make = partial(ours.federation, device=torch.device("cpu"), precision=precision)
+    federation = make(*data)
+    fused = ours.FUSEFL | {"clients": 5, "epochs": 2}
+    fused |= {"width": 16, "fusefl.width": 16, "fusefl.stages": 2}
+    stage = ours.fusefl_stage(make(*data, **fused), make(data[0][:8], data[1][:8], **fused))
     for title, work in (
         ("a step", ours.client(federation)),
         ("scoring", ours.evaluation(federation)),
+        ("a FuseFL stage with crops and flips", stage),
     ):
         for _ in range(2):  # the first is a warm-up
             with Timed() as timed:

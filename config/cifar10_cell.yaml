@@ -1,5 +1,5 @@
 # One federation at the pre-training report's own data size, for a fifth of its epochs.
-# docs/speed.md has its result and how long it took on two cores.
+# On a CPU without bf16, add: --config 'override={precision: fp32}'
 
 results_dir: results/cifar10_cell
 run: [cell]
