@@ -14,12 +14,12 @@ from oneshot_fl.config.methods import NNSettings
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.methods import dense, nn
 from oneshot_fl.methods.base import Ensemble
+from oneshot_fl.models.build import placed
 from oneshot_fl.models.live_taps import LiveTaps
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result, save_result
 from oneshot_fl.training.distillation import divergence, student_sgd
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.loop import placed
 from oneshot_fl.training.server import Server, Teachers
 from oneshot_fl.training.staged import train_stage
 

@@ -43,10 +43,8 @@ def _single_imports(statement: ast.stmt) -> list[ast.stmt]:
 def _reachable(tree: ast.Module, function: str | None) -> ast.Module:
     statements = [one for statement in tree.body for one in _single_imports(statement)]
     defined = [_only_defines(statement) for statement in statements]
-    if not function or not any(
-        function in names for names in defined
-    ):  # made in a way that cannot be followed
-        return tree
+    if not function or not any(function in names for names in defined):
+        return tree  # it was made in a way that cannot be followed
     wanted, kept = {function}, list[ast.stmt]()
     while True:
         now = [

@@ -45,10 +45,8 @@ def check_images(split: Split, what: str, problems: list[str]) -> np.ndarray:
 
 def features_of(pixels: np.ndarray, backbone: Backbone, recipe: Recipe) -> np.ndarray:
     """What a head sees of these images."""
-    parts, views = (
-        np.split(pixels, range(backbone.batch_size, len(pixels), backbone.batch_size)),
-        [],
-    )
+    parts = np.split(pixels, range(backbone.batch_size, len(pixels), backbone.batch_size))
+    views = []
     for mirrored in (False, True) if recipe.features.flips else (False,):
         pooled = [backbone(part, mirrored=mirrored) for part in parts]
         views.append({name: np.vstack([one[name] for one in pooled]) for name in pooled[0]})
