@@ -6,7 +6,9 @@ from oneshot_fl.models.group_norm import GroupNorm
 
 
 @pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
-@pytest.mark.parametrize(("count", "groups", "side"), [(1, 6, 8), (3, 1, 9), (4, 12, 16)])
+@pytest.mark.parametrize(
+    ("count", "groups", "side"), [(1, 6, 8), (3, 1, 9), (4, 12, 16), (64, 3, 4)]
+)
 def test_outputs_and_gradients_are_torchs(count, groups, side, layout):
     torch.manual_seed(0)
     norm = GroupNorm(groups, 12).double()

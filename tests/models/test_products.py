@@ -9,6 +9,7 @@ from oneshot_fl.models.small_maps import LARGE_BATCH, Conv2d
 
 
 @pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
+@pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("count", [1, 5, LARGE_BATCH])
 @pytest.mark.parametrize(
     ("side", "kernel", "stride"),
@@ -24,15 +25,15 @@ from oneshot_fl.models.small_maps import LARGE_BATCH, Conv2d
         (2, 1, 2),
     ],
 )
-def test_outputs_and_gradients_are_torchs(count, side, kernel, stride, onednn, monkeypatch):
+def test_outputs_and_gradients_are_torchs(count, side, kernel, stride, bias, onednn, monkeypatch):
     monkeypatch.setattr(products, "HAS_ONEDNN", onednn)
     torch.manual_seed(0)
-    conv = Conv2d(6, 4, kernel, stride, kernel // 2, bias=False)
+    conv = Conv2d(6, 4, kernel, stride, kernel // 2, bias=bias)
     maps = torch.randn(count, 6, side, side, requires_grad=True)
-    ours, plain = conv(maps), F.conv2d(maps, conv.weight, None, stride, kernel // 2)
-    slope = torch.randn_like(plain) / count
+    ours, plain = conv(maps), F.conv2d(maps, conv.weight, conv.bias, stride, kernel // 2)
+    slope, leaves = torch.randn_like(plain) / count, [maps, *conv.parameters()]
     torch.testing.assert_close(
-        *([y, *torch.autograd.grad(y, [maps, conv.weight], slope)] for y in (ours, plain))
+        *([y, *torch.autograd.grad(y, leaves, slope)] for y in (ours, plain))
     )
 
 

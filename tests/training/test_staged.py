@@ -84,18 +84,17 @@ def test_the_deployed_model_equals_the_staged_computation(trained):
 
 def test_frozen_modules_and_their_statistics_never_change(trained, monkeypatch):
     federation, staged = trained
-    build, prefixes = networks.Blueprint.prefix, []
-
-    def watched(*arguments):
-        prefixes.append(build(*arguments))
-        return prefixes[-1]
-
-    monkeypatch.setattr(networks.Blueprint, "prefix", watched)
+    run, prefixes = networks.SideBySide.forward, []
+    monkeypatch.setattr(
+        networks.SideBySide, "forward", lambda m, x: prefixes.append(m) or run(m, x)
+    )
     last, decayed = staged.blueprint.stages - 1, with_settings(federation, weight_decay=0.1)
     before = {name: value.copy() for name, value in staged.shared[last].items()}
     kept = staged.results[last - 1][1].kept
     result = train_stage(decayed, 1, last, staged.shared[last], kept, Resume())
-    np.testing.assert_equal({k: v.numpy() for k, v in prefixes[0].state_dict().items()}, before)
+    np.testing.assert_equal(staged.shared[last], before)
+    uploaded = staged.blueprint.prefix(last, before)
+    torch.testing.assert_close(prefixes[-1](INPUTS), uploaded(INPUTS))
     assert any("running_var" in name for name in before)
     assert not before.keys() & result.upload.keys()
     assert not np.array_equal(result.upload["fc.weight"], kept["fc.weight"])

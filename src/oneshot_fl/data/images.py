@@ -53,7 +53,9 @@ class Images:
 
     def _as_input(self, pixels: Tensor) -> Tensor:
         """Normalised floats of shape (N, 3, H, W), channels-last in memory."""
-        floats = pixels.contiguous().float().sub_(self._mean).div_(self._deviation)
+        # Repeated along a row, since the CPU does not vectorise a loop over three channels.
+        mean, deviation = (v.repeat(pixels.shape[2], 1) for v in (self._mean, self._deviation))
+        floats = pixels.contiguous().float().sub_(mean).div_(deviation)
         return floats.permute(0, 3, 1, 2)
 
     def in_order(self) -> Iterator[Tensor]:

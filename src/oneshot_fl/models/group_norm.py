@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-FEWEST_PIXELS = 64  # below this, the extra calls cost more than they save
+from oneshot_fl.models.small_maps import LARGE_BATCH
+
+# Below these, the extra calls cost more than they save.
+FEWEST_PIXELS, FEWEST_AT_LARGE_BATCH = 64, 16
 
 
 def _rows(maps: Tensor) -> Tensor:
@@ -59,6 +62,7 @@ class GroupNorm(nn.GroupNorm):
     def forward(self, input: Tensor) -> Tensor:
         # As autocast does on CUDA. The CPU's bf16 kernel is seven times slower than its fp32 one.
         maps = input.to(self.weight.dtype)
-        if maps.is_cpu and maps.shape[2] * maps.shape[3] >= FEWEST_PIXELS:
+        fewest = FEWEST_AT_LARGE_BATCH if len(maps) >= LARGE_BATCH else FEWEST_PIXELS
+        if maps.is_cpu and maps.shape[2] * maps.shape[3] >= fewest:
             return _Normalize.apply(maps, self.weight, self.bias, self.num_groups, self.eps)
         return super().forward(maps)

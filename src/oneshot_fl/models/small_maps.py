@@ -25,29 +25,33 @@ def _selection(side: int, kernel: int, stride: int, dtype: torch.dtype) -> Tenso
 
 
 class Conv2d(nn.Conv2d):
-    """For square maps, with no bias and a padding of half the kernel."""
+    """For square maps, with a padding of half the kernel."""
 
     def forward(self, input: Tensor) -> Tensor:
-        count, _, side, _ = input.shape
-        kernel, stride = self.kernel_size[0], self.stride[0]
-        outputs = strided(side, stride)
-        if not input.is_cpu or (kernel > 1 and outputs > SMALL_SIDE):
+        outputs = strided(input.shape[2], self.stride[0])
+        if not input.is_cpu or (self.kernel_size[0] > 1 and outputs > SMALL_SIDE):
             return super().forward(input)
-        pixels = input.permute(0, 2, 3, 1)
+        maps = self._product(input.permute(0, 2, 3, 1), outputs)
+        if self.bias is not None:
+            maps.add_(self.bias)
+        return maps.view(len(input), outputs, outputs, -1).permute(0, 3, 1, 2)
+
+    def _product(self, pixels: Tensor, outputs: int) -> Tensor:
+        """A row for each sample and output pixel."""
+        count, side, _, _ = pixels.shape
+        kernel, stride = self.kernel_size[0], self.stride[0]
         if (side, kernel, stride) == (2, 3, 1) and count >= LARGE_BATCH:
             return self._without_padding(pixels)
         if kernel > 1:
-            selection = _selection(side, kernel, stride, input.dtype).expand(count, -1, -1)
+            selection = _selection(side, kernel, stride, pixels.dtype).expand(count, -1, -1)
             pixels = torch.bmm(selection, pixels.flatten(1, 2))
         elif stride > 1:
             pixels = pixels[:, ::stride, ::stride]
         windows = pixels.reshape(count * outputs**2, -1)
-        maps = linear(windows, self.weight.permute(0, 2, 3, 1).flatten(1))
-        return maps.view(count, outputs, outputs, -1).permute(0, 3, 1, 2)
+        return linear(windows, self.weight.permute(0, 2, 3, 1).flatten(1))
 
     def _without_padding(self, pixels: Tensor) -> Tensor:
         """On a 2×2 map each output meets four of the nine taps. Copying them out pays at length."""
         taps = self.weight.permute(0, 2, 3, 1)
         met = torch.cat([taps[:, i : i + 2, j : j + 2] for i in (1, 0) for j in (1, 0)])
-        maps = linear(pixels.flatten(1), met.flatten(1))
-        return maps.view(len(pixels), 2, 2, -1).permute(0, 3, 1, 2)
+        return linear(pixels.flatten(1), met.flatten(1)).view(-1, self.out_channels)

@@ -9,6 +9,7 @@ import torch
 from oneshot_fl.config.settings import StepSettings, TrainingSettings
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.models.cuts import stage_epochs
+from oneshot_fl.models.folding import folded
 from oneshot_fl.models.fused import Blueprint
 from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.runtime.progress import Progress
@@ -42,7 +43,7 @@ def train_stage(
     else:
         draw = generator(federation.settings["seed"], "adapter", client, stage)
         branch = blueprint.branch(client, stage, kept, draw)
-        prefix = placed(blueprint.prefix(stage, shared), federation.device)
+        prefix = placed(folded(blueprint.prefix(stage, shared)), federation.device)
         samples = through(prefix, images, settings)
     trainer = Trainer(branch, settings, federation.device)
 
