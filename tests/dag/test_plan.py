@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -115,6 +116,22 @@ def test_a_clients_code_covers_training_and_not_figures_or_methods():
     files = {str(path.relative_to(PACKAGE)) for path in source_files("oneshot_fl.jobs.client")}
     assert {"training/sgd.py", "models/small_maps.py", "data/augment.py", "data/seeds.py"} <= files
     assert not any(name.startswith(("report", "analysis", "methods", "dag")) for name in files)
+
+
+def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
+    copy = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name)
+    code = "from oneshot_fl.config.code import *; print(code_digest('oneshot_fl.jobs.client'))"
+
+    def digest(name="group_norm.c", old="", new=""):
+        file = copy / "models/kernels" / name
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+        return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+
+    first = digest()
+    assert digest(old="total = 0;", new="total=0; /* a\nnote */ // another") == first
+    second = digest(old="+ eps", new="- eps")
+    assert len({first, second, digest("linked_products.c", "ROWS = 6", "ROWS = 5")}) == 3
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,9 @@ def test_outputs_and_gradients_are_torchs(count, groups, side, layout):
     )
 
 
-def test_a_large_mean_does_not_swallow_the_variance():
+@pytest.mark.parametrize("kernels", ["0", "1"])
+def test_a_large_mean_does_not_swallow_the_variance(kernels, monkeypatch):
+    monkeypatch.setenv("ONESHOT_FL_CPU_KERNELS", kernels)
     maps = 1000 + torch.randn(2, 4, 8, 8, generator=torch.Generator().manual_seed(0))
     exact = F.group_norm(maps.double(), 2).float()
     torch.testing.assert_close(GroupNorm(2, 4)(maps), exact, atol=1e-3, rtol=0)

@@ -12,19 +12,21 @@ from oneshot_fl.training.loop import Trainer
 LR = 0.0025
 
 
-def train_both(epochs, sizes, *, double, name="resnet18", norm="group", **step):
+def flat(weights):
+    return torch.cat([weights[name].flatten() for name in sorted(weights)])
+
+
+def train_both(epochs, sizes, *, name="resnet18", norm="group", **step):
     settings = StepSettings(augment="crop_flip", batch_size=sizes[0], **step)
     ours, plain = our_model(model=name, norm=norm), stock_resnet(name, norm)
     plain.load_state_dict(ours.state_dict())
-    # The reference is always in float64: torch's own fp32 GroupNorm drifts further than ours.
-    ours, plain = ours.double() if double else ours, plain.double()
+    ours, plain = ours.double(), plain.double()
     start = copy.deepcopy(plain.state_dict())
-    trainer, images = Trainer(ours, settings, CPU), random_images(sum(sizes), double=double)
+    trainer, images = Trainer(ours, settings, CPU), random_images(sum(sizes), double=True)
     optimizer = plain_optimizer(plain, LR, settings)
     losses = []
     for epoch in range(epochs):
         batches = images.shuffled(sizes, "crop_flip", np.random.default_rng(epoch))
-        batches = ((inputs.double(), labels) for inputs, labels in batches)
         expected = plain_epoch(plain, optimizer, batches, settings.affinity, start)
         losses.append(
             (float(trainer.train_epoch(images, LR, np.random.default_rng(epoch))), expected)
@@ -34,22 +36,33 @@ def train_both(epochs, sizes, *, double, name="resnet18", norm="group", **step):
 
 @pytest.mark.parametrize("weight_decay", [0, 0.05])
 def test_forty_steps_equal_torchvision_with_torch_sgd(weight_decay):
-    losses, ours, plain, start = train_both(
-        10, [4, 4, 4, 1], double=True, weight_decay=weight_decay
-    )
+    losses, ours, plain, start = train_both(10, [4, 4, 4, 1], weight_decay=weight_decay)
     np.testing.assert_allclose(*losses.T, rtol=1e-6)  # the running loss is summed in fp32
     torch.testing.assert_close(ours, dict(plain), rtol=0, atol=1e-10)
     idle = "layer4.1.conv2.weight"
     assert torch.equal(ours[idle][:, :, 0], start[idle][:, :, 0]) == (weight_decay == 0)
 
 
-@pytest.mark.parametrize("weight_decay", [0, 0.05])
-def test_fp32_steps_equal_torchvision_to_float_tolerance(weight_decay):
-    losses, ours, plain, start = train_both(3, [16, 16], double=False, weight_decay=weight_decay)
-    np.testing.assert_allclose(*losses.T, rtol=2e-3)
-    error = sum((ours[name] - plain[name]).square().sum() for name in plain).sqrt()
-    travelled = sum((start[name] - plain[name]).square().sum() for name in plain).sqrt()
-    assert error < 0.1 * travelled
+@pytest.mark.parametrize(("weight_decay", "kernels"), [(0, "0"), (0, "1"), (0.05, "1")])
+def test_each_fp32_step_equals_torchvisions_in_float64(weight_decay, kernels, monkeypatch):
+    """From the same weights each time. Left alone, torch's own fp32 can stray 10% in six steps."""
+    monkeypatch.setenv("ONESHOT_FL_CPU_KERNELS", kernels)
+    settings = StepSettings(augment="crop_flip", weight_decay=weight_decay)
+    ours, plain, images = our_model(), stock_resnet().double(), random_images(16)
+    trainer, optimizer = Trainer(ours, settings, CPU), plain_optimizer(plain, LR, settings)
+    errors = []
+    for step in range(5):
+        plain.load_state_dict(full_weights(ours))
+        start = flat(plain.state_dict())
+        ((inputs, labels),) = images.shuffled([16], "crop_flip", np.random.default_rng(step))
+        expected = plain_epoch(plain, optimizer, [(inputs.double(), labels)])
+        loss = trainer.train_epoch(images, LR, np.random.default_rng(step))
+        assert float(loss) == pytest.approx(expected, rel=1e-5)
+        exact = flat(plain.state_dict())
+        found = flat(full_weights(ours))
+        errors.append(float((found - exact).norm() / (exact - start).norm()))
+    assert np.median(errors) < 1e-3
+    assert max(errors) < 0.05  # in some steps, rounding flips a ReLU
 
 
 @pytest.mark.parametrize(
@@ -66,6 +79,6 @@ def test_fp32_steps_equal_torchvision_to_float_tolerance(weight_decay):
     ids=str,
 )
 def test_each_regularizer_equals_the_plain_calculation(step):
-    losses, ours, plain, _ = train_both(2, [4, 3], double=True, **step)
+    losses, ours, plain, _ = train_both(2, [4, 3], **step)
     np.testing.assert_allclose(*losses.T, rtol=1e-6)
     torch.testing.assert_close(ours, dict(plain), rtol=0, atol=1e-9)

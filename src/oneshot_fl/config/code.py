@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -56,10 +57,17 @@ def imported_names(tree: ast.AST) -> frozenset[str]:
     return frozenset(names)
 
 
+def _c_tokens(path: Path) -> list[str]:
+    text = re.sub(r"/\*.*?\*/|//[^\n]*", " ", path.read_text("utf-8"), flags=re.DOTALL)
+    return re.findall(r"\w+|\S", text)
+
+
 @cache
 def _parse(path: Path) -> tuple[str, frozenset[str]]:
-    tree = ast.parse(path.read_bytes(), path)
-    return repr(canonical(tree)), imported_names(tree)
+    """A module's code includes the C file of the same name."""
+    tree, kernel = ast.parse(path.read_bytes(), path), path.with_suffix(".c")
+    in_c = " ".join(_c_tokens(kernel)) if kernel.is_file() else ""
+    return repr(canonical(tree)) + in_c, imported_names(tree)
 
 
 @cache

@@ -1,7 +1,8 @@
 """GroupNorm as sums over whole pixels, which the CPU can vectorise.
 
 On channels-last maps torch's kernel loops over one group at a time, and a group may have only two
-channels. At ResNet-18's stem that is several times slower.
+channels. At ResNet-18's stem that is several times slower. Where the C kernel suits the CPU,
+it comes first.
 """
 
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from oneshot_fl.models.kernels import group_norm
 from oneshot_fl.models.small_maps import LARGE_BATCH
 
 # Below these, the extra calls cost more than they save.
@@ -62,7 +64,10 @@ class GroupNorm(nn.GroupNorm):
     def forward(self, input: Tensor) -> Tensor:
         # As autocast does on CUDA. The CPU's bf16 kernel is seven times slower than its fp32 one.
         maps = input.to(self.weight.dtype)
+        arguments = maps, self.weight, self.bias, self.num_groups
+        if group_norm.suits(*arguments):
+            return group_norm.Normalize.apply(*arguments, self.eps)
         fewest = FEWEST_AT_LARGE_BATCH if len(maps) >= LARGE_BATCH else FEWEST_PIXELS
         if maps.is_cpu and maps.shape[2] * maps.shape[3] >= fewest:
-            return _Normalize.apply(maps, self.weight, self.bias, self.num_groups, self.eps)
+            return _Normalize.apply(*arguments, self.eps)
         return super().forward(maps)

@@ -1,6 +1,7 @@
 """Convolutions with a 1×1 kernel or a tiny output, as one matrix product on the CPU.
 
 The CPU's convolution reorders its kernel at each call. For these, that outweighs the arithmetic.
+Where a C kernel suits the CPU and the shape, it comes first.
 """
 
 from functools import cache
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oneshot_fl.models.architectures import strided
+from oneshot_fl.models.kernels import convolution
 from oneshot_fl.models.products import linear
 
 SMALL_SIDE = 2
@@ -29,12 +31,14 @@ class Conv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         outputs = strided(input.shape[2], self.stride[0])
-        if not input.is_cpu or (self.kernel_size[0] > 1 and outputs > SMALL_SIDE):
+        if convolution.suits(input, self.weight):
+            maps = convolution.Convolve.apply(input, self.weight, self.stride[0])
+        elif input.is_cpu and (self.kernel_size[0] == 1 or outputs <= SMALL_SIDE):
+            rows = self._product(input.permute(0, 2, 3, 1), outputs)
+            maps = rows.view(len(input), outputs, outputs, -1).permute(0, 3, 1, 2)
+        else:
             return super().forward(input)
-        maps = self._product(input.permute(0, 2, 3, 1), outputs)
-        if self.bias is not None:
-            maps.add_(self.bias)
-        return maps.view(len(input), outputs, outputs, -1).permute(0, 3, 1, 2)
+        return maps if self.bias is None else maps.add_(self.bias[:, None, None])
 
     def _product(self, pixels: Tensor, outputs: int) -> Tensor:
         """A row for each sample and output pixel."""

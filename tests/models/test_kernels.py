@@ -1,0 +1,130 @@
+"""The C kernels, against torch's own in float64."""
+
+import random
+from functools import cache
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
+
+from oneshot_fl.models.group_norm import GroupNorm
+from oneshot_fl.models.kernels import library
+from oneshot_fl.models.kernels.linked_products import Links, linked_products
+from oneshot_fl.models.small_maps import Conv2d
+
+LAYOUTS = [torch.channels_last, torch.contiguous_format]
+
+
+@pytest.fixture(autouse=True)
+def also_with_avx512(monkeypatch):
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("the kernels need AVX2")
+    monkeypatch.setattr(library, "SUITS_CPU", True)
+
+
+def assert_same(layer, plain, maps):
+    """The output and every gradient. `plain` takes the maps and the layer's parameters."""
+    leaves = [maps.requires_grad_(), *layer.parameters()]
+    doubles = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    ours, exact = layer(maps), plain(*doubles)
+    slope = torch.randn_like(exact, dtype=torch.float32)
+    found = ours, *torch.autograd.grad(ours, leaves, slope)
+    expected = exact, *torch.autograd.grad(exact, doubles, slope.double())
+    for one, other in zip(found, expected, strict=True):
+        torch.testing.assert_close(
+            one.double(), other, rtol=0, atol=1e-5 * other.abs().max().item()
+        )
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    names, call = [], library.call
+    monkeypatch.setattr(library, "call", lambda *given: (names.append(given[0]), call(*given)))
+    return names
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_convolutions_of_any_shape_and_layout_are_torchs(seed, calls):
+    pick = random.Random(seed).choice
+    torch.manual_seed(seed)
+    count, side = pick([1, 2, 7, 8, 14, 16, 33]), pick(range(2, 9))
+    kernel, stride, channels = pick([3, 3, 7]), pick([1, 2]), pick([64, 67, 80])
+    conv = Conv2d(channels, pick([1, 8, 21, 64]), kernel, stride, kernel // 2, bias=seed % 2)
+    maps = torch.randn(count, channels, side, side).contiguous(memory_format=pick(LAYOUTS))
+    assert_same(
+        conv.to(memory_format=pick(LAYOUTS)),
+        lambda *given: F.conv2d(*given, stride=stride, padding=kernel // 2),
+        maps,
+    )
+    assert calls == ["linked_products"] * 3
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("count", "channels", "groups", "side"),
+    [(1, 12, 6, 8), (3, 7, 1, 9), (16, 64, 32, 16), (5, 512, 32, 1), (2, 9, 9, 2)],
+)
+def test_group_norm_is_torchs(count, channels, groups, side, layout, calls):
+    torch.manual_seed(0)
+    norm = GroupNorm(groups, channels)
+    for parameter in norm.parameters():
+        parameter.data.normal_()
+    maps = (3 + torch.randn(count, channels, side, side)).contiguous(memory_format=layout)
+    assert_same(norm, lambda maps, *affine: F.group_norm(maps, groups, *affine), maps)
+    assert calls == ["group_norm", "group_norm_backward"]
+
+
+@pytest.mark.parametrize("make", [lambda: Conv2d(64, 16, 3, 1, 1), lambda: GroupNorm(4, 64)])
+def test_slices_and_expanded_gradients_give_what_the_switch_gives(make, calls, monkeypatch):
+    torch.manual_seed(0)
+    layer, maps = make(), torch.randn(6, 70, 4, 5, requires_grad=True)
+
+    def run():
+        output = layer(maps[::2, 3:67, :, 1:])
+        return output, *torch.autograd.grad(output.sum(), [maps, *layer.parameters()])
+
+    fast, made = run(), len(calls)
+    monkeypatch.setenv("ONESHOT_FL_CPU_KERNELS", "0")
+    torch.testing.assert_close(run(), fast, atol=1e-4, rtol=1e-4)
+    assert len(calls) == made > 0
+
+
+def test_a_convolutions_gradient_has_a_gradient(calls):
+    torch.manual_seed(0)
+    conv, maps = Conv2d(64, 8, 3, 2, 1, bias=False), torch.randn(3, 64, 4, 4, requires_grad=True)
+
+    def second(output):
+        leaves = maps, conv.weight
+        first = torch.autograd.grad(output.square().mean(), leaves, create_graph=True)
+        return torch.autograd.grad(sum(each.square().sum() for each in first), leaves)
+
+    torch.testing.assert_close(second(conv(maps)), second(F.conv2d(maps, conv.weight, None, 2, 1)))
+    assert calls
+
+
+def test_a_flop_counter_misses_nothing():
+    with FlopCounterMode(display=False) as counter:
+        Conv2d(64, 8, 3, 1, 1)(torch.zeros(1, 64, 4, 4))
+    assert counter.get_total_flops() == 2 * 64 * 8 * 9 * 16
+
+
+def test_shapes_that_do_not_fit_never_reach_c(calls):
+    with pytest.raises(RuntimeError):
+        Conv2d(64, 8, 3, 1, 1)(torch.zeros(2, 65, 4, 4))
+    with pytest.raises(RuntimeError):
+        GroupNorm(2, 8)(torch.zeros(2, 6, 4, 4))
+    one = torch.zeros(1, 2, 2)
+    with pytest.raises(ValueError, match="do not fit"):
+        linked_products(one, one, Links([(0, 1, 0)], 1), one.clone())
+    assert calls == []
+
+
+@pytest.mark.parametrize("compiler", ["/no/such/compiler", "false", "true"])
+def test_without_a_compiler_torch_does_the_work_and_the_log_says_so(compiler, monkeypatch, capsys):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setattr(library, "compiled", cache(library.compiled.__wrapped__))
+    maps = torch.randn(2, 4, 2, 2)
+    for _ in range(2):
+        torch.testing.assert_close(GroupNorm(2, 4)(maps), F.group_norm(maps, 2))
+    assert capsys.readouterr().err.count("No CPU kernels") == 1
