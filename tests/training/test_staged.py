@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from oneshot_fl.config.fusion import FuseFLSettings
 from oneshot_fl.methods.fusefl import calibrate
 from oneshot_fl.models import fused as networks
+from oneshot_fl.models.folding import folded
 from oneshot_fl.models.units import units_of
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training import frozen
@@ -94,7 +95,10 @@ def test_frozen_modules_and_their_statistics_never_change(trained, monkeypatch):
     result = train_stage(decayed, 1, last, staged.shared[last], kept, Resume())
     np.testing.assert_equal(staged.shared[last], before)
     uploaded = staged.blueprint.prefix(last, before)
-    torch.testing.assert_close(prefixes[-1](INPUTS), uploaded(INPUTS))
+    used, fresh = prefixes[-1].state_dict(), folded(uploaded).state_dict()
+    torch.testing.assert_close(used, fresh, rtol=0, atol=0)
+    inputs = INPUTS.double()
+    torch.testing.assert_close(folded(uploaded.double())(inputs), uploaded(inputs))
     assert any("running_var" in name for name in before)
     assert not before.keys() & result.upload.keys()
     assert not np.array_equal(result.upload["fc.weight"], kept["fc.weight"])
