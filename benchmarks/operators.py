@@ -37,8 +37,10 @@ class Timed(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.run(func.__name__, partial(func, *args, **kwargs or {}))
 
-    def kernel(self, name: str, *arguments: Any, call: Any = library.call) -> None:
-        self.run(name, partial(call, name, *arguments))
+    def kernel(
+        self, name: str, *arguments: Any, bf16: bool = False, call: Any = library.call
+    ) -> None:
+        self.run(name, partial(call, name, *arguments, bf16=bf16))
 
     def run(self, name: str, work: Work) -> Any:
         start = time.thread_time()

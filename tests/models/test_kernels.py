@@ -14,13 +14,12 @@ from oneshot_fl.models.kernels.linked_products import Links, linked_products
 from oneshot_fl.models.small_maps import Conv2d
 
 LAYOUTS = [torch.channels_last, torch.contiguous_format]
+RUNNABLE = {"AVX2": ["AVX2"], "AVX512": ["AVX2", "AVX512"]}
 
 
-@pytest.fixture(autouse=True)
-def also_with_avx512(monkeypatch):
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        pytest.skip("the kernels need AVX2")
-    monkeypatch.setattr(library, "SUITS_CPU", True)
+@pytest.fixture(autouse=True, params=RUNNABLE.get(library.CAPABILITY, []))
+def each_build(request, monkeypatch):
+    monkeypatch.setattr(library, "CAPABILITY", request.param)
 
 
 def assert_same(layer, plain, maps):
@@ -31,6 +30,10 @@ def assert_same(layer, plain, maps):
     slope = torch.randn_like(exact, dtype=torch.float32)
     found = ours, *torch.autograd.grad(ours, leaves, slope)
     expected = exact, *torch.autograd.grad(exact, doubles, slope.double())
+    assert_near(found, expected)
+
+
+def assert_near(found, expected):
     for one, other in zip(found, expected, strict=True):
         torch.testing.assert_close(
             one.double(), other, rtol=0, atol=1e-5 * other.abs().max().item()
@@ -40,24 +43,62 @@ def assert_same(layer, plain, maps):
 @pytest.fixture
 def calls(monkeypatch):
     names, call = [], library.call
-    monkeypatch.setattr(library, "call", lambda *given: (names.append(given[0]), call(*given)))
+
+    def noted(name, *arguments, bf16=False):
+        names.append(f"{name} in bf16" if bf16 else name)
+        call(name, *arguments, bf16=bf16)
+
+    monkeypatch.setattr(library, "call", noted)
     return names
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_convolutions_of_any_shape_and_layout_are_torchs(seed, calls):
+def any_convolution(seed):
+    """A layer, the same as a plain function of the maps and its parameters, and maps."""
     pick = random.Random(seed).choice
     torch.manual_seed(seed)
     count, side = pick([1, 2, 7, 8, 14, 16, 33]), pick(range(2, 9))
     kernel, stride, channels = pick([3, 3, 7]), pick([1, 2]), pick([64, 67, 80])
-    conv = Conv2d(channels, pick([1, 8, 21, 64]), kernel, stride, kernel // 2, bias=seed % 2)
+    conv = Conv2d(channels, pick([1, 8, 21, 64, 77]), kernel, stride, kernel // 2, bias=seed % 2)
     maps = torch.randn(count, channels, side, side).contiguous(memory_format=pick(LAYOUTS))
-    assert_same(
+    return (
         conv.to(memory_format=pick(LAYOUTS)),
         lambda *given: F.conv2d(*given, stride=stride, padding=kernel // 2),
         maps,
     )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_convolutions_of_any_shape_and_layout_are_torchs(seed, calls):
+    assert_same(*any_convolution(seed))
     assert calls == ["linked_products"] * 3
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_under_autocast_only_the_factors_are_rounded(seed, calls):
+    conv, plain, maps = any_convolution(seed)
+    conv.bias, leaves = None, (maps.requires_grad_(), conv.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = conv(maps)
+    if not (library.SUITS_BF16 and library.CAPABILITY == "AVX512"):
+        assert (ours.dtype, calls) == (torch.bfloat16, [])
+        return
+    rounded = [leaf.detach().bfloat16().double().requires_grad_() for leaf in leaves]
+    exact, slope = plain(*rounded), torch.randn_like(ours)
+    assert_near(
+        (ours, *torch.autograd.grad(ours, leaves, slope)),
+        (exact, *torch.autograd.grad(exact, rounded, slope.bfloat16().double())),
+    )
+    assert calls == ["linked_products in bf16"] * 3
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_nan_reaches_its_own_sample_and_no_other(bf16):
+    maps = torch.zeros(3, 65, 2, 2)
+    maps.view(torch.int32)[1, 0] = 0x7FFFFFFF  # CUDA's NaN, which rounding by a carry would lose
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        output = Conv2d(65, 8, 3, 1, 1)(maps)
+    assert output[1].isnan().all()
+    assert output[::2].isfinite().all()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -19,8 +19,8 @@ LARGEST_SIDE, FEWEST_CHANNELS = 8, 64
 
 
 @cache
-def _links(side: int, size: int, stride: int) -> tuple[Links, Links, Links]:
-    """Those that give the output, the input's gradient and the weight's."""
+def _links(side: int, size: int, stride: int) -> tuple[Links, ...]:
+    """Those that give the output, its transpose, the input's gradient and the weight's."""
     outputs = strided(side, stride)
     along_an_axis = [
         (tap, read, written)
@@ -32,6 +32,7 @@ def _links(side: int, size: int, stride: int) -> tuple[Links, Links, Links]:
         for down, across in product(along_an_axis, repeat=2)
     ]
     return (
+        Links([(written, read, tap) for tap, read, written in meetings], outputs**2),
         Links([(written, tap, read) for tap, read, written in meetings], outputs**2),
         Links([(read, written, tap) for tap, read, written in meetings], side**2),
         Links([(tap, written, read) for tap, read, written in meetings], size**2),
@@ -48,16 +49,20 @@ def _empty(*shape: int) -> Tensor:
 
 
 class Convolve(torch.autograd.Function):
-    """For square maps, with a padding of half the kernel."""
+    """For square maps, with a padding of half the kernel. Under autocast the products are bf16."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, stride: int) -> Tensor:
-        links, *ctx.links = _links(maps.shape[2], weight.shape[2], stride)
-        ctx.stride = stride
+        links, transposed, *ctx.links = _links(maps.shape[2], weight.shape[2], stride)
+        ctx.stride, ctx.bf16 = stride, torch.is_autocast_enabled("cpu")
         ctx.save_for_backward(maps, weight)
         side = strided(maps.shape[2], stride)
         output = _empty(len(maps), len(weight), side, side)
-        linked_products(_by_pixel(weight), _by_pixel(maps).mT, links, _by_pixel(output).mT)
+        taps, read, written = map(_by_pixel, (weight, maps, output))
+        if weight.numel() < maps.numel() + output.numel():  # transpose whichever is less
+            linked_products(read, taps.mT, links, written, ctx.bf16)
+        else:
+            linked_products(taps, read.mT, transposed, written.mT, ctx.bf16)
         return output
 
     @staticmethod
@@ -73,17 +78,19 @@ class Convolve(torch.autograd.Function):
         slope, of_maps, of_weight = _by_pixel(gradients[0]), None, None
         if ctx.needs_input_grad[0]:
             of_maps = _empty(*maps.shape)
-            linked_products(slope, _by_pixel(weight), ctx.links[0], _by_pixel(of_maps))
+            linked_products(slope, _by_pixel(weight), ctx.links[0], _by_pixel(of_maps), ctx.bf16)
         if ctx.needs_input_grad[1]:
             of_weight = _empty(*weight.shape)
-            linked_products(slope.mT, _by_pixel(maps), ctx.links[1], _by_pixel(of_weight))
+            linked_products(slope.mT, _by_pixel(maps), ctx.links[1], _by_pixel(of_weight), ctx.bf16)
         return of_maps, of_weight, None
 
 
 def suits(maps: Tensor, weight: Tensor) -> bool:
+    autocast = torch.is_autocast_enabled("cpu")
     return (
         1 < maps.shape[2] == maps.shape[3] <= LARGEST_SIDE
         and weight.shape[2] > 1
         and maps.shape[1] == weight.shape[1] >= FEWEST_CHANNELS
-        and library.takes(maps, weight)
+        and (not autocast or torch.get_autocast_dtype("cpu") == torch.bfloat16)
+        and library.takes(maps, weight, bf16=autocast)
     )

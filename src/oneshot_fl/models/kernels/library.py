@@ -13,19 +13,24 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-# The tiles are sized for AVX2's registers. With AVX-512, oneDNN has twice their width.
-SUITS_CPU = torch.backends.cpu.get_cpu_capability() == "AVX2"
-_FLAGS = "-O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -mavx2 -mfma -shared -fPIC"
+_FLAGS = "-O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -mfma -shared -fPIC"
+_VECTORS = {"AVX2": "-mavx2", "AVX512": "-mavx512f -mavx512bw -mprefer-vector-width=512"}
+_BF16 = "-DBF16 -mavx512bf16"
+
+CAPABILITY = torch.backends.cpu.get_cpu_capability()
+# With AMX, torch's own bf16 products run on units that these kernels do not use.
+SUITS_BF16 = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 
 @cache
-def compiled() -> ctypes.CDLL | None:
+def compiled(capability: str, bf16: bool) -> ctypes.CDLL | None:
     """Built anew by each process, so no stale or foreign build is ever loaded."""
     sources = sorted(Path(__file__).parent.glob("[!.]*.c"))
     try:
         with tempfile.TemporaryDirectory() as folder:
             compiler, built = shlex.split(os.environ.get("CC") or "cc"), Path(folder, "kernels.so")
-            subprocess.run([*compiler, *_FLAGS.split(), "-o", built, *sources], check=True)
+            flags = f"{_FLAGS} {_VECTORS[capability]} {_BF16 if bf16 else ''}".split()
+            subprocess.run([*compiler, *flags, "-o", built, *sources], check=True)
             return ctypes.CDLL(str(built))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(
@@ -41,21 +46,21 @@ def is_watched() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
 
 
-def takes(*tensors: Tensor) -> bool:
+def takes(*tensors: Tensor, bf16: bool = False) -> bool:
     return (
-        SUITS_CPU
+        CAPABILITY in _VECTORS
+        and (not bf16 or (SUITS_BF16 and CAPABILITY == "AVX512"))
         and not is_watched()
         and all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
         and torch.get_num_threads() == 1  # the kernels have no threads of their own
-        and not torch.is_autocast_enabled("cpu")
         and os.environ.get("ONESHOT_FL_CPU_KERNELS") != "0"
-        and compiled() is not None
+        and compiled(CAPABILITY, bf16) is not None
     )
 
 
-def call(name: str, *arguments: Tensor | int | float | ctypes.Array) -> None:
+def call(name: str, *arguments: Tensor | int | float | ctypes.Array, bf16: bool = False) -> None:
     """A tensor goes as its address, an int as int64_t and a float as float."""
-    getattr(compiled(), name)(*map(_for_c, arguments))
+    getattr(compiled(CAPABILITY, bf16), name)(*map(_for_c, arguments))
 
 
 def _for_c(value: Tensor | int | float | ctypes.Array) -> object:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from oneshot_fl.models.kernels import library
 
-LANES = 16
+LANES = 32  # the most that any build has
 _Stack = ctypes.c_int64 * 7
 
 
@@ -24,8 +24,13 @@ class Links:
         self.last_left, self.last_right = self.pairs.amax(0).tolist()
 
 
-def linked_products(left: Tensor, right: Tensor, links: Links, out: Tensor) -> None:
-    """`out[g] = sum(left[i] @ right[j])` over the links of g. All three may have any strides."""
+def linked_products(
+    left: Tensor, right: Tensor, links: Links, out: Tensor, bf16: bool = False
+) -> None:
+    """`out[g] = sum(left[i] @ right[j])` over the links of g. All three may have any strides.
+
+    They are fp32. With `bf16` the factors are rounded to it, and the sums are not.
+    """
     stacks = left, right, out
     (lefts, rows, depth), (rights, right_rows, columns) = left.shape, right.shape
     if (
@@ -34,6 +39,6 @@ def linked_products(left: Tensor, right: Tensor, links: Links, out: Tensor) -> N
         or rights <= links.last_right
     ):
         raise ValueError(f"These shapes do not fit the links: {[s.shape for s in stacks]}.")
-    scratch = out.new_empty(rights * depth * LANES + left.numel() * (left.stride(2) != 1))
+    scratch = out.new_empty(2 * (left.numel() + LANES) + 2 * rights * (depth + 1) * LANES)
     described = (_Stack(stack.data_ptr(), *stack.shape, *stack.stride()) for stack in stacks)
-    library.call("linked_products", *described, links.starts, links.pairs, scratch)
+    library.call("linked_products", *described, links.starts, links.pairs, scratch, bf16=bf16)
