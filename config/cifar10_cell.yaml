@@ -6,5 +6,5 @@ run: [cell]
 
 studies:
   cell:
-    set: {dataset: cifar10, clients: 20, alpha: 0.1, seed: 90, epochs: 100, checkpoint_every: 50, precision: bf16}
+    set: {dataset: cifar10, clients: 20, alpha: 0.1, seed: 90, epochs: 100, checkpoint_every: 20, precision: bf16}
     methods: [average, weighted_average, nn]
