@@ -5,6 +5,8 @@ includes Python and autograd. torch's profiler would fragment the heap, and char
 to the matrix products.
 """
 
+import contextlib
+import io
 import sys
 import time
 from collections import Counter
@@ -76,8 +78,9 @@ def main() -> None:
         ("scoring", ours.evaluation(federation)),
         ("a FuseFL stage with crops and flips", stage),
     ):
-        work()  # a warm-up
-        medians = np.median([shares(work) for _ in range(TURNS)], axis=0)
+        with contextlib.redirect_stdout(io.StringIO()):
+            work()  # a warm-up
+            medians = np.median([shares(work) for _ in range(TURNS)], axis=0)
         parts = (f"{kind} {share:.0%}" for kind, share in zip(KINDS, medians, strict=True))
         print(f"{title} in {precision}: {', '.join(parts)}, the rest {1 - medians.sum():.0%}")
 
