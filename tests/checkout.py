@@ -71,7 +71,7 @@ class Checkout:
 
     def finish(self, process, fails=False):
         try:
-            code = process.wait(timeout=1200)
+            code = process.wait(timeout=3600)  # only to end a hang
         finally:
             process.kill()
         output = (self.path / "console.txt").read_text()

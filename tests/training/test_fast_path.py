@@ -79,6 +79,8 @@ def test_each_fp32_step_equals_torchvisions_in_float64(weight_decay, kernels, mo
     ids=str,
 )
 def test_each_regularizer_equals_the_plain_calculation(step):
-    losses, ours, plain, _ = train_both(2, [4, 3], **step)
+    # BatchNorm over three values magnifies rounding to 1e-9, in torch alone too.
+    sizes = [8, 7] if step.get("norm") == "batch" else [4, 3]
+    losses, ours, plain, _ = train_both(2, sizes, **step)
     np.testing.assert_allclose(*losses.T, rtol=1e-6)
     torch.testing.assert_close(ours, dict(plain), rtol=0, atol=1e-9)
