@@ -1,6 +1,6 @@
 """One small federation from start to score, in this workflow and in Flower's simulator.
 
-Flower is no dependency, so give a Python that has it, torch and torchvision:
+Flower is no dependency, so give a Python that has it, torch, torchvision and safetensors:
 `python benchmarks/against_flower.py FLOWER_PYTHON CIFAR10_FOLDERS`, from the checkout.
 """
 
