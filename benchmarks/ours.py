@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from plain import CLASSES, Work
 
 from oneshot_fl.config.distillation import DenseSettings
@@ -15,6 +16,7 @@ from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.methods import dense, nn
 from oneshot_fl.methods.base import Ensemble
 from oneshot_fl.models.build import placed
+from oneshot_fl.models.kernels import convolution
 from oneshot_fl.models.live_taps import LiveTaps
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result, save_result
@@ -51,13 +53,21 @@ def evaluation(federation: Federation) -> Work:
 
 
 def multiply_adds(federation: Federation) -> int:
-    """Per image, forward: those that the trainer's model carries out, idle taps left out."""
+    """Per image, forward: those that the trainer's model carries out, and none that it skips."""
     model, counts = federation.trainer().model, []
+
+    def count(layer: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        maps, weight = inputs[0], layer.weight
+        if isinstance(layer, torch.nn.Conv2d) and convolution.suits(maps, weight):
+            ones = torch.ones_like(maps[:, :1]), torch.ones_like(weight[:1, :1])
+            meetings = F.conv2d(*ones, None, layer.stride, layer.padding).sum()
+            counts.append(int(meetings) * weight[:, :, 0, 0].numel())
+        else:
+            counts.append(output.numel() * weight[0].numel())
+
     for module in model.modules():
         if isinstance(module, torch.nn.Conv2d | torch.nn.Linear | LiveTaps):
-            module.register_forward_hook(
-                lambda m, _, y: counts.append(y.numel() * m.weight[0].numel())
-            )
+            module.register_forward_hook(count)
     model(federation.test_set().first())
     return sum(counts)
 
