@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from oneshot_fl.models.group_norm import GroupNorm
-from oneshot_fl.models.kernels import library
+from oneshot_fl.models.kernels import convolution, library
 from oneshot_fl.models.kernels.linked_products import Links, linked_products
 from oneshot_fl.models.small_maps import Conv2d
 
@@ -142,6 +142,60 @@ def test_a_convolutions_gradient_has_a_gradient(calls):
 
     torch.testing.assert_close(second(conv(maps)), second(F.conv2d(maps, conv.weight, None, 2, 1)))
     assert calls
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_group_norms_gradient_has_a_gradient(layout, frozen, calls):
+    torch.manual_seed(0)
+    norm, plain = GroupNorm(2, 8), torch.nn.GroupNorm(2, 8).double()
+    for parameter in norm.parameters():
+        parameter.data.normal_()
+    plain.load_state_dict(norm.state_dict())
+    maps = torch.randn(3, 8, 4, 4)
+
+    def second(layer, maps):
+        leaves = [maps.requires_grad_(), *([] if frozen else layer.parameters())]
+        layer.requires_grad_(not frozen)
+        loss = layer(layer(maps).tanh()).sin().sum()
+        first = torch.autograd.grad(loss, leaves, create_graph=True)
+        return *first, *torch.autograd.grad(sum(each.square().sum() for each in first), leaves)
+
+    assert_near(second(norm, maps.clone(memory_format=layout)), second(plain, maps.double()))
+    assert calls
+
+
+def test_group_norm_keeps_its_digits_on_a_large_flat_map():
+    torch.manual_seed(0)
+    maps = torch.full((1, 4, 256, 256), 0.7)
+    maps[:, :, :32, :32] = torch.randn(4, 32, 32)
+    assert_near([GroupNorm(2, 4)(maps)], [F.group_norm(maps.double(), 2)])
+
+
+@pytest.mark.parametrize("make", [lambda: Conv2d(64, 16, 3, 1, 1), lambda: GroupNorm(4, 64)])
+@pytest.mark.parametrize(
+    "context",
+    [
+        lambda: torch.device("meta"),
+        lambda: torch.autograd.graph.saved_tensors_hooks(
+            lambda saved: saved.detach().contiguous(), lambda saved: saved
+        ),
+    ],
+    ids=["another default device", "saved tensors in another layout"],
+)
+def test_a_callers_context_changes_nothing(make, context, calls):
+    torch.manual_seed(0)
+    layer, maps = make(), torch.randn(2, 64, 4, 4, requires_grad=True)
+
+    def run():
+        return torch.autograd.grad(layer(maps).sin().sum(), [maps, *layer.parameters()])
+
+    expected, made = run(), len(calls)
+    convolution._links.cache_clear()
+    with context():
+        found = run()
+    torch.testing.assert_close(found, expected)
+    assert len(calls) == 2 * made > 0
 
 
 def test_a_flop_counter_misses_nothing():

@@ -37,6 +37,21 @@ def test_outputs_and_gradients_are_torchs(count, side, kernel, stride, bias, one
     )
 
 
+@pytest.mark.parametrize(("side", "kernel", "stride"), [(2, 3, 1), (5, 1, 1), (2, 1, 2)])
+def test_a_products_gradient_has_a_gradient(side, kernel, stride, monkeypatch):
+    monkeypatch.setattr(products, "HAS_ONEDNN", torch.backends.mkldnn.is_available())
+    torch.manual_seed(0)
+    conv = Conv2d(6, 4, kernel, stride, kernel // 2, bias=False)
+    leaves = torch.randn(3, 6, side, side, requires_grad=True), conv.weight
+
+    def second(output):
+        first = torch.autograd.grad(output.square().mean(), leaves, create_graph=True)
+        return torch.autograd.grad(sum(each.square().sum() for each in first), leaves)
+
+    plain = F.conv2d(*leaves, None, stride, kernel // 2)
+    torch.testing.assert_close(second(conv(leaves[0])), second(plain))
+
+
 @pytest.mark.skipif(not products.HAS_ONEDNN, reason="this CPU does not take oneDNN's products")
 @pytest.mark.parametrize("count", [1, 5])
 def test_onednn_never_takes_its_slow_reference_kernel(count, capfd):

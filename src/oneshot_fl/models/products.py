@@ -27,13 +27,14 @@ def _dense(matrix: Tensor) -> Tensor:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
-        inputs, weight = _dense(inputs), _dense(weight)
         ctx.save_for_backward(inputs, weight)
-        return product(inputs, weight)
+        return product(_dense(inputs), _dense(weight))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (inputs, weight), slope = ctx.saved_tensors, _dense(gradients[0])
+        inputs, weight, slope = map(_dense, (*ctx.saved_tensors, *gradients))
+        if torch.is_grad_enabled():  # a gradient of the gradient will follow, and oneDNN has none
+            return slope @ weight, slope.T @ inputs
         of_inputs, of_weight = ctx.needs_input_grad
         return (
             product(slope, weight.T) if of_inputs else None,

@@ -45,7 +45,7 @@ def _by_pixel(maps: Tensor) -> Tensor:
 
 
 def _empty(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
 
 
 class Convolve(torch.autograd.Function):

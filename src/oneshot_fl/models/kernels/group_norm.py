@@ -3,14 +3,20 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from oneshot_fl.models.kernels import library
 
+MOST_PIXELS = 32 * 32  # C sums pixel by pixel in fp32, which loses digits on larger maps
 
-def _dense(maps: Tensor) -> Tensor:
-    return maps.contiguous(memory_format=torch.channels_last)
+
+def _dense(*tensors: Tensor) -> list[Tensor]:
+    """In the layout that C assumes."""
+    layouts = {4: torch.channels_last}
+    return [
+        t.contiguous(memory_format=layouts.get(t.dim(), torch.contiguous_format)) for t in tensors
+    ]
 
 
 class Normalize(torch.autograd.Function):
@@ -19,25 +25,33 @@ class Normalize(torch.autograd.Function):
         ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float
     ) -> Tensor:
         samples, channels, height, width = maps.shape
-        maps, weight, bias = _dense(maps), weight.contiguous(), bias.contiguous()
         ctx.sizes = samples, height * width, channels, groups
-        output, statistics = torch.empty_like(maps), maps.new_empty(2, samples, channels).unbind()
-        library.call("group_norm", *ctx.sizes, float(eps), maps, weight, bias, *statistics, output)
-        ctx.save_for_backward(maps, weight, *statistics)
+        ctx.groups, ctx.eps = groups, eps
+        given = _dense(maps, weight, bias)
+        output = torch.empty_like(given[0])
+        statistics = maps.new_empty(2, samples, channels).unbind()
+        library.call("group_norm", *ctx.sizes, float(eps), *given, *statistics, output)
+        ctx.save_for_backward(maps, weight, bias, *statistics)
         return output
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        maps, weight, *_ = saved = ctx.saved_tensors
+        maps, weight, bias, *statistics = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a gradient of the gradient will follow, and C has none
+            # Views, or a layer that is used twice would count its earlier use here too.
+            leaves = [each.view_as(each).requires_grad_() for each in (maps, weight, bias)]
+            output = F.group_norm(leaves[0].contiguous(), ctx.groups, leaves[1], leaves[2], ctx.eps)
+            return *torch.autograd.grad(output, leaves, gradients, create_graph=True), None, None
+        maps, weight, *_ = given = _dense(maps, weight, *statistics, *gradients)
         results = torch.empty_like(maps), torch.empty_like(weight), torch.empty_like(weight)
-        library.call("group_norm_backward", *ctx.sizes, *saved, _dense(gradients[0]), *results)
+        library.call("group_norm_backward", *ctx.sizes, *given, *results)
         return *results, None, None
 
 
 def suits(maps: Tensor, weight: Tensor, bias: Tensor, groups: int) -> bool:
     return (
         maps.dim() == 4
+        and maps.shape[2] * maps.shape[3] <= MOST_PIXELS
         and weight.shape == bias.shape == maps.shape[1:2]
         and len(weight) % groups == 0
         and library.takes(maps, weight, bias)

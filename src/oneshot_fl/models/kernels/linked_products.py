@@ -17,9 +17,10 @@ class Links:
 
     def __init__(self, triples: Sequence[tuple[int, int, int]], count: int) -> None:
         """A triple is the index of a result, of a left matrix and of a right one."""
-        rows = torch.tensor(sorted(triples), dtype=torch.int32)
+        rows = torch.tensor(sorted(triples), dtype=torch.int32, device="cpu")
         results = rows[:, 0].contiguous()
-        self.starts = torch.searchsorted(results, torch.arange(count + 1), out_int32=True)
+        bounds = torch.arange(count + 1, device="cpu")
+        self.starts = torch.searchsorted(results, bounds, out_int32=True)
         self.count, self.pairs = count, rows[:, 1:].contiguous()
         self.last_left, self.last_right = self.pairs.amax(0).tolist()
 
