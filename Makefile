@@ -3,7 +3,7 @@ CORES ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 
-.PHONY: install install-cuda demo test lint test-gpu bench reference
+.PHONY: install install-cuda demo quick test lint test-gpu bench reference revisions
 
 install: .venv/installed
 
@@ -21,8 +21,12 @@ install-cuda:
 	touch .venv/installed
 
 demo: install
-	$(BIN)/snakemake --cores $(CORES) --quiet rules host --configfile config/demo.yaml
-	@echo "Open $(CURDIR)/results/demo/report.html"
+	$(BIN)/oneshot-fl run --cores $(CORES) --configfile config/demo.yaml
+
+# It downloads CIFAR-10, unless ONESHOT_FL_CIFAR10 names a copy.
+quick: install
+	$(BIN)/oneshot-fl run --cores $(CORES) --configfile config/quick.yaml \
+		$(if $(ONESHOT_FL_CIFAR10),--config "datasets={cifar10: {path: \"$$ONESHOT_FL_CIFAR10\"}}")
 
 # One worker more than cores, since the Slurm tests mostly wait.
 test: lint
@@ -45,3 +49,6 @@ bench:
 
 reference: install
 	$(BIN)/python -m oneshot_fl.config.reference
+
+revisions: install
+	$(BIN)/python -m oneshot_fl.dag.revisions $(CHANGED)

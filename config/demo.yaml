@@ -1,22 +1,22 @@
-# Random against pre-trained weights on the embedded digits. A few minutes on two cores.
+# How the methods fare as the clients' classes grow more skewed, on the embedded digits.
+# It downloads nothing, and takes about a minute on two cores.
 
 results_dir: results/demo
-if_hub_unreachable: skip
+clients_per_job: 5    # one start of Python and torch then serves a whole federation
 run: [demo]
-
-imagenet_weights:
-  resnet18: timm/resnet18.a1_in1k
 
 studies:
   demo:
     set:
       dataset: digits
+      image_size: 16
+      model: cnn
+      same_init: true    # without it, a mean of weights means nothing
       clients: 5
-      epochs: 6
-      checkpoint_every: 2
-      seed: 90
-      rescale: 1    # these weights are too large to learn behind a new GroupNorm; see docs/methods.md
+      epochs: 10
+      lr: 0.01
+      nn: {epochs: 100, lr: 0.001}    # the hold-outs have only 140 samples
     vary:
-      weights: [random, imagenet]
-      alpha: [0.1, 1]
-    methods: [average, weighted_average, nn]
+      alpha: [0.05, 0.3, 100]
+      seed: [90, 91]
+    methods: [fedavg_oneshot, average, weighted_average, nn]

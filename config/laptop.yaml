@@ -6,8 +6,8 @@ clients_per_job: 5    # one start of Python and torch then serves a whole federa
 run: [heterogeneity, model_size, resnet8, regularization, affinity, checkpoints, baselines]
 
 imagenet_weights:
-  resnet18: timm/resnet18.a1_in1k
-  resnet50: timm/resnet50.a1_in1k
+  resnet18: timm/resnet18.tv_in1k
+  resnet50: timm/resnet50.tv_in1k
 
 defaults:
   checkpoint_every: 2
@@ -30,7 +30,6 @@ override:
   test_size: 1000
   clients: 5
   epochs: 8
-  rescale: 1    # these weights are too large to learn behind a new GroupNorm; see docs/methods.md
   nn.epochs: 1000    # an epoch has 13 steps here, and 313 at full size
   fedadam.rounds: 8
   fedavg.rounds: 8

@@ -6,8 +6,8 @@ if_hub_unreachable: skip
 clients_per_job: 2
 
 imagenet_weights:
-  resnet18: timm/resnet18.a1_in1k
-  resnet50: timm/resnet50.a1_in1k
+  resnet18: timm/resnet18.tv_in1k
+  resnet50: timm/resnet50.tv_in1k
 
 studies:
   heterogeneity:
@@ -56,7 +56,6 @@ override:
   clients: 2
   epochs: 3
   checkpoint_every: 1
-  rescale: 1
   nn: {epochs: 20, lr: 0.01}
   fens.rounds: 20
   fedadam: {rounds: 2, local_epochs: 1}

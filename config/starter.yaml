@@ -16,7 +16,7 @@ run: [mine]    # the studies to build
 # plugins: [my_method.py]
 
 imagenet_weights:    # what `weights: imagenet` means
-  resnet18: timm/resnet18.a1_in1k
+  resnet18: timm/resnet18.tv_in1k
 
 studies:
   mine:

@@ -82,6 +82,27 @@ rule plot_partition:
         "../scripts/plot_partition.py"
 
 
+rule plot_synthesis:
+    """The synthesis losses and the students' agreement with the ensemble, by epoch."""
+    localrule: True
+    input:
+        unpack(schedule.inputs("plot_synthesis")),
+    output:
+        [report(file, category="Studies") for file in schedule.files("plot_synthesis")],
+    wildcard_constraints:
+        name="[^/]+",
+    params:
+        view=schedule.task("plot_synthesis"),
+    log:
+        schedule.log("plot_synthesis"),
+    benchmark:
+        schedule.benchmark("plot_synthesis")
+    conda:
+        "../../envs/cpu.yaml"
+    script:
+        "../scripts/plot_synthesis.py"
+
+
 rule report:
     """One self-contained page."""
     localrule: True

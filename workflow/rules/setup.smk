@@ -6,6 +6,8 @@ import signal
 import sys
 from pathlib import Path
 
+from snakemake.common import NOTHING_TO_BE_DONE_MSG
+from snakemake.logging import logger
 from snakemake.settings.enums import RerunTrigger
 
 CHECKOUT = Path(workflow.basedir)
@@ -45,10 +47,27 @@ def retry_preempted_jobs():
     plugin.query_job_status = query_with_preemption_as_failure
 
 
+job_names = {}  # by Snakemake's id
+
+
+def watch_log(record):
+    """Snakemake has no hook for a job's start and end, nor for a run with nothing to do."""
+    event = getattr(record, "event", None)
+    if event == "job_started" and job_names:
+        for job in filter(None, map(job_names.get, record.jobs)):
+            invocation.job_started(job)
+    elif event == "job_finished" and record.job_id in job_names:
+        invocation.job_finished(job_names[record.job_id])
+    elif record.msg == NOTHING_TO_BE_DONE_MSG and not workflow.dryrun:
+        finish_run(succeeded=True)
+    return True
+
+
 def start_run():
-    jobs = workflow.dag.needrun_jobs()
+    for job in workflow.dag.needrun_jobs():
+        job_names[job.jobid] = job.rule.name, job.wildcards.get("name", job.rule.name)
     with stopping_on_user_error():
-        invocation.start((job.rule.name, job.wildcards.get("name", job.rule.name)) for job in jobs)
+        invocation.start(job_names.values())
     if schedule.cluster:
         retry_preempted_jobs()
     # Cluster jobs would read these again, after any edit. They get the frozen schedule instead.
@@ -57,9 +76,8 @@ def start_run():
 
 
 def finish_run(succeeded):
-    invocation.finish(succeeded=succeeded)
-    if succeeded and any(job.rule.name == "report" for job in workflow.dag.jobs):
-        print(f"Report: {(schedule.root / 'report.html').absolute()}", file=sys.stderr)
+    has_report = any(job.rule.name == "report" for job in workflow.dag.jobs)
+    invocation.finish(succeeded=succeeded, has_report=has_report)
 
 
 def all_outputs(wildcards):
@@ -97,6 +115,7 @@ if workflow.is_main_process:
         invocation = Invocation(checked_config, profile_cluster())
     schedule = invocation.schedule
     workflow._prepare_dag = prepare_dag
+    logger.addFilter(watch_log)
 else:
     schedule = frozen_schedule()
     # Slurm's warning before the time limit is for the script. It would kill Snakemake itself.

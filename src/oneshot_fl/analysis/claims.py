@@ -9,11 +9,15 @@ import pandas as pd
 from oneshot_fl.analysis.columns import levels
 from oneshot_fl.analysis.design import Design, ExtraAxisError
 from oneshot_fl.analysis.intervals import Interval, Verdict, judge, t_interval
-from oneshot_fl.analysis.study import Studies
+from oneshot_fl.analysis.study import Studies, Study
 
 ABOVE_ZERO = (0.0, math.inf)
 BELOW_ZERO = (-math.inf, 0.0)
 MARGIN = 2.0  # points of accuracy that count as no change
+_AT_ANOTHER_SCALE = {
+    Verdict.HOLDS: Verdict.SAME_DIRECTION,
+    Verdict.FAILS: Verdict.OPPOSITE_DIRECTION,
+}
 
 
 class NoEvidence(Exception):
@@ -24,7 +28,7 @@ class NoEvidence(Exception):
 class Evidence:
     values: pd.Series  # one per seed; NaN where a run that it needs is missing
     scope: str = ""  # which cells went in
-    other_setup: bool = False  # for an absolute number: it was not measured as in the paper
+    other_setup: bool | None = None  # set for an absolute number: was its set-up not the paper's?
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Claim:
     measure: Callable[[Studies], Evidence]
     published: float | None = None
     published_scope: str = ""
+    design: Design | None = None  # the recipe away from which it can neither hold nor fail
 
 
 @dataclass(frozen=True)
@@ -43,19 +48,40 @@ class Score:
     claim: Claim
     ours: Interval
     pairs: int
-    verdict: Verdict
+    interval_verdict: Verdict  # what the interval says, whatever the scale
     reason: str
     scope: str = ""
+    at_papers_scale: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.at_papers_scale:
+            return self.interval_verdict
+        return _AT_ANOTHER_SCALE.get(self.interval_verdict, self.interval_verdict)
+
+
+class _Consulted(Studies):
+    """Holds the studies that have been asked for."""
+
+    def __init__(self, available: Studies) -> None:
+        self.available = available
+
+    def __missing__(self, name: str) -> Study:
+        return self.setdefault(name, self.available[name])
 
 
 def score(claim: Claim, studies: Studies) -> Score:
+    consulted = _Consulted(studies)
     try:
-        evidence = claim.measure(studies)
+        evidence = claim.measure(consulted)
     except (NoEvidence, ExtraAxisError) as error:
         return Score(claim, t_interval([]), 0, Verdict.INCONCLUSIVE, str(error))
     values = evidence.values.dropna().tolist()
-    ours = t_interval(values)
-    return Score(claim, ours, len(values), *_verdict(claim, evidence, ours), evidence.scope)
+    ours, departs = t_interval(values), evidence.other_setup
+    if departs is None:
+        departs = bool(claim.design and any(map(claim.design.is_departed_by, consulted.values())))
+    verdict, reason = _verdict(claim, evidence, ours)
+    return Score(claim, ours, len(values), verdict, reason, evidence.scope, not departs)
 
 
 def _verdict(claim: Claim, evidence: Evidence, ours: Interval) -> tuple[Verdict, str]:

@@ -16,7 +16,7 @@ from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.results import Result
 
 Run = dict[str, Any]
-_FACTS = ["train_size", "test_size", "devices", "weights_digest", "data_notes"]
+_FACTS = ["train_size", "test_size", "devices", "weights_digest", "data_notes", "warnings"]
 
 
 def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path) -> None:
@@ -38,7 +38,7 @@ def collect_metrics(study: str, axes: list[str], rows: list[dict], folder: Path)
         }
         if not row["missing"]:
             result = Result(row["result"])
-            run |= _describe(run, result)
+            run |= _describe(run, result, row.get("own_model", False))
             finished.append((run, result))
         runs.append(run)
 
@@ -77,14 +77,14 @@ def _has_split(run: Run, result: Result) -> bool:
     return bool(run["columns"]["clients"]) and "class_counts" in result.names
 
 
-def _describe(run: Run, result: Result) -> Run:
+def _describe(run: Run, result: Result, own_model: bool) -> Run:
     measures = {name: result.info.get(name) for name in MEASURES}
     measures["skew"] = skew(result["class_counts"]) if _has_split(run, result) else None
     if "confusion" in result.names:
         measures["balanced_accuracy"] = balanced_accuracy(result["confusion"])
     if "footprint" in result.info:
         measures |= result.info["footprint"]
-    elif "class_counts" in result.names:
+    elif "class_counts" in result.names and not own_model:
         measures |= footprint(run["columns"]["method"], run["settings"], result["class_counts"])
     provenance = result.info.get("provenance", {})
     return {

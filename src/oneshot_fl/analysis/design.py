@@ -47,6 +47,13 @@ class Design:
             runs["weights"] = runs["weights"].replace(pretrained.pop(), "imagenet")
         return runs
 
+    def is_departed_by(self, study: Study) -> bool:
+        """Whether some run is not the paper's. Fewer cells, or other seeds, are no departure."""
+        runs, grid = self.runs(study), self.grids[study.name]
+        axes = grid.keys() - {"seed", "method"}
+        is_outside = any(set(levels(runs[axis])) - set(grid[axis]) for axis in axes)
+        return is_outside or bool(self.setting_differences([study]))
+
     def setting_differences(self, studies: Sequence[Study]) -> list[Difference]:
         """Each setting that some run has at another value than the paper's."""
         found = defaultdict(list)

@@ -7,7 +7,6 @@ import numpy as np
 
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.registry import RESNETS
 from oneshot_fl.models.cuts import stage_epochs
 from oneshot_fl.models.sizes import Shape, Size, classifier_size, linear, model_size, module_sizes
 
@@ -17,7 +16,7 @@ FORWARD_AND_BACK = 3  # a backward pass costs about two forward ones
 def footprint(method: str, settings: Mapping[str, Any], counts: np.ndarray) -> dict[str, int]:
     """`counts` is samples per client and class. Training counts only what is done on those."""
     values = DEFAULTS | dict(settings)
-    if method not in METHODS or not METHODS[method].module or values["model"] not in RESNETS:
+    if method not in METHODS or not METHODS[method].module:
         return {}  # a plug-in
     if (rule := METHODS[method].rule) == "train_probes":
         return {}

@@ -14,6 +14,8 @@ class Verdict(StrEnum):
     FAILS = "does not hold"
     INCONCLUSIVE = "inconclusive"
     NOT_COMPARABLE = "not comparable"
+    SAME_DIRECTION = "same direction at this scale"
+    OPPOSITE_DIRECTION = "opposite direction at this scale"
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,11 @@ def data_notes(studies: Iterable[Study]) -> list[str]:
     )
 
 
+def warnings(studies: Iterable[Study]) -> list[str]:
+    records = (record for study in studies for record in study.records)
+    return levels(warning for record in records for warning in record.get("warnings") or ())
+
+
 def missing_notes(studies: Iterable[Study]) -> list[str]:
     """One sentence for each reason that runs are missing."""
     records = [record for study in studies for record in study.records]

@@ -60,7 +60,8 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> Non
 def run(context: typer.Context) -> None:
     """Run the workflow here, as in `run --configfile config.yaml --cores 2`.
 
-    Every flag goes on to Snakemake. `--configfile demo` names one of the shipped configs.
+    It shows a progress bar, or with `--show-snakemake` all of Snakemake's text. Every other flag
+    goes on to Snakemake. `--configfile demo` names one of the shipped configs.
     """
     run_snakemake(context.args)
 

@@ -1,6 +1,5 @@
 """The workflow's own files: inside an installed wheel, or around `src` in a checkout."""
 
-import os
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -50,7 +49,10 @@ def write_starters(folder: Path) -> None:
 
 
 def run_snakemake(words: list[str]) -> NoReturn:
-    """Snakemake takes this process's place, so that signals and the exit code are its own."""
+    from oneshot_fl.cli.follow import follow
+
+    show_text = not {"--show-snakemake", "--verbose"}.isdisjoint(words)
+    words = [word for word in words if word != "--show-snakemake"]
     command, flag = [sys.executable, "-m", "snakemake", f"--snakefile={PROJECT / 'Snakefile'}"], ""
     for word in words:
         if word.startswith("-"):
@@ -62,4 +64,4 @@ def run_snakemake(words: list[str]) -> NoReturn:
         command.append(word)
     if not any(word.startswith("--configfile") for word in words):
         command[3:3] = [f"--configfile={file}" for file in default_config()]
-    os.execv(sys.executable, command)
+    sys.exit(follow(command, show_text=show_text))

@@ -4,7 +4,7 @@ from oneshot_fl.config.base import suggest
 from oneshot_fl.config.datasets import BUILT_IN, MAX_CLIENTS, MIN_CLIENT_SAMPLES
 from oneshot_fl.config.keys import DEFAULTS, Values
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.registry import RESNETS
+from oneshot_fl.config.registry import RESNETS, is_own_model
 from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
 
@@ -17,25 +17,33 @@ def check_dataset(key: str, name: str, config: Config) -> None:
         )
 
 
-def _check_own_model(method: str, values: Values) -> None:
+def _check_other_model(method: str, values: Values) -> None:
     model = values["model"]
-    if (
-        method in ("dafl", "adi", "dense", "fusefl", "probe")
-        or METHODS[method].rule == "solve_head"
-    ):
+    if method in ("fusefl", "probe") or METHODS[method].rule == "solve_head":
         raise UserError(f"`{method}` looks inside a ResNet, and model is {model}. Use a ResNet.")
-    for key in ("weights", "freeze", "layer_lr_decay", "layer_weight_decay"):
-        if values[key] != DEFAULTS[key]:
-            raise UserError(
-                f"`{key}` is set, but it knows only the layers of a ResNet, and model is {model}. "
-                "Unset it. Your model's function may load or freeze weights itself."
-            )
+    if is_own_model(model):
+        for key in ("weights", "freeze", "layer_lr_decay", "layer_weight_decay"):
+            if values[key] != DEFAULTS[key]:
+                raise UserError(
+                    f"`{key}` is set, but it knows only the layers of the built-in models, and "
+                    f"model is {model}. Unset it. Your model's function may load or freeze weights."
+                )
+    elif values["weights"] != "random":
+        raise UserError(
+            f"weights is {values['weights']}, but only a ResNet can start from pre-trained "
+            f"weights, and model is {model}. Use `weights: random`, or a ResNet."
+        )
+    elif model == "lenet" and METHODS[method].needs_batch_statistics:
+        raise UserError(
+            f"`{method}` makes images from what the clients' BatchNorm layers learn, but lenet "
+            "has none. Use `model: cnn`, or `dafl` or `coboosting`."
+        )
 
 
 def check_clients_suit(method: str, values: Values) -> None:
     model, needs = values["model"], METHODS[method]
     if model not in RESNETS:
-        _check_own_model(method, values)
+        return _check_other_model(method, values)
     if needs.needs_one_architecture and model == "mixed":
         raise UserError(
             f"`{method}` needs one architecture for all clients, as it averages or shares their "

@@ -2,12 +2,14 @@
 
 import ast
 import hashlib
+import json
 import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
+REVISIONS = Path(__file__).with_name("revisions.json")
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
 _PLUMBING = {"api", "config", "errors", "runtime", "storage"}
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
@@ -87,10 +89,22 @@ def source_files(*modules: str) -> list[Path]:
 
 
 @cache
-def code_digest(*modules: str) -> str:
+def source_digest(*modules: str) -> str:
     return hashlib.sha256(
         "".join(_parse(path)[0] for path in source_files(*modules)).encode()
     ).hexdigest()[:12]
+
+
+@cache
+def _revisions() -> dict[str, str]:
+    pairs = json.loads(REVISIONS.read_text(encoding="utf-8")).values()
+    return {today: first for first, today in pairs}
+
+
+def code_digest(*modules: str) -> str:
+    """Shipped code has the digest of the first release that gave its numbers. An edit has not."""
+    found = source_digest(*modules)
+    return _revisions().get(found, found)
 
 
 def assets_digest(folders: Iterable[str]) -> str:

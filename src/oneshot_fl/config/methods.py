@@ -12,6 +12,7 @@ from oneshot_fl.config.distillation import (
     DaflSettings,
     DenseSettings,
     FedDFSettings,
+    StudentSettings,
 )
 from oneshot_fl.config.fusion import FuseFLSettings, ProbeSettings
 from oneshot_fl.config.heads import HeadSettings
@@ -119,6 +120,11 @@ class Method:
     """Whether a method that gets predictions needs torch and a device."""
     needs_one_architecture: bool = False
     needs_batch_statistics: bool = False
+    needs_classifier: bool = False
+
+    @property
+    def distils(self) -> bool:
+        return bool(self.settings and issubclass(self.settings, StudentSettings))
 
 
 def _global(name: str, settings: type[Section] | None, uses: frozenset[str]) -> Method:
@@ -148,7 +154,7 @@ METHODS = {
     "isolated": Method("oneshot_fl.methods.isolated"),
     "fedavg_oneshot": _combining("fedavg_oneshot", None, needs_one_architecture=True),
     "feddf": _combining("feddf", FedDFSettings, needs_one_architecture=True),
-    "dafl": _combining("dafl", DaflSettings),
+    "dafl": _combining("dafl", DaflSettings, needs_classifier=True),
     "adi": _combining("adi", AdiSettings, needs_batch_statistics=True),
     "dense": _combining("dense", DenseSettings, needs_batch_statistics=True),
     "coboosting": _combining("coboosting", CoBoostingSettings),

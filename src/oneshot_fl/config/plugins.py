@@ -21,6 +21,7 @@ from oneshot_fl.config.registry import (
     PARTITION_KEYS,
     PARTITIONS,
     PLUGINS,
+    RESNETS,
     Partition,
     Plugin,
 )
@@ -102,7 +103,7 @@ def register_model(name: str) -> Callable[[Function], Function]:
     """The function returns a `torch.nn.Module` that maps images to logits."""
 
     def register(function: Function) -> Function:
-        _add("model", name, function, MODELS, {"classes", "image_size", "width"})
+        _add("model", name, function, RESNETS, {"classes", "image_size", "width"})
         MODELS[name] = None
         return function
 

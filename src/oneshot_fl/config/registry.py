@@ -27,7 +27,8 @@ PARTITIONS = {
     "natural": Partition("oneshot_fl.partition.by_owner"),
 }
 RESNETS = ("resnet8", "resnet10", "resnet18", "resnet26", "resnet50", "mixed")
-MODELS = dict.fromkeys(RESNETS)
+SMALL_MODELS = ("lenet", "cnn")
+MODELS = dict.fromkeys(RESNETS + SMALL_MODELS)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Plugin:
 
 PLUGINS: dict[str, Plugin] = {}
 """By kind and name, as in `method/vote`."""
+
+
+def is_own_model(model: str) -> bool:
+    """A plug-in may be named like one of the small models, and then takes its place."""
+    return f"model/{model}" in PLUGINS
 
 
 def one_of(names: Collection[str]) -> AfterValidator:

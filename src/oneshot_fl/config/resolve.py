@@ -135,6 +135,8 @@ def _resolve_training(values: Values, method: str, config: Config) -> set[str]:
         unused |= METHODS[method].uses - STAGE_KEYS - FUSION_KEYS if fuses else FUSION_KEYS
     if plugin := PLUGINS.get(f"model/{values['model']}"):
         unused |= {"stem", "norm", "width"} - set(arguments_of(plugin.function))
+    elif values["model"] not in RESNETS:
+        unused |= {"stem", "norm", "width"}
     if not values["soup_members"]:
         unused |= {"soup_affinity", "soup_diversity"}
     if values["checkpoint"] != "learned":

@@ -48,7 +48,8 @@ class SplitSettings(Section):
 
 class ModelSettings(Section):
     model: Annotated[str, one_of(MODELS), listed(MODELS)] = "resnet18"
-    """The clients' network. `mixed`: ResNet-10, -18, -26, -10 and -26, in turn."""
+    """The clients' network. `mixed`: ResNet-10, -18, -26, -10 and -26, in turn. `lenet` and
+    `cnn` have one shape, and ignore `stem`, `width` and `norm`."""
     stem: Literal["imagenet", "cifar"] = "imagenet"
     """`imagenet`: 7×7, stride 2, then pooling. `cifar`: 3×3, stride 1, as ResNet-8 always has."""
     width: Integer = Field(64, ge=1, le=512)

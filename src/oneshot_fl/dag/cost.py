@@ -9,7 +9,7 @@ from oneshot_fl.config.heads import MAX_DEPTHS
 from oneshot_fl.config.identity import Job
 from oneshot_fl.config.keys import DEFAULTS, Values, own_settings
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.registry import PLUGINS
+from oneshot_fl.config.registry import PLUGINS, is_own_model
 from oneshot_fl.models.probe_positions import PROBED
 from oneshot_fl.models.sizes import Shape, Size, classifier_size, model_size, module_sizes
 from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
@@ -69,9 +69,9 @@ def trains(job: Job) -> bool:
 
 def estimate(job: Job, device: str) -> Cost:
     """For a client, the cost of one of average size."""
-    values = job.settings
-    if f"model/{values.get('model')}" in PLUGINS:  # its size is unknown without torch
-        values = values | {key: DEFAULTS[key] for key in ("model", "stem", "width")}
+    values = {key: DEFAULTS[key] for key in ("stem", "width")} | job.settings
+    if is_own_model(values.get("model", "")):  # its size is unknown without torch
+        values |= {key: DEFAULTS[key] for key in ("model", "stem", "width")}
     if job.rule == "fetch_weights":
         weights = 4 * model_size(Shape.of(values | {"image_size": 32}, classes=1)).parameters
         return Cost(10, 1e9 + 4 * weights, weights)

@@ -14,23 +14,23 @@ from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.identity import Job
 from oneshot_fl.config.root import Config
 from oneshot_fl.dag.cluster import Cluster
+from oneshot_fl.dag.events import LISTENING, Clock, JobName, say, send
+from oneshot_fl.dag.own_models import check_own_models
 from oneshot_fl.dag.plan import Plan
 from oneshot_fl.dag.progress import failures
 from oneshot_fl.dag.schedule import Schedule
 from oneshot_fl.dag.steps import Step, plan_steps, resolve_device
 from oneshot_fl.dag.views import PAPER_TARGETS, plan_views
 from oneshot_fl.errors import UserError
+from oneshot_fl.models.weight_warnings import weight_warnings
 from oneshot_fl.runtime.gpus import visible_gpus
 from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.storage.files import write_text
+from oneshot_fl.storage.results import Result
 
 FROZEN_SCHEDULE = "ONESHOT_FL_SCHEDULE"
 MAX_UNASKED_CPU_HOURS = 24
 PAPER_STUDIES = {"baselines", *(name for names in PAPER_TARGETS.values() for name in names)}
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 class Invocation:
@@ -49,12 +49,13 @@ class Invocation:
         self.views = plan_views(plan, plan.root)
         self._add_views()
         self._lock: IO[str] | None = None
+        self._warned: set[str] = set()
         if unlisted := [
             name for name in config.studies if name not in (*config.run, *PAPER_STUDIES)
         ]:
-            _say(f"Not listed in `run`, so not built: {', '.join(unlisted)}.")
+            say(f"Not listed in `run`, so not built: {', '.join(unlisted)}.")
         for reason in {row.missing for s in plan.studies.values() for row in s.rows} - {None}:
-            _say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
+            say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
 
     def force(self, names: Collection[str]) -> None:
         """Run these rules or results again, and what follows from them."""
@@ -73,10 +74,16 @@ class Invocation:
             task = {"arguments": view.arguments, "stamp": view.stamp, "digest": view.digest}
             self.schedule.steps.setdefault(view.rule, {})[view.name] = Step(inputs, task)
 
-    def start(self, jobs: Iterable[tuple[str, str]]) -> None:
+    def start(self, jobs: Iterable[JobName]) -> None:
         """Last checks, then freeze the schedule. `jobs` are the rules and names that will run."""
         jobs, schedule = list(jobs), self.schedule
-        self._check_hardware([schedule.steps[r][name] for r, name in jobs if r in schedule.steps])
+        steps = {
+            (rule, name): schedule.steps[rule][name]
+            for rule, name in jobs
+            if rule in schedule.steps
+        }
+        self._check_hardware(list(steps.values()))
+        check_own_models(job for job in self.plan.jobs() if (job.rule, job.name) in steps)
         self._lock = try_lock(self.plan.store / "workflow.lock")
         if not self._lock:
             raise UserError(
@@ -99,6 +106,34 @@ class Invocation:
                 (folder / PACKAGE.name).symlink_to(PACKAGE)
         paths = [str(folder), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        self._clock = Clock({job: steps[job].seconds if job in steps else 0 for job in jobs})
+        send("start", log=(self.plan.root / "logs" / "snakemake.log").absolute())
+        self._warn_about_weights()
+
+    def job_started(self, job: JobName) -> None:
+        self._clock.start(job)
+        send("progress", **self._clock.reading())
+
+    def job_finished(self, job: JobName) -> None:
+        self._clock.finish(job)
+        send("progress", **self._clock.reading())
+        if job[0] in ("fetch_weights", "pretrain_model"):
+            self._warn_about_weights()
+
+    def _warn_about_weights(self) -> None:
+        """As soon as the weights are there, and so before their clients have trained."""
+        starts = {
+            (row.weights, *map(row.run.settings.get, ("norm", "rescale"))): row.run.settings
+            for study in self.plan.studies.values()
+            for row in study.rows
+            if row.job and not row.job.finished
+        }
+        for (weights, *_), settings in starts.items():
+            with suppress(UserError):  # not there yet, or damaged, which its jobs will report
+                for warning in weight_warnings(Result(weights.result), settings) if weights else ():
+                    if warning not in self._warned:
+                        self._warned.add(warning)
+                        say(f"Warning: {warning}")
 
     def _check_hardware(self, steps: list[Step]) -> None:
         if self.schedule.cluster:
@@ -118,12 +153,17 @@ class Invocation:
                 "  this CPU anyway  --config device=cpu"
             )
 
-    def finish(self, *, succeeded: bool) -> None:
+    def finish(self, *, succeeded: bool, has_report: bool = False) -> None:
         shutil.rmtree(self.schedule.scratch, ignore_errors=True)
         if succeeded:
+            root = self.plan.root.absolute()
+            table = root / next(iter(self.plan.studies)) / "summary.md"
+            send("end", report=has_report and root / "report.html", table=table)
+            if has_report and LISTENING not in os.environ:
+                say(f"Report: {root / 'report.html'}")
             return
         for failure in failures(self.plan.jobs()):
-            _say(f"\n{failure}")
+            print(f"\n{failure}", file=sys.stderr, flush=True)
 
 
 def frozen_schedule() -> Schedule:

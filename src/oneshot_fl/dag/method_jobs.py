@@ -13,7 +13,7 @@ from oneshot_fl.dag.job_set import Inputs, JobSet, model_slug, only, run_name
 _CLIENT_KEYS = CLIENT_KEYS | {"dataset_digest"}
 _STAGE_KEYS = STAGE_KEYS | {"dataset_digest", "fusefl.stages", "fusefl.width"}
 _SELECTION_KEYS = _CLIENT_KEYS | {"selector_first_seed", "selector_seeds"}
-_ENTRIES = {
+ENTRIES = {
     "train_aggregator": "jobs.aggregator",
     "train_global_model": "jobs.global_model",
     "combine_models": "jobs.combination",
@@ -57,7 +57,7 @@ class Chain:
             if content := described.get("dataset_digest"):
                 settings["unlabelled_dataset_digest"] = content
         name = run_name(settings, self.method)
-        modules = (_ENTRIES[method.rule], *filter(None, [method.module]))
+        modules = (ENTRIES[method.rule], *filter(None, [method.module]))
         return self._jobs.job(method.rule, name, settings, inputs, modules, threads=threads)
 
     @property

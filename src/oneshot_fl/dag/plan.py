@@ -21,6 +21,7 @@ class Row:
     run: Run
     job: Job | None
     missing: str | None = None
+    weights: Job | None = None
 
 
 @dataclass(frozen=True)
@@ -81,4 +82,4 @@ class Plan:
             name = run.settings["weights"]
             if weights_kind(name) == "hub" and (reason := self._why_unreachable(name)):
                 return Row(run, None, reason)
-        return Row(run, job)
+        return Row(run, job, weights=weights)

@@ -11,6 +11,8 @@ from typing import Any
 
 from oneshot_fl.config.code import assets_digest, code_digest
 from oneshot_fl.config.identity import digest
+from oneshot_fl.config.methods import METHODS
+from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.dag.plan import Plan, Row
 
 PAPER_TARGETS = {
@@ -62,6 +64,10 @@ VIEW_RULES = {  # rule: (its function, its outputs below the results folder)
     "plot_partition": (
         "oneshot_fl.report.partition:plot_partition",
         _files("partition", "pdf png"),
+    ),
+    "plot_synthesis": (
+        "oneshot_fl.report.synthesis:plot_synthesis",
+        _files("synthesis", "pdf png"),
     ),
     "plot_figure": (
         "oneshot_fl.report.paper:plot_figure",
@@ -146,6 +152,7 @@ def _row(row: Row, finished_only: bool) -> dict[str, Any]:
         "settings": row.run.settings,
         "result": row.job.result if row.job else "",
         "missing": missing,
+        "own_model": is_own_model(row.run.settings.get("model", "")),
     }
 
 
@@ -159,10 +166,9 @@ def plan_views(plan: Plan, root: Path, *, finished_only: bool = False) -> list[V
         results = list(dict.fromkeys(row["result"] for row in rows if not row["missing"]))
         collected[name] = View("collect_metrics", name, root, arguments, results=results)
         views.append(collected[name])
-        views += [
-            View(rule, name, root, {"folder": root / name}, [collected[name]])
-            for rule in ("plot_study", "tabulate_study", "plot_partition")
-        ]
+        rules = ["plot_study", "tabulate_study", "plot_partition"]
+        rules += ["plot_synthesis"] * any(METHODS[row.run.method].distils for row in study.rows)
+        views += [View(r, name, root, {"folder": root / name}, [collected[name]]) for r in rules]
     targets = []
     for target, needed in PAPER_TARGETS.items():
         if studies := [name for name in needed if name in collected]:

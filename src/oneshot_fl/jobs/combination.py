@@ -25,6 +25,7 @@ def combine_models(task: Task, resume: Resume) -> Product:
         upload_bytes=sum(client["model_bytes"] for client in clients),
         seed=task.settings["seed"],
         device=federation.device,
+        channels=federation.channels,
     )
     outcome = call_method(task, server, resume=resume)
     totals = {

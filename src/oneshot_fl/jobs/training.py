@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from oneshot_fl.models.weight_warnings import weight_warnings
 from oneshot_fl.runtime.task import Task
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.federation import Federation
@@ -29,5 +30,6 @@ def describe_federation(federation: Federation, client: int | None = None) -> di
         "model_bytes": federation.model_bytes(client),
         "weights_source": weights.get("source", "random"),
         "weights_digest": weights.get("fingerprint"),
+        "warnings": federation.weights and weight_warnings(federation.weights, federation.settings),
         "devices": [],  # the runner fills in its own
     }

@@ -12,9 +12,12 @@ def fetch_weights(task: Task, resume: Resume) -> Product:
     """Store the weights in fp32, after checking that they fit, so that no client starts if not."""
     settings = ModelSettings.pick(task.settings)
     source = task.source.get("path", settings.weights)
-    weights = fetch(source, settings.model)
+    notes: list[str] = []
+    weights = fetch(source, settings.model, notes.append)
+    print(*notes)
     try:
         usable_weights(empty_model(settings, classes=1, image_size=32), weights)
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
-    return Product(*stored_form(source, weights))
+    arrays, info = stored_form(source, weights)
+    return Product(arrays, info | {"notes": notes})

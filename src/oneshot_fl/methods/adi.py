@@ -46,9 +46,10 @@ class InvertedImages(Curriculum):
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         inputs = self.server.as_input(images)
         logits, statistics = self.server.teachers.with_statistics_loss(inputs)
-        fit = STATISTICS * statistics + F.cross_entropy(logits, labels)
+        errors = F.cross_entropy(logits, labels)
         novelty = jensen_shannon(logits, self.server.predict(inputs))
-        return fit - novelty + VARIATION * total_variation(images)
+        total = STATISTICS * statistics + errors - novelty + VARIATION * total_variation(images)
+        return self.noted(total, statistics=statistics, label=errors)
 
     def jittered(self, epoch: int, step: int) -> Tensor:
         """Rolled by up to an eighth of their side, or the pixels fit the teachers as mere noise."""

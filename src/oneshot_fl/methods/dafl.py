@@ -27,8 +27,8 @@ def generator_loss(logits: Tensor, activation: Tensor) -> Tensor:
 class LastingGenerator(Curriculum):
     def __init__(self, server: Server, settings: DaflSettings) -> None:
         self.server, self.settings = server, settings
-        draw = server.random("generator weights")
-        generator = new_generator(settings.noise, settings.generator_width, server.image_size, draw)
+        shape = settings.noise, settings.generator_width, server.image_size
+        generator = new_generator(*shape, server.random("generator weights"), server.channels)
         self.generator = placed(generator, server.device)
         self.adam = Adam(self.generator.parameters(), BETAS)
 
@@ -44,8 +44,12 @@ class LastingGenerator(Curriculum):
         settings, teachers = self.settings, self.server.teachers
         for step in range(epoch * settings.steps + skip, (epoch + 1) * settings.steps):
             if step % settings.student_steps == 0:
-                outputs = teachers.with_activation(self._inputs("generator noise", step))
-                self.adam.step(generator_loss(*outputs), settings.generator_lr)
+                self.generator.train()
+                logits, activation = teachers.with_activation(self._inputs("generator noise", step))
+                doubt = F.cross_entropy(logits, logits.argmax(1))
+                loss = self.noted(generator_loss(logits, activation), label=doubt)
+                self.adam.step(loss, settings.generator_lr)
+            self.generator.eval()
             with torch.no_grad():
                 inputs = self._inputs("student noise", step)
             yield inputs, teachers(inputs)

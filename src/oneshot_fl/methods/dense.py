@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oneshot_fl.config.distillation import DenseSettings
+from oneshot_fl.data.augment import augment_with_gradient
 from oneshot_fl.methods.base import Outcome
 from oneshot_fl.methods.fedavg_oneshot import outcome_of_student
 from oneshot_fl.runtime.resume import Resume
@@ -18,7 +19,13 @@ class DenseImages(GeneratedPool):
         guesses = self.server.predict(inputs)
         disagree = guesses.argmax(1) != logits.argmax(1)
         boundary = (divergence(guesses, logits, 1) * disagree).mean()
-        return statistics + F.cross_entropy(logits, labels) - boundary
+        errors, clients = F.cross_entropy(logits, labels), len(self.server.teachers.models)
+        total = clients * statistics + errors - boundary
+        return self.noted(total, statistics=statistics, label=errors)
+
+    def shown(self, images: Tensor, epoch: int, step: int) -> Tensor:
+        draw = self.server.random("synthesis augmentation", epoch, step)
+        return augment_with_gradient(images, self.server.step.augment, draw)
 
     def lessons(self, epoch: int, skip: int) -> Lessons:
         return self.pool.lessons(*self.passes(epoch, skip))
@@ -26,5 +33,5 @@ class DenseImages(GeneratedPool):
 
 def run(server: Server, settings: DenseSettings, resume: Resume) -> Outcome:
     images, sgd = DenseImages(server, settings, "dense"), student_sgd(server)
-    accuracies = distil(server, images, sgd, settings, resume, name="dense", cosine=False)
-    return outcome_of_student(server, accuracies)
+    curves = distil(server, images, sgd, settings, resume, name="dense", cosine=False)
+    return outcome_of_student(server, curves)

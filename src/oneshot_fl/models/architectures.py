@@ -1,4 +1,4 @@
-"""The shape of each ResNet. Imports no torch, so that plans can size a model."""
+"""The shape of each built-in model. Imports no torch, so that plans can size a model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,6 +32,36 @@ ARCHITECTURES = {
     "resnet50": Architecture((3, 4, 6, 3), expansion=4),
 }
 _MIXED = ("resnet10", "resnet18", "resnet26", "resnet10", "resnet26")
+SMALL_KERNEL = 5
+
+
+@dataclass(frozen=True)
+class SmallArchitecture:
+    """Convolutions, each followed by 2×2 pooling, and then linear layers."""
+
+    channels: tuple[int, ...]
+    """Of the image, and after each convolution."""
+    padding: int
+    batch_norm: bool
+    hidden: tuple[int, ...] = ()
+
+    def sides(self, image_size: int) -> list[int]:
+        """The side of each convolution's output, before it is pooled."""
+        lost = SMALL_KERNEL - 1 - 2 * self.padding
+        sides = [image_size - lost]
+        while len(sides) < len(self.channels) - 1:
+            sides.append(sides[-1] // 2 - lost)
+        return sides
+
+    def units(self, image_size: int) -> list[int]:
+        """The inputs of each linear layer."""
+        return [self.channels[-1] * (self.sides(image_size)[-1] // 2) ** 2, *self.hidden]
+
+
+SMALL_ARCHITECTURES = {
+    "cnn": SmallArchitecture((3, 16, 32), padding=2, batch_norm=True),
+    "lenet": SmallArchitecture((3, 6, 16), padding=0, batch_norm=False, hidden=(120, 84)),
+}
 
 
 def client_model(model: str, client: int | None) -> str:

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oneshot_fl.config.registry import RESNETS
+from oneshot_fl.config.registry import RESNETS, is_own_model
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.plugged import Plugged
 from oneshot_fl.models.resnet import BatchNorm, Network, ResNet
+from oneshot_fl.models.small import SmallNetwork
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -42,10 +43,13 @@ def build_model(
 
 
 def model_to_load(settings: ModelSettings, classes: int, image_size: int) -> Network:
-    """A ResNet or a user's own model, for `load_weights` to fill."""
+    """Any model, for `load_weights` to fill."""
     if settings.model in RESNETS:
         return empty_model(settings, classes, image_size)
-    return Plugged(settings, classes, image_size, seed=0)
+    if is_own_model(settings.model):
+        return Plugged(settings, classes, image_size, seed=0)
+    with torch.device("meta"):
+        return SmallNetwork(settings.model, classes, image_size)
 
 
 def placed(model: Module, device: torch.device) -> Module:

@@ -1,8 +1,10 @@
 """Gets pre-trained weights from torchvision, the Hugging Face Hub or a file."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.error import URLError
 
 import numpy as np
 import safetensors.torch
@@ -12,13 +14,21 @@ from torch import Tensor
 from oneshot_fl.config.weights import weights_kind
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.runtime.hub import download_weights
-from oneshot_fl.storage.results import Result
+from oneshot_fl.storage.results import Result, fingerprint
+
+# timm publishes torchvision's V1 weights on the Hub. These are the fingerprints of those that
+# docs/methods.md says were compared, so that a later upload cannot pass for them.
+HUB_COPIES = {
+    ("resnet18", "IMAGENET1K_V1"): ("timm/resnet18.tv_in1k", "107df59c2fe75044ea328de976953e87"),
+    ("resnet50", "IMAGENET1K_V1"): ("timm/resnet50.tv_in1k", "dce277a28806fc4ee16679619c1ad79f"),
+}
 
 
-def fetch(source: str, model: str) -> dict[str, Tensor]:
+def fetch(source: str, model: str, say: Callable[[str], None] = print) -> dict[str, Tensor]:
+    """`say` is told if the weights come from another place than the one named."""
     match weights_kind(source):
         case "torchvision":
-            return _from_torchvision(source.removeprefix("torchvision/"), model)
+            return _from_torchvision(source.removeprefix("torchvision/"), model, say)
         case "hub":
             return read_weights(download_weights(source))
         case _:
@@ -37,7 +47,7 @@ def stored_form(
     return {name: value.float().numpy() for name, value in sorted(weights.items())}, info
 
 
-def _from_torchvision(name: str, model: str) -> dict[str, Tensor]:
+def _from_torchvision(name: str, model: str, say: Callable[[str], None]) -> dict[str, Tensor]:
     from torchvision.models import get_model_weights  # takes seconds to import
 
     try:
@@ -49,10 +59,31 @@ def _from_torchvision(name: str, model: str) -> dict[str, Tensor]:
     try:
         return dict(weights.get_state_dict(check_hash=True, weights_only=True))
     except (OSError, RuntimeError) as error:
+        failure = f"Could not download {weights.url} ({error})."
+        if (
+            isinstance(error, URLError | TimeoutError | ConnectionError)
+            and (model, name) in HUB_COPIES
+        ):
+            repository, expected = HUB_COPIES[model, name]
+            try:
+                copy = _checked_copy(repository, expected)
+            except UserError as other:
+                failure += f" Its copy on the Hub failed too: {other}"
+            else:
+                say(f"{failure} The same weights were taken from {repository} on the Hub.")
+                return copy
         raise UserError(
-            f"Could not download {weights.url} ({error}). Fetch it on a machine with a network, "
-            f"and give its path as `imagenet_weights.{model}`."
+            f"{failure} Fetch it on a machine with a network, and give its path as "
+            f"`imagenet_weights.{model}`."
         ) from error
+
+
+def _checked_copy(repository: str, expected: str) -> dict[str, Tensor]:
+    weights = read_weights(download_weights(repository))
+    weights = {name: value for name, value in weights.items() if "num_batches" not in name}
+    if not fingerprint({k: v.float().numpy() for k, v in weights.items()}).startswith(expected):
+        raise UserError(f"{repository} no longer holds the weights that were compared.")
+    return weights
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

@@ -3,9 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any, Self
 
-from oneshot_fl.models.architectures import ARCHITECTURES, client_model, strided
+from oneshot_fl.models.architectures import (
+    ARCHITECTURES,
+    SMALL_ARCHITECTURES,
+    SMALL_KERNEL,
+    client_model,
+    strided,
+)
 from oneshot_fl.models.cuts import module_spans
 
 
@@ -78,8 +85,18 @@ def classifier_size(shape: Shape) -> Size:
     return linear(last.channels * ((last.side // pool) ** 2 if pool else 1), shape.classes)
 
 
+def _small_size(shape: Shape) -> Size:
+    small = SMALL_ARCHITECTURES[shape.model]
+    convs = zip(pairwise(small.channels), small.sides(shape.image_size), strict=True)
+    sizes = [linear(SMALL_KERNEL**2 * inputs, outputs, side) for (inputs, outputs), side in convs]
+    sizes += [linear(*pair) for pair in pairwise([*small.units(shape.image_size), shape.classes])]
+    return sum(sizes, Size(parameters=2 * sum(small.channels[1:]) * small.batch_norm))
+
+
 @cache
 def model_size(shape: Shape) -> Size:
+    if shape.model in SMALL_ARCHITECTURES:
+        return _small_size(shape)
     return sum((unit.size for unit in _units(shape)), classifier_size(shape))
 
 

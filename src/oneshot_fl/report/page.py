@@ -9,8 +9,9 @@ import jinja2
 
 from oneshot_fl.analysis.claims import score
 from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.scale import data_notes, missing_notes, scale, scale_note
-from oneshot_fl.analysis.study import Studies, load_studies
+from oneshot_fl.analysis.findings import findings
+from oneshot_fl.analysis.scale import data_notes, missing_notes, scale, scale_note, warnings
+from oneshot_fl.analysis.study import Studies, Study, load_studies
 from oneshot_fl.report import scorecard
 from oneshot_fl.report.classes import class_table
 from oneshot_fl.report.paper import FIGURES, PAPERS, TABLES, paper_table
@@ -27,11 +28,14 @@ def write_report(results: Path, studies: list[str], targets: list[str]) -> Path:
     scored = [(paper, [score(claim, loaded) for claim in paper.claims()]) for paper in present]
     _write_scorecard(results / "tables" / "scorecard", scored, loaded)
     records = [record for study in loaded.values() for record in study.records]
+    sections = [_section(study, results / name) for name, study in loaded.items()]
     html = _template().render(
         summary=scale_note(loaded.values()),
         finished=sum(not record["missing"] for record in records),
         planned=len(records),
-        missing=data_notes(loaded.values()) + missing_notes(loaded.values()),
+        missing=[
+            note for of in (warnings, data_notes, missing_notes) for note in of(loaded.values())
+        ],
         scale=scale(loaded.values()) | _provenance(records),
         scorecards=[
             (paper, scores, Counter(score.verdict for score in scores)) for paper, scores in scored
@@ -45,21 +49,24 @@ def write_report(results: Path, studies: list[str], targets: list[str]) -> Path:
         tables=[
             (name, TABLES[name], paper_table(name, loaded)) for name in TABLES if name in targets
         ],
-        studies=[
-            {
-                "name": name,
-                "table": study_table(study),
-                "accuracy": _image(results / name / "accuracy.png"),
-                "partition": _image(results / name / "partition.png"),
-                "confusion": _image(results / name / "confusion.png"),
-                "classes": class_table(study),
-                "collected": bool(study.records),
-            }
-            for name, study in loaded.items()
-        ],
+        studies=sections,
+        lead=next((section for section in sections if section["findings"]), None),
     )
     write_text(results / "report.html", html)
     return results / "report.html"
+
+
+def _section(study: Study, folder: Path) -> dict[str, Any]:
+    has_students = (study.curves["curve"] == "student_agreement").any()
+    return {
+        "name": study.name,
+        "findings": findings(study),
+        "table": study_table(study),
+        **{name: _image(folder / f"{name}.png") for name in ("accuracy", "partition", "confusion")},
+        "synthesis": has_students and _image(folder / "synthesis.png"),
+        "classes": class_table(study),
+        "collected": bool(study.records),
+    }
 
 
 def _write_scorecard(stem: Path, scored: list[tuple[Paper, list]], studies: Studies) -> None:

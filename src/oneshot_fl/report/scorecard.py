@@ -1,6 +1,7 @@
 """The claims scorecard, as text."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
@@ -9,9 +10,11 @@ from oneshot_fl.analysis.claims import Claim, Score
 from oneshot_fl.report.table import Block, Table
 
 METHOD = (
-    "Ours is a mean of differences paired by seed, with its 95% t-interval. A claim holds when "
-    "the whole interval meets its condition, does not hold when none of it does, and is "
-    "inconclusive otherwise. The intervals are not adjusted for the number of claims."
+    "Ours is a mean of differences paired by seed, with its 95% t-interval. With the paper’s "
+    "recipe, a claim holds when the whole interval meets its condition, and does not hold when "
+    "none of it does. With any other, these two cases show only the same or the opposite "
+    "direction at this scale. All else is inconclusive. The intervals are not adjusted for the "
+    "number of claims."
 )
 
 
@@ -39,6 +42,11 @@ def interval(score: Score) -> str:
     return "" if math.isnan(ours.low) else f"[{number(ours.low)}, {number(ours.high)}]"
 
 
+def tally(scores: Sequence[Score]) -> str:
+    counts = Counter(score.verdict for score in scores)
+    return "; ".join(f"{verdict}, {count}" for verdict, count in counts.most_common())
+
+
 def scorecard_table(papers: Mapping[str, Sequence[Score]], notes: list[str]) -> Table:
     data = pd.DataFrame(
         {
@@ -56,6 +64,8 @@ def scorecard_table(papers: Mapping[str, Sequence[Score]], notes: list[str]) -> 
             "scope": score.scope,
             "verdict": score.verdict.value,
             "reason": score.reason,
+            "at_papers_scale": score.at_papers_scale,
+            "interval_verdict": score.interval_verdict.value,
         }
         for title, scores in papers.items()
         for score in scores
@@ -75,7 +85,7 @@ def _block(title: str, scores: Sequence[Score]) -> Block:
         ]
         for score in scores
     ]
-    header = ["Claim", "Holds if", "Published", "Ours, 95% interval", "Verdict"]
+    header = ["Claim", "Condition", "Published", "Ours, 95% interval", "Verdict"]
     return Block(header, rows, len(header), f"{title}:")
 
 

@@ -86,6 +86,8 @@ def _roles(cells: pd.DataFrame, factors: list[str]) -> tuple[str, str, list[str]
     free = factors[:-1]
     if not free:
         return "method", "method", []
+    if free == ["weights"] and size["method"] > 1:
+        return "method", "weights", []
     x = "alpha" if "alpha" in free else max(free, key=size.__getitem__)
     free.remove(x)
     if size["method"] > 1 or not free:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.registry import MODELS
+from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.base import weighted_logits
@@ -41,7 +41,7 @@ def workflow_model(stored: Result, device: torch.device) -> Classifier:
 
 def _network(stored: Result, device: torch.device) -> Classifier:
     settings, classes = stored.info["settings"], stored.info["classes"]
-    if settings["model"] not in MODELS:
+    if stored.under("network.") and not is_own_model(settings["model"]):
         raise UserError(f"{stored.path} has the model `{settings['model']}`. Give its `--plugin`.")
     network: torch.nn.Module
     if settings.get("method") == "fusefl":

@@ -13,7 +13,7 @@ class Adam:
     """Equals `torch.optim.Adam`, whose first use costs seconds of imports in every job."""
 
     def __init__(self, parameters: Iterable[Tensor], betas: tuple[float, float] = (0.9, 0.999)):
-        self.parameters, self.betas = list(parameters), betas
+        self.parameters, self.betas = [p for p in parameters if p.requires_grad], betas
         self._first = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._second = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._steps = np.zeros((), np.int64)
@@ -27,7 +27,12 @@ class Adam:
             value.zero_()
 
     def step(self, loss: Tensor, lr: float) -> None:
-        gradients = list(torch.autograd.grad(loss, self.parameters))
+        self.apply(self.gradients(loss), lr)
+
+    def gradients(self, loss: Tensor) -> list[Tensor]:
+        return list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+
+    def apply(self, gradients: list[Tensor], lr: float) -> None:
         self._steps += 1
         (beta1, beta2), steps = self.betas, int(self._steps)
         with torch.no_grad():

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -20,12 +21,24 @@ from oneshot_fl.training.sgd import SGD
 
 Lessons = Iterator[tuple[Tensor, Tensor]]
 """Batches of inputs, each with the ensemble's logits."""
+Curves = dict[str, tuple[np.ndarray, np.ndarray]]
+SYNTHESIS_CURVES = ("synthesis_loss", "statistics_loss", "label_loss")
 
 
 class Curriculum(ABC):
     """Each epoch has `preparations` steps that make images, and then the student's lessons."""
 
     preparations = 0
+
+    @cached_property
+    def losses(self) -> dict[str, Tensor]:
+        """What `noted` was last given, until the loop takes it."""
+        return {}
+
+    def noted(self, total: Tensor, **terms: Tensor) -> Tensor:
+        """Pass on the images' loss, and keep it and its main terms for the curves."""
+        self.losses |= {f"{k}_loss": v.detach() for k, v in (terms | {"synthesis": total}).items()}
+        return total
 
     def state(self) -> dict[str, Tensor]:
         """All that it changes. The loop saves it between steps."""
@@ -59,31 +72,51 @@ def distil(
     *,
     name: str,
     cosine: bool = True,
-) -> np.ndarray:
-    """Train `server.student`, and return its test accuracy at the start and after each epoch."""
+) -> Curves:
+    """Train `server.student`, and return its curves by epoch. Test accuracy starts at epoch 0."""
     student, precision = server.student, server.step.precision
     accuracies = torch.zeros(settings.epochs + 1, dtype=torch.float64)
     accuracies[0] = scored(student.eval(), server.test_set, precision, "lr")
+    agreed, shown = torch.zeros(2, settings.epochs, device=server.device)
+    losses = {curve: torch.full_like(shown, torch.nan) for curve in SYNTHESIS_CURVES}
     epochs_done, prepared, taught = (torch.tensor(0) for _ in range(3))
     resume.track({"epochs_done": epochs_done, "prepared": prepared, "taught": taught})
-    resume.track({"accuracies": accuracies} | named("student", student.state_dict()))
+    resume.track({"accuracies": accuracies, "agreed": agreed, "shown": shown} | losses)
+    resume.track(named("student", student.state_dict()))
     resume.track(named("optimizer", optimizer.state()) | named("images", curriculum.state()))
+
+    def finish_step(counter: Tensor, epoch: int) -> None:
+        while curriculum.losses:
+            curve, value = curriculum.losses.popitem()
+            losses[curve][epoch] = value
+        counter += 1
+        resume.save_if_due()
 
     progress = Progress("epoch", settings.epochs)
     for epoch in range(int(epochs_done), settings.epochs):
         for step in range(int(prepared), curriculum.preparations):
             curriculum.prepare(epoch, step)
-            prepared += 1
-            resume.save_if_due()
+            finish_step(prepared, epoch)
         lr = settings.lr * ((1 + math.cos(math.pi * epoch / settings.epochs)) / 2 if cosine else 1)
         for inputs, targets in curriculum.lessons(epoch, int(taught)):
+            if student.is_plugin:  # by position, so that a resumed job draws the same dropout
+                torch.manual_seed(server.random("dropout", epoch, int(taught)).integers(2**62))
             logits = forward(student.train(), inputs, precision)
             optimizer.step(divergence(logits, targets, settings.temperature).mean(), lr)
-            taught += 1
-            resume.save_if_due()
+            agreed[epoch] += (logits.argmax(1) == targets.argmax(1)).sum()
+            shown[epoch] += len(inputs)
+            finish_step(taught, epoch)
         accuracies[epoch + 1] = scored(student.eval(), server.test_set, precision, f"{name}.lr")
         prepared.zero_()
         taught.zero_()
         epochs_done += 1
-        progress.update(epoch + 1, f"test {accuracies[epoch + 1]:.1f}%")
-    return accuracies.numpy()
+        agreement = f"agreement {100 * agreed[epoch] / shown[epoch]:.1f}%"
+        progress.update(epoch + 1, f"{agreement}, test {accuracies[epoch + 1]:.1f}%")
+
+    epochs = np.arange(settings.epochs + 1)
+    curves = {"test_accuracy": (epochs, accuracies.numpy())}
+    for curve, values in (losses | {"student_agreement": 100 * agreed / shown}).items():
+        if not (known := values.isfinite().cpu().numpy()).any():
+            continue  # the method has no such loss
+        curves[curve] = epochs[1:][known], values.cpu().double().numpy()[known]
+    return curves

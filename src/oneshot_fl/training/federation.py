@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from oneshot_fl.config.registry import RESNETS
+from oneshot_fl.config.registry import RESNETS, is_own_model
 from oneshot_fl.config.settings import ModelSettings, StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.stamps import draw_stamps, stamped
 from oneshot_fl.models.architectures import client_model
-from oneshot_fl.models.build import build_model, model_to_load
+from oneshot_fl.models.build import build_model, draw_defaults, model_to_load
 from oneshot_fl.models.plugged import Plugged
 from oneshot_fl.models.resnet import Network
 from oneshot_fl.storage.results import Result
@@ -39,6 +39,13 @@ class Federation:
     @property
     def image_size(self) -> int:
         return self.dataset["train_images"].shape[1]
+
+    @property
+    def channels(self) -> int:
+        """One if all the images are grey, although each is stored with three."""
+        images = self.dataset["train_images"]
+        is_grey = all((image == image[..., :1]).all() for image in images)
+        return 1 if is_grey and not self.settings.get("spurious_clients") else 3
 
     def _training_images(self, chosen: np.ndarray) -> Images:
         pixels, labels = self.dataset["train_images"][chosen], self.dataset["train_labels"][chosen]
@@ -83,8 +90,10 @@ class Federation:
             draw = generator(seed, "server weights")
         else:
             draw = generator(seed, Stream.INITIAL_WEIGHTS, 0 if settings.same_init else client)
-        if settings.model not in RESNETS:
+        if is_own_model(settings.model):
             return Plugged(settings, self.classes, self.image_size, int(draw.integers(2**63)))
+        if settings.model not in RESNETS:
+            return draw_defaults(model_to_load(settings, self.classes, self.image_size), draw)
         pretrained = None
         if self.weights is not None:
             pretrained = {name: torch.from_numpy(self.weights[name]) for name in self.weights.names}

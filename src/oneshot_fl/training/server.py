@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.models.resnet import BatchNorm, Network
+from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.watched import batch_norms, classifier
 from oneshot_fl.training.loop import forward, placed
 
 
@@ -32,12 +34,12 @@ class Teachers:
 
     def with_activation(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The ensemble's logits, and the mean size of the features that its classifiers get."""
-        with self._watching(lambda model: [model.fc], lambda _, x: x.abs().mean()) as sizes:
+        with self._watching(classifier, lambda _, x: x.abs().mean()) as sizes:
             return self(inputs), torch.stack(sizes).mean()
 
     def with_statistics_loss(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The ensemble's logits, and how far the batch is from each BatchNorm's statistics."""
-        with self._watching(_batch_norms, _statistics_distance) as distances:
+        with self._watching(batch_norms, _statistics_distance) as distances:
             return self(inputs), torch.stack(distances).sum() / len(self.models)
 
     @contextmanager
@@ -65,12 +67,8 @@ class Teachers:
         }
 
 
-def _batch_norms(model: Network) -> list[BatchNorm]:
-    return [module for module in model.modules() if isinstance(module, BatchNorm)]
-
-
-def _statistics_distance(norm: BatchNorm, maps: Tensor) -> Tensor:
-    values = maps.permute(0, 2, 3, 1).flatten(0, 2)
+def _statistics_distance(norm: _BatchNorm, maps: Tensor) -> Tensor:
+    values = maps.movedim(1, -1).flatten(0, -2)
     mean = values.mean(0)
     # `Tensor.var` is slow on the CPU, and centring first would keep a second copy of every map.
     variance = values.square().mean(0) - mean.square()
@@ -92,6 +90,8 @@ class Server:
     upload_bytes: int
     seed: int
     device: torch.device
+    channels: int = 3
+    """One where the clients' images are grey. Models take three all the same."""
 
     @property
     def classes(self) -> int:

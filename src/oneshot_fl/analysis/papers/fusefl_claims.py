@@ -1,11 +1,12 @@
 """The findings and design goals of FuseFL, in our words, each with the test that scores it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, MARGIN, Claim
 from oneshot_fl.analysis.papers import fusefl_measures as ours
-from oneshot_fl.analysis.papers.fusefl import EARLIER_STUDENTS, published
+from oneshot_fl.analysis.papers.fusefl import DESIGN, EARLIER_STUDENTS, published
 from oneshot_fl.analysis.papers.fusefl_measures import Arm
 from oneshot_fl.analysis.study import where
 from oneshot_fl.models.sizes import Shape, model_size
@@ -16,7 +17,8 @@ _FUSEFL = {"method": "fusefl"}
 
 
 def claims() -> list[Claim]:
-    return [*_accuracy(), *_goals(), *_ablation(), *_causes()]
+    every = [*_accuracy(), *_goals(), *_ablation(), *_causes()]
+    return [replace(claim, design=DESIGN) for claim in every]
 
 
 def _from_table(

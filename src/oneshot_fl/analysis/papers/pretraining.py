@@ -102,6 +102,7 @@ def _settings(columns: Mapping[str, str]) -> dict[str, list[Any]]:
     if columns["weights"] != "random" or study in ("regularization", "affinity"):
         # The paper names torchvision, but not which release.
         settings["weights"] = ["torchvision/IMAGENET1K_V1", "torchvision/IMAGENET1K_V2"]
+        settings["weights"] += [f"timm/{model}.tv_in1k" for model in MODELS]  # copies of V1
     return settings
 
 

@@ -1,6 +1,7 @@
 """The findings of the pre-training report, in our words, each with the test that scores it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from statistics import mean
 
@@ -8,11 +9,12 @@ import pandas as pd
 
 from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, MARGIN, Claim
 from oneshot_fl.analysis.papers import pretraining_measures as ours
-from oneshot_fl.analysis.papers.pretraining import AFFINITIES, REGULARIZERS, published_mean
+from oneshot_fl.analysis.papers.pretraining import AFFINITIES, DESIGN, REGULARIZERS, published_mean
 
 
 def claims() -> list[Claim]:
-    return [*_heterogeneity(), *_model_size(), *_regularization(), *_training(), *_absolute()]
+    every = [*_heterogeneity(), *_model_size(), *_regularization(), *_training(), *_absolute()]
+    return [replace(claim, design=DESIGN) for claim in every]
 
 
 def _change(item: str, **cell: str) -> float:

@@ -39,7 +39,9 @@ PAPER = Paper(
             "Test accuracy (%) by method, dataset and skew.",
             ["fusefl_datasets"],
             tables.datasets,
-            "Co-Boosting is not in the paper.",
+            "Co-Boosting is not in the paper. Its published rows for one-shot averaging and the "
+            "four other students equal those of DENSE’s own Table 1 (Zhang et al., 2022), so they "
+            "probably come from other clients than its ensemble and FuseFL rows.",
         ),
         "fusefl_table3": TableTarget(
             "FuseFL Table 3",

@@ -1,0 +1,24 @@
+# The pre-training report's central finding on a tenth of CIFAR-10: random against pre-trained weights.
+# It takes under ten minutes on two cores. docs/pretraining.md has the result.
+
+results_dir: results/quick
+clients_per_job: 5    # one start of Python and torch then serves a whole federation
+run: [quick]
+
+imagenet_weights:
+  resnet18: timm/resnet18.tv_in1k
+
+studies:
+  quick:
+    set:
+      dataset: cifar10
+      train_size: 5000
+      test_size: 1000
+      clients: 5
+      alpha: 0.1
+      epochs: 10
+      nn.epochs: 600    # an epoch has 32 steps here, and 313 at full size
+    vary:
+      weights: [random, imagenet]
+      seed: [90, 91, 92]
+    methods: [average, weighted_average, nn]
