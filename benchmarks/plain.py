@@ -134,8 +134,8 @@ def dense_epoch(
 
     def epoch() -> None:
         generator = _generator(2 * width).to(device)
-        adam = torch.optim.Adam(generator.parameters(), 1e-3, (0.5, 0.999))
-        noise = torch.randn(batch, 256, device=device)
+        noise = torch.randn(batch, 256, device=device, requires_grad=True)
+        adam = torch.optim.Adam([noise, *generator.parameters()], 1e-3, (0.5, 0.999))
         labels = torch.randint(CLASSES, (batch,), device=device)
         hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
         for _ in range(steps):
@@ -143,7 +143,7 @@ def dense_epoch(
             images = generator(noise)
             logits, guesses = ensemble(images), student.eval()(images)
             boundary = divergence(guesses, logits, 1) * (guesses.argmax(1) != logits.argmax(1))
-            loss = sum(distances) / clients + F.cross_entropy(logits, labels) - boundary.mean()
+            loss = sum(distances) + F.cross_entropy(logits, labels) - boundary.mean()
             adam.zero_grad()
             loss.backward()
             adam.step()

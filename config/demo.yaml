@@ -11,7 +11,6 @@ studies:
       dataset: digits
       image_size: 16
       model: cnn
-      same_init: true    # without it, a mean of weights means nothing
       clients: 5
       epochs: 10
       lr: 0.01
@@ -19,4 +18,4 @@ studies:
     vary:
       alpha: [0.05, 0.3, 100]
       seed: [90, 91]
-    methods: [fedavg_oneshot, average, weighted_average, nn]
+    methods: [average, weighted_average, nn]

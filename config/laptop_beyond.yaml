@@ -5,7 +5,7 @@ results_dir: results/laptop_beyond
 clients_per_job: 5    # one start of Python and torch then serves a whole federation
 
 imagenet_weights:
-  resnet18: timm/resnet18.a1_in1k
+  resnet18: timm/resnet18.tv_in1k
 
 pretrained:
   own_groupnorm: &own {dataset: cifar10, train_size: 20000, test_size: 1000, width: 32, epochs: 6}
@@ -20,8 +20,8 @@ studies:
     vary:
       backbone: {ResNet-18: null, ResNet-50: null}
 
-  # Behind new GroupNorms, so few steps leave a pre-trained ensemble near chance, where no change
-  # would show. So these two keep ImageNet's norms, and share the clients of `frozen_batch` below.
+  # Behind new GroupNorms, so few steps leave little accuracy to lose or gain.
+  # So these two keep ImageNet's norms, and share the clients of `frozen_batch` below.
   soups:
     set: &kept_norms
       <<: &small {train_size: 3000, test_size: 1000, clients: 5, epochs: 8, nn.epochs: 1000, checkpoint_every: 8}
@@ -36,11 +36,11 @@ studies:
     vary: *skewed
 
   oneshot_regularizers:
-    set: {<<: *small, rescale: 1}
+    set: *small
     vary:
       <<: *skewed
       regularizer:
-        frozen_batch: {rescale: null, checkpoint_every: 2}
+        frozen_batch: {checkpoint_every: 2}
 
   own_pretraining:
     set: {<<: *small, dataset: fashion_mnist, train_size: 1000, width: 32}

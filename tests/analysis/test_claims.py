@@ -94,12 +94,28 @@ def test_planted_effects_are_recovered(full):
     assert Verdict.NOT_COMPARABLE not in (random.verdict, pretrained.verdict)
 
 
-def test_at_another_scale_only_absolute_numbers_are_not_comparable(tmp_path):
-    make_paper_study(
-        tmp_path, "model_size", accuracy=lambda run: 100 - planted(run), settings={"epochs": 6}
-    )
-    assert scored(tmp_path, "ResNet-50 does worse").verdict == Verdict.FAILS
-    assert scored(tmp_path, "about 58%").verdict == Verdict.NOT_COMPARABLE
+@pytest.mark.parametrize(
+    ("vary", "settings", "as_published"),
+    [
+        ({}, {}, True),
+        ({"alpha": [0.05], "seed": [1, 2, 3]}, {}, True),
+        ({"weights": ["random", "timm/resnet18.tv_in1k"]}, {}, True),
+        ({"weights": ["random", "timm/resnet18.a1_in1k"]}, {}, False),
+        ({"alpha": [0.05, 0.07]}, {}, False),
+        ({}, {"epochs": 6}, False),
+    ],
+)
+def test_a_claim_holds_or_fails_only_with_the_papers_recipe(tmp_path, vary, settings, as_published):
+    make_paper_study(tmp_path, "affinity", settings={"epochs": 1})  # no part of this claim
+    found = []
+    for accuracy in (planted, lambda run: 100 - planted(run)):
+        make_paper_study(tmp_path, "model_size", vary, accuracy=accuracy, settings=settings)
+        found.append(scored(tmp_path, "ResNet-50 does worse"))
+    released = ["holds", "does not hold"]
+    directions = ["same direction at this scale", "opposite direction at this scale"]
+    assert [each.verdict for each in found] == (released if as_published else directions)
+    assert [each.interval_verdict for each in found] == released
+    assert (scored(tmp_path, "about 58%").verdict == Verdict.NOT_COMPARABLE) == bool(settings)
 
 
 def test_one_missing_run_never_shifts_a_seeds_mean(tmp_path):

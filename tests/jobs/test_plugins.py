@@ -2,18 +2,21 @@
 
 import sys
 from collections import Counter
+from importlib import import_module
 
 import numpy as np
 import pytest
 from checkout import ROOT, tiny
 from digit_files import write_digits
 from federations import make_federation, run_interrupted
+from fusions import make_server
 from pipeline import make_views, results, run_all
 
 from oneshot_fl import api
 from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.config import keys, methods, plugins, registry
 from oneshot_fl.config.load import parse_config
+from oneshot_fl.dag.own_models import check_own_models
 from oneshot_fl.dag.plan import Plan
 from oneshot_fl.errors import UserError
 from oneshot_fl.runtime.resume import Resume
@@ -73,6 +76,13 @@ def untrained(federation):
 """
 OWN = ["first_client", "first_model", "untrained"]
 STUDY = {"methods": [*OWN, "average", "fedavg", "fedavg_oneshot"]}
+GENERATOR = {"noise": 8, "generator_width": 4}
+STUDENTS = {
+    "feddf": {"steps": 4},
+    "dafl": GENERATOR | {"steps": 4},
+    "adi": {"steps": 3, "image_steps": 2},
+    **dict.fromkeys(["dense", "coboosting"], GENERATOR | {"generator_steps": 2}),
+}
 OVERRIDE = {"model": "small", "partition": "in_turn", "fedavg.rounds": 2}
 
 
@@ -202,6 +212,50 @@ def test_a_plug_ins_mistake_is_explained(plugin, tmp_path, old, new, message):
     plugin.write_text(PLUGIN.replace(old, new))
     with pytest.raises(UserError, match=message):
         run_all(tmp_path, STUDY, top={"plugins": [str(plugin)]}, **OVERRIDE)
+
+
+@pytest.mark.parametrize("method", STUDENTS)
+def test_a_model_with_dropout_is_distilled_and_resumes_bit_for_bit(plugin, tmp_path, method):
+    api.load_plugins([str(plugin)])
+    federation = make_federation(tmp_path, model="small")
+    teachers, other = make_server(federation).teachers.models, federation.dataset["test_images"]
+    settings = methods.METHODS[method].settings(epochs=3, batch_size=4, **STUDENTS[method])
+
+    def run(resume):
+        server = make_server(federation, teachers, other)
+        return vars(import_module(f"oneshot_fl.methods.{method}").run(server, settings, resume))
+
+    np.testing.assert_equal(run_interrupted(run, tmp_path / "state", 4), run(Resume()))
+
+
+@pytest.mark.parametrize(
+    ("method", "old", "new", "message"),
+    [
+        ("dense", "nn.LazyBatchNorm1d()", "nn.Identity()", "none that keeps statistics"),
+        ("dafl", "nn.LazyLinear(classes)", "nn.AdaptiveAvgPool1d(classes)", "last torch.nn.Linear"),
+    ],
+)
+def test_a_model_that_lacks_what_a_method_needs_is_refused_first(plugin, method, old, new, message):
+    top = {"plugins": [str(plugin)], "results_dir": plugin.parent}
+    config = tiny(top, {"studies": {"mine": {"methods": [method]}}}, model="small")
+    check_own_models(Plan(parse_config(config)).jobs())
+    plugin.write_text(PLUGIN.replace(old, new))
+    with pytest.raises(UserError, match=message):
+        check_own_models(Plan(parse_config(config)).jobs())
+
+
+def test_a_model_that_is_named_like_a_small_built_in_one_takes_its_place(plugin, tmp_path):
+    plugin.write_text(PLUGIN.replace('"small"', '"cnn"'))
+    study, found = {"methods": ["fedavg_oneshot"]}, []
+    for top in ({}, {"plugins": [str(plugin)]}):
+        plan = run_all(tmp_path, study, top=top, model="cnn")
+        make_views(plan, "plot_partition", "plot_study", "report")
+        (parameters,) = read_csv(tmp_path / "mine/metrics.csv")["parameters"]
+        found.append(
+            (Result(results(plan)[0].path.with_name("final.safetensors")).names[0], parameters)
+        )
+        assert len(api.predict(results(plan)[0].path, write_digits(tmp_path / "new", [1], 2))) == 2
+    assert found == [("convs.0.0.bias", "34634"), ("network.conv.bias", "")]
 
 
 def test_what_needs_a_resnet_is_refused(plugin):

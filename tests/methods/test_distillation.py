@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from oneshot_fl.config.methods import METHODS
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import adi, coboosting, dafl, dense, fedavg_oneshot, feddf
 from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.training.distillation import divergence
+from oneshot_fl.training.distillation import Curriculum, distil, divergence, student_sgd
 
 _GENERATOR = {"noise": 8, "generator_width": 4}
 TINY = {
@@ -87,7 +88,7 @@ def test_the_loss_of_dense(server):
     logits, guesses = ensemble(server, INPUTS), server.student.eval()(INPUTS)
     disagree = (logits.argmax(1) != guesses.argmax(1)).numpy()
     assert disagree.any()
-    fit = statistics_loss(server, INPUTS) + float(F.cross_entropy(logits, LABELS))
+    fit = 2 * statistics_loss(server, INPUTS) + float(F.cross_entropy(logits, LABELS))
     images = dense.DenseImages(server, tiny(dense), "dense")
     expected = fit - np.mean(kl(logits, guesses, 1) * disagree)
     assert float(images.loss(INPUTS, LABELS)) == pytest.approx(expected, abs=1e-4)
@@ -143,9 +144,95 @@ def test_the_loss_the_shift_and_the_weights_of_coboosting(server):
     images.reweight(epoch=2)
     step = 2 * 0.01 * 0.99**2
     assert server.teachers.weights.tolist() == pytest.approx([0.5 + step, 0.5 - step])
-    server.teachers.weights.copy_(torch.tensor([0.999, 0.001]))
+    images.weights.copy_(torch.tensor([0.999, 0.001]))
     images.reweight(epoch=2)
     assert server.teachers.weights.tolist() == [1, 0]
+
+
+def test_coboosting_divides_by_the_sum_of_its_weights(server):
+    images = coboosting.BoostedImages(server, tiny(coboosting), "coboosting")
+    # Both clients are right, so without the division both weights would grow.
+    images.pool.logits[:, 0] = torch.tensor([2.0, 1.0])
+    images.weights.copy_(torch.tensor([0.6, 0.9]))
+    images.reweight(epoch=1)
+    first, second = 0.6 + 0.0099, 0.9 - 0.0099
+    one, other = (model(INPUTS) for model in server.teachers.models)
+    torch.testing.assert_close(server.teachers(INPUTS), (first * one + second * other) / 1.5)
+
+
+def test_coboosting_shifts_in_normalised_units_and_clips_its_generator(tmp_path):
+    server = make_server(make_federation(tmp_path, **NARROW, normalize="half"))
+    images = coboosting.BoostedImages(server, tiny(coboosting), "coboosting")
+    assert (images.shifted(INPUTS, 0, 0) - INPUTS).abs().numpy() == pytest.approx(8 / 255, rel=1e-4)
+    applied, parameters = [], list(images.generator.parameters())
+    images.adam.apply = lambda gradients, lr: applied.extend(gradients)
+    loss = 1e4 * images.generator(images.noise + torch.randn(4, 8)).square().sum()
+    loss.backward(retain_graph=True)
+    assert torch.nn.utils.clip_grad_norm_(parameters, 10) > 10
+    images.update(loss)
+    torch.testing.assert_close(applied, [p.grad for p in (images.noise, *parameters)])
+
+
+@pytest.mark.parametrize(("augment", "is_moved"), [("none", False), ("crop_flip", True)])
+def test_dense_augments_its_images_as_the_clients_did(tmp_path, augment, is_moved):
+    server = make_server(make_federation(tmp_path, **NARROW, augment=augment))
+    shown = dense.DenseImages(server, tiny(dense), "dense").shown(INPUTS, 0, 0)
+    assert (not shown.equal(INPUTS)) == bool((shown == 0).any()) == is_moved
+
+
+def test_a_generator_starts_as_a_dcgan_and_its_noise_learns(server):
+    images = dense.DenseImages(server, tiny(dense, generator_width=64), "dense")
+    images.generator.redraw(server.random("generator weights", 0))
+    for name, value in images.generator.state_dict().items():
+        if name.endswith("weight"):
+            centred = value - int(value.ndim == 1)
+            assert float(centred.square().mean().sqrt()) == pytest.approx(0.02, rel=0.3), name
+        assert not (name.endswith("bias") and value.any())
+    images.prepare(0, 0)
+    moved = images.noise.detach() - server.noise((4, 8), "generator noise", 0)
+    assert moved.abs().numpy() == pytest.approx(1e-3, rel=0.01)  # Adam's first step
+
+
+def test_grey_clients_get_grey_images(tmp_path):
+    federation = make_federation(tmp_path, **NARROW)
+    assert federation.channels == 3
+    federation.dataset["train_images"][:] = federation.dataset["train_images"][..., :1].copy()
+    server = replace(make_server(federation), channels=federation.channels)
+    for images in (
+        dense.DenseImages(server, tiny(dense), "dense"),
+        coboosting.BoostedImages(server, tiny(coboosting), "coboosting"),
+    ):
+        for step in range(3):
+            images.prepare(0, step)
+        inputs, _ = next(images.lessons(0, 0))
+        assert inputs.std() > 0
+        assert (inputs == inputs[:, :1]).all()
+
+
+def test_dafl_samples_with_its_generators_running_statistics(server):
+    images = dafl.LastingGenerator(server, tiny(dafl))
+    inputs, _ = next(images.lessons(0, 0))
+    alone = images.generator(server.noise((4, 8), "student noise", 0)[:1])
+    torch.testing.assert_close(inputs[:1], alone)
+    assert images.generator.layers[0].num_batches_tracked == 1
+
+
+def test_the_curves_hold_the_last_losses_and_the_agreement_of_each_epoch(server):
+    class Planted(Curriculum):
+        preparations = 2
+
+        def prepare(self, epoch, step):
+            self.noted(torch.tensor(10.0 * epoch + step), label=torch.tensor(-1.0 * step))
+
+        def lessons(self, epoch, skip):
+            guesses = copy.deepcopy(server.student).train()(INPUTS).detach()
+            yield INPUTS, torch.cat([guesses[: 3 * epoch], -guesses[3 * epoch :]])
+
+    curves = distil(server, Planted(), student_sgd(server), tiny(dense), Resume(), name="dense")
+    del curves["test_accuracy"]
+    assert {name: values.tolist() for name, (_, values) in curves.items()} == {
+        "synthesis_loss": [1, 11, 21], "label_loss": [-1] * 3, "student_agreement": [0, 50, 100],
+    }  # fmt: skip
 
 
 def test_the_batch_of_lowest_loss_joins_the_pool(server):
@@ -155,7 +242,7 @@ def test_the_batch_of_lowest_loss_joins_the_pool(server):
         batches.append(inputs.detach())
         return inputs.mean() + losses[len(batches) - 1]
 
-    images.loss = planted
+    images.loss, images.shown = planted, lambda made, *_: made
     for step in range(3):
         images.prepare(1, step)
     ((inputs, targets),) = list(images.pool.lessons(8, 8, range(1)))

@@ -82,7 +82,10 @@ def folder(tmp_path_factory):
 def test_every_stage_gives_the_releases_bits_unless_it_was_corrected(folder):
     plan = run_plan(Plan(parse_config(every_stage(folder, folder / "today"))))
     jobs = [job for job in plan.jobs() if job.settings.get("method") not in CORRECTED]
-    assert STORE_FOLDERS.keys() - {job.rule for job in jobs} == {"download_dataset", "fetch_backbone"}
+    assert STORE_FOLDERS.keys() - {job.rule for job in jobs} == {
+        "download_dataset",
+        "fetch_backbone",
+    }
     for job in jobs:
         released = folder / "released" / job.folder.path.relative_to(plan.root)
         files = sorted(released.glob("*.safetensors"))

@@ -106,6 +106,10 @@ def test_the_wheel_runs_the_demo(installed, tmp_path):
     assert set(column(tmp_path / "results/demo/demo/metrics.csv", "method")) == {
         "average", "weighted_average", "nn",
     }  # fmt: skip
+    assert "weighted_average" in output
+    assert "jobs, about" in output
+    assert "localrule" not in output
+    assert "localrule train_clients" in (tmp_path / "results/demo/logs/snakemake.log").read_text()
 
 
 def test_a_git_url_installs_a_workflow_that_runs(repository, tmp_path):
@@ -121,13 +125,16 @@ def test_a_git_url_installs_a_workflow_that_runs(repository, tmp_path):
 def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
     made, anywhere, papers = blocks("README.md", "sh")
     # This is `make test`, the demo is above, and the papers take days. So these are only planned.
-    assert "config/demo.yaml" in installed.run(made.replace("make ", "make -n "), ROOT)
+    planned = installed.run(made.replace("make ", "make -n "), ROOT)
+    assert re.findall(r"config/(\w+)\.yaml", planned) == ["demo", "quick"]
     dry = papers.replace("snakemake", "snakemake --dry-run --quiet rules")
     assert call("bash", "-ec", dry, cwd=checkout.path, env=checkout.env).count("Job stats") >= 2
 
     (folder := tmp_path / "empty").mkdir()
     assert "Report: " in installed.run(anywhere, folder)
-    assert "Nothing to be done" in installed.run("oneshot-fl run --cores 1", folder)
+    again = installed.run("oneshot-fl run --cores 1", folder)
+    assert "Nothing to be done" in again
+    assert again.endswith("results/report.html\n")
     (folder / "config.yaml").write_text("edited")
     assert "Kept config.yaml" in installed.run("oneshot-fl init .", folder)
     assert (folder / "config.yaml").read_text() == "edited"

@@ -48,7 +48,7 @@ def test_smoke_builds_every_figure_and_table(checkout, tmp_path):
     assert [costs[name]["rounds"] for name in ("average", "fedavg", "fens")] == ["1", "2", "21"]
 
     for name in ("resnet18", "resnet50"):
-        saved = next(results.glob(f"store/clients/digits-{name}-a1_in1k-*/*/final.safetensors"))
+        saved = next(results.glob(f"store/clients/digits-{name}-tv_in1k-*/*/final.safetensors"))
         stock_resnet(name).load_state_dict(safetensors.torch.load_file(saved))
 
     assert "digits" in check_page(results / "report.html").lower()
@@ -60,19 +60,22 @@ def test_smoke_builds_every_figure_and_table(checkout, tmp_path):
     shutil.rmtree(results)  # gigabytes of weights, which pytest would keep
 
 
-def test_without_the_hub_the_demo_runs_the_random_arm_and_marks_the_other(checkout, tmp_path):
+def test_without_the_hub_the_random_arm_runs_and_the_other_is_marked(checkout, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         checkout.env["HF_ENDPOINT"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
         checkout.env["HF_HOME"] = str(tmp_path / "empty")
-        small = "override={clients: 2, epochs: 1, train_size: 100, alpha: 1, nn.epochs: 2}"
-        output = checkout.run(Path("config/demo.yaml"), "--config", small)
+        small = "override={dataset: digits, clients: 2, epochs: 1, train_size: 100, test_size: 50, "
+        small += "alpha: 1, seed: 90, nn.epochs: 2}"
+        output = checkout.run(
+            Path("config/quick.yaml"), "--config", small, "if_hub_unreachable=skip"
+        )
     assert "could not be fetched from the Hugging Face Hub" in output
-    assert {row["weights"] for row in checkout.metrics("results/demo/demo/metrics.csv")} == {
+    assert {row["weights"] for row in checkout.metrics("results/quick/quick/metrics.csv")} == {
         "random"
     }
-    assert f"Report: {checkout.path}/results/demo/report.html" in output
-    page = (checkout.path / "results/demo/report.html").read_text()
+    assert f"Report: {checkout.path}/results/quick/report.html" in output
+    page = (checkout.path / "results/quick/report.html").read_text()
     assert "missing" in page
     assert "could not be fetched" in page
 

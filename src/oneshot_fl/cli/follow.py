@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
@@ -62,10 +62,7 @@ class Follower:
             getattr(self, f"_on_{fields.pop('event')}")(**fields)
 
     def _on_say(self, message: str) -> None:
-        if not self.show_text:
-            for _ in message.splitlines():  # it came as text too, and must not be shown twice
-                self.text.pop()
-            self.console.print(message, soft_wrap=True)
+        self.console.print(message, soft_wrap=True)
 
     def _on_start(self, log: str) -> None:
         Path(log).parent.mkdir(parents=True, exist_ok=True)
@@ -114,6 +111,12 @@ class Follower:
         self.console.print(Markdown("\n".join(lines), hyperlinks=False))
 
 
+def _has_terminal() -> bool:
+    with suppress(OSError), Path("/dev/tty").open("rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
 def follow(command: list[str], *, show_text: bool) -> int:
     """Run Snakemake, and return its exit code. It ends when this process is killed."""
     process = subprocess.Popen(
@@ -123,8 +126,9 @@ def follow(command: list[str], *, show_text: bool) -> int:
         errors="replace",
         preexec_fn=lambda: ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGKILL),
     )
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: process.send_signal(number))
+    signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    # A terminal sends Ctrl-C to Snakemake too, and a second one would cut its clean-up short.
+    signal.signal(signal.SIGINT, lambda *_: _has_terminal() or process.send_signal(signal.SIGINT))
     with process, ExitStack() as resources:
         follower = Follower(resources, show_text)
         for line in process.stderr or ():

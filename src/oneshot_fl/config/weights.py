@@ -33,7 +33,7 @@ def weights_kind(
     raise UserError(
         f"weights is {source!r}, but there is no such file. Give the path of an existing file, "
         "`random`, `imagenet`, a name under `pretrained`, or a Hub id such as "
-        "`timm/resnet18.a1_in1k`."
+        "`timm/resnet18.tv_in1k`."
     )
 
 

@@ -27,8 +27,10 @@ def send(event: str, **fields: Any) -> None:
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-    send("say", message=message)
+    if LISTENING in os.environ:
+        send("say", message=message)
+    else:
+        print(message, file=sys.stderr, flush=True)
 
 
 class Clock:

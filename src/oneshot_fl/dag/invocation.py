@@ -148,7 +148,7 @@ class Invocation:
             raise UserError(
                 f"This machine has no GPU, and the plan has {len(steps):,} jobs that would take "
                 f"about {hours:,.0f} CPU-hours. Choose one:\n"
-                "  a smaller run    --configfile config/demo.yaml (or smoke.yaml, laptop.yaml)\n"
+                "  a smaller run    --configfile config/demo.yaml (or quick.yaml, laptop.yaml)\n"
                 "  a cluster        --profile profiles/slurm\n"
                 "  this CPU anyway  --config device=cpu"
             )

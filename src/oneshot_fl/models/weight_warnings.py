@@ -25,6 +25,6 @@ def weight_warnings(weights: Result, settings: Mapping[str, Any]) -> list[str]:
         warnings.append(
             f"The convolutions of {weights.info['source']} are {found:.1f} times as large as fresh "
             "ones. Behind a reset GroupNorm such weights learn slowly, and may end below random "
-            f"ones. Use timm/{settings['model']}.tv_in1k, `rescale: 1` or `norm: frozen_batch`."
+            "ones. Use torchvision's weights, `rescale: 1` or `norm: frozen_batch`."
         )
     return warnings

@@ -1,0 +1,38 @@
+from analysis.synthetic import SEEDS, WEIGHTS, make_study
+
+from oneshot_fl.analysis.findings import findings
+from oneshot_fl.analysis.study import Study
+
+GRID = {"weights": WEIGHTS, "alpha": [1, 0.1], "seed": SEEDS, "method": ["average", "nn"]}
+
+
+def accuracy(run):
+    """Pre-training gives `nn` 10 points, and `average` −3, 0 or 3 by seed. Skew costs both 4."""
+    gain = 10 if run["method"] == "nn" else 3 * (run["seed"] - 91)
+    return 50 + gain * (run["weights"] == "imagenet") - 4 * (run["alpha"] == 0.1)
+
+
+def test_the_sentences_give_paired_changes_and_mark_noise(tmp_path):
+    assert findings(Study.load(make_study(tmp_path, "s", GRID, accuracy))) == [
+        "With pre-trained weights (imagenet) in place of random ones, nn goes from 48.0% to 58.0% "
+        "(+10.0 points) and average goes from 48.0% to 48.0% (+0.0 points, within the noise).",
+        "As skew grows from α = 1 to 0.1, nn goes from 55.0% to 51.0% (−4.0 points) and average "
+        "goes from 50.0% to 46.0% (−4.0 points).",
+        "On average over the study, test accuracy is 53.0% for nn and 48.0% for average.",
+    ]
+
+
+def test_nothing_is_said_of_a_method_that_lacks_a_run(tmp_path):
+    def lost(run):
+        return (run["method"], run["seed"], run["alpha"]) == ("nn", 92, 1) and "not finished"
+
+    said = findings(Study.load(make_study(tmp_path, "s", GRID, accuracy, lost)))
+    assert len(said) == 3
+    assert "nn" not in " ".join(said)
+    assert findings(Study.load(make_study(tmp_path, "t", GRID, missing=lambda _: "no"))) == []
+
+
+def test_one_seed_is_named_and_a_method_that_ignores_an_axis_is_not_compared_on_it(tmp_path):
+    grid = {"alpha": [1, 0.1], "method": ["central", "nn"]}
+    change, _ = findings(Study.load(make_study(tmp_path, "s", grid, accuracy)))
+    assert change.endswith("0.1, nn goes from 60.0% to 56.0% (−4.0 points, one seed).")
