@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from oneshot_fl.analysis.collect import collect_metrics
+from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
 from oneshot_fl.storage.results import save_result
 
 SEEDS, ALPHAS, WEIGHTS = [90, 91, 92], [0.05, 0.1, 1], ["random", "imagenet"]
@@ -77,7 +78,8 @@ def make_study(results, name, vary, accuracy=planted, missing=None, settings=Non
         if not reason:
             info = {"accuracy": accuracy(run), "accuracy_best_on_test": None, "classes": classes}
             info |= {"upload_bytes": 894_000_000, "download_bytes": 0, "rounds": 1, "seconds": 2.5}
-            info |= {"train_size": 50000, "test_size": 10000, "devices": ["Test CPU"]}
+            whole = BUILT_IN.get(run["dataset"], OWN_DATASET)
+            info |= {"train_size": whole.train, "test_size": whole.test, "devices": ["Test CPU"]}
             info["weights_digest"] = None if source == "random" else "ab12" * 16
             info["provenance"] = {"versions": {"torch": "2.14"}, "code": "c0de"}
             save_result(path, _arrays(run, info["accuracy"], classes), info)

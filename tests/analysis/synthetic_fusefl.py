@@ -6,6 +6,7 @@ import numpy as np
 from checkout import ROOT
 
 from oneshot_fl.analysis.collect import collect_metrics
+from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.load import load_config
 from oneshot_fl.config.studies import expand_studies
 from oneshot_fl.models.probe_positions import PROBED
@@ -52,7 +53,8 @@ def _store(path, run):
     upload = {"fusefl": 45e6, "fedavg": 22e9, "isolated": 0}.get(method, 225e6)
     info = {"accuracy": planted(method, settings), "classes": list("0123456789"), "seconds": 1}
     info |= {"upload_bytes": upload, "download_bytes": 270e6 * (method == "fusefl"), "rounds": 1}
-    info |= {"train_size": 50000, "test_size": 10000, "devices": ["Test CPU"]}
+    whole = BUILT_IN[run.columns["dataset"]]
+    info |= {"train_size": whole.train, "test_size": whole.test, "devices": ["Test CPU"]}
     arrays = {"class_counts": np.full((settings.get("clients", 1), 10), 1000)}
     save_result(path, arrays | (_probes(settings) if method == "probe" else {}), info)
 

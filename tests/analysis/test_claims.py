@@ -118,6 +118,12 @@ def test_a_claim_holds_or_fails_only_with_the_papers_recipe(tmp_path, vary, sett
     assert (scored(tmp_path, "about 58%").verdict == Verdict.NOT_COMPARABLE) == bool(settings)
 
 
+def test_a_part_of_the_dataset_on_disk_is_another_scale(tmp_path):
+    record = make_paper_study(tmp_path, "model_size") / "study.json"
+    record.write_text(record.read_text().replace('"train_size": 50000', '"train_size": 900'))
+    assert scored(tmp_path, "ResNet-50 does worse").verdict == Verdict.SAME_DIRECTION
+
+
 def test_one_missing_run_never_shifts_a_seeds_mean(tmp_path):
     def lost(run):
         return (run["model"], run["alpha"], run["seed"]) == ("resnet50", 1, 91) and "not finished"

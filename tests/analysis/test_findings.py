@@ -18,7 +18,7 @@ def test_the_sentences_give_paired_changes_and_mark_noise(tmp_path):
         "(+10.0 points) and average goes from 48.0% to 48.0% (+0.0 points, within the noise).",
         "As skew grows from α = 1 to 0.1, nn goes from 55.0% to 51.0% (−4.0 points) and average "
         "goes from 50.0% to 46.0% (−4.0 points).",
-        "On average over the study, test accuracy is 53.0% for nn and 48.0% for average.",
+        "On average over weights and alpha, test accuracy is 53.0% for nn and 48.0% for average.",
     ]
 
 
@@ -27,7 +27,7 @@ def test_nothing_is_said_of_a_method_that_lacks_a_run(tmp_path):
         return (run["method"], run["seed"], run["alpha"]) == ("nn", 92, 1) and "not finished"
 
     said = findings(Study.load(make_study(tmp_path, "s", GRID, accuracy, lost)))
-    assert len(said) == 3
+    assert len(said) == 2
     assert "nn" not in " ".join(said)
     assert findings(Study.load(make_study(tmp_path, "t", GRID, missing=lambda _: "no"))) == []
 
@@ -36,3 +36,19 @@ def test_one_seed_is_named_and_a_method_that_ignores_an_axis_is_not_compared_on_
     grid = {"alpha": [1, 0.1], "method": ["central", "nn"]}
     change, _ = findings(Study.load(make_study(tmp_path, "s", grid, accuracy)))
     assert change.endswith("0.1, nn goes from 60.0% to 56.0% (−4.0 points, one seed).")
+
+
+def test_named_arms_are_each_compared_with_the_base(tmp_path):
+    gains = {"affinity": -5, "base": 0, "freeze": 2}
+    folder = make_study(tmp_path, "s", {"soup": list(gains)}, lambda run: 50 + gains[run["soup"]])
+    assert findings(Study.load(folder)) == [
+        "With soup affinity in place of base, nn goes from 50.0% to 45.0% (−5.0 points, one seed).",
+        "With soup freeze in place of base, nn goes from 50.0% to 52.0% (+2.0 points, one seed).",
+    ]
+
+
+def test_a_methods_own_axis_is_not_averaged_into_the_ranking(tmp_path):
+    grid = {"nn.hidden": [40, 80], "method": ["average", "nn"]}
+    folder = make_study(tmp_path, "s", grid, lambda run: run["nn.hidden"] or 50)
+    ranking = findings(Study.load(folder))[-1]
+    assert ranking == "Test accuracy is 40.0% to 80.0% for nn and 50.0% for average."

@@ -33,9 +33,7 @@ def start(folder, program, show_text=False, **env):
     (folder / "summary.md").write_text(f"| method | accuracy |\n| :-- | --: |\n{rows}\nNotes.")
     command = [sys.executable, "-c", FOLLOW, program, str(show_text)]
     env = os.environ | {"COLUMNS": "100"} | env
-    return subprocess.Popen(
-        command, cwd=folder, stderr=subprocess.PIPE, text=True, env=env, start_new_session=True
-    )
+    return subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, env=env)
 
 
 @pytest.mark.parametrize("terminal", ["0", "1"])

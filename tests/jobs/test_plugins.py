@@ -40,6 +40,7 @@ class Small(nn.Module):
         self.conv, self.drop = nn.Conv2d(3, HIDDEN, 4, 4), nn.Dropout(0.3)
         self.norm, self.fc = nn.LazyBatchNorm1d(), nn.LazyLinear(classes)
         self.conv.bias.requires_grad_(False)
+        self.unused = nn.Linear(2, 2)
 
     def forward(self, x):
         return self.fc(self.drop(self.norm(self.conv(x).view(len(x), -1))))

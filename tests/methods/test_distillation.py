@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from federations import make_federation, run_interrupted
+from federations import StopAfter, make_federation, run_interrupted
 from fusions import NARROW, make_server
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
@@ -16,8 +16,15 @@ from scipy.stats import entropy
 from oneshot_fl.config.methods import METHODS
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import adi, coboosting, dafl, dense, fedavg_oneshot, feddf
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.training.distillation import Curriculum, distil, divergence, student_sgd
+from oneshot_fl.runtime.resume import Resume, Stopped
+from oneshot_fl.storage.results import Result, fingerprint, save_result
+from oneshot_fl.training.distillation import (
+    SYNTHESIS_CURVES,
+    Curriculum,
+    distil,
+    divergence,
+    student_sgd,
+)
 
 _GENERATOR = {"noise": 8, "generator_width": 4}
 TINY = {
@@ -263,6 +270,21 @@ def test_a_student_resumes_bit_for_bit_and_leaves_its_teachers_alone(tmp_path, m
 
     np.testing.assert_equal(run_interrupted(run, tmp_path / "state", 5), run(Resume()))
     torch.testing.assert_close([model.state_dict() for model in models], before, atol=0, rtol=0)
+
+
+def test_a_state_that_lacks_the_curves_still_resumes(server, tmp_path):
+    def run(resume):
+        return adi.run(replace(server, student=copy.deepcopy(server.student)), tiny(adi), resume)
+
+    with pytest.raises(Stopped):
+        run(StopAfter(tmp_path / "state", 6))
+    state = Result(tmp_path / "state")
+    later = ("agreed", "shown", *SYNTHESIS_CURVES)
+    kept = {name: np.array(state[name]) for name in state.names if name not in later}
+    save_result(state.path, kept, state.info | {"checksum": fingerprint(kept)})
+    resumed = run(Resume(state.path))
+    np.testing.assert_equal(resumed.weights, run(Resume()).weights)
+    assert resumed.curves["student_agreement"][0].tolist() == [2, 3]
 
 
 def test_a_student_that_diverges_names_its_rate(server):

@@ -58,6 +58,8 @@ def watch_log(record):
             invocation.job_started(job)
     elif event == "job_finished" and record.job_id in job_names:
         invocation.job_finished(job_names[record.job_id])
+    elif event == "job_error" and getattr(record, "jobid", None) in job_names:
+        invocation.job_failed(job_names[record.jobid], record.log)
     elif record.msg == NOTHING_TO_BE_DONE_MSG and not workflow.dryrun:
         finish_run(succeeded=True)
     return True
@@ -68,6 +70,7 @@ def start_run():
         job_names[job.jobid] = job.rule.name, job.wildcards.get("name", job.rule.name)
     with stopping_on_user_error():
         invocation.start(job_names.values())
+    workflow.scheduler.print_progress = True  # for `watch_log`; `--quiet` still hides the text
     if schedule.cluster:
         retry_preempted_jobs()
     # Cluster jobs would read these again, after any edit. They get the frozen schedule instead.

@@ -9,6 +9,7 @@ import pandas as pd
 
 from oneshot_fl.analysis.columns import as_text, levels
 from oneshot_fl.analysis.study import Studies, Study
+from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.errors import UserError
 
 
@@ -22,6 +23,13 @@ class Difference:
     paper: str
     ours: str
     studies: list[str]
+
+
+def _short_of_the_dataset(record: Mapping[str, Any]) -> dict[str, int]:
+    """A copy on disk may hold only a part of the dataset, with no setting to say so."""
+    facts = BUILT_IN.get(record["columns"]["dataset"])
+    whole = {"train_size": facts.train, "test_size": facts.test} if facts else {}
+    return {key: record[key] for key, size in whole.items() if (record.get(key) or size) < size}
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class Design:
             for record in study.records:
                 columns = record["columns"]
                 ours = {key: value for key, value in columns.items() if value} | record["settings"]
+                ours |= _short_of_the_dataset(record)
                 for key, accepted in self.settings(columns).items():
                     spellings = [as_text(value) for value in accepted]
                     if key in ours and as_text(ours[key]) not in spellings:

@@ -1,60 +1,76 @@
 """What a study found, in sentences."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from oneshot_fl.analysis.columns import levels
 from oneshot_fl.analysis.intervals import t_interval
 from oneshot_fl.analysis.study import Study
+from oneshot_fl.config.keys import DEFAULTS
 
-MOST_METHODS, MOST_AXES = 4, 3
+MOST_METHODS, MOST_AXES, MOST_VALUES = 4, 3, 5
+_REFERENCES = ("base", "default", "random", "final", "isolated", "iid")
 
 
 def findings(study: Study) -> list[str]:
-    """How the methods rank, and what each axis changes. Nothing is said across a missing run."""
-    runs, axes = study.runs, study.factors[:-1]
-    means = runs.groupby("method", sort=False)["accuracy"].agg(lambda v: v.mean(skipna=False))
-    if (means := means.dropna().sort_values(ascending=False, kind="stable")).empty:
-        return []
-    methods = list(means.index[:MOST_METHODS])
-    axes = sorted(axes, key=lambda axis: (axis != "weights", axis != "alpha"))
-    changes = (_changes(study, axis, methods) for axis in axes[:MOST_AXES])
-    return [*filter(None, changes), _ranking(means, averaged=bool(axes))]
+    """What each axis changes, and how the methods rank. A method that lacks a run is left out."""
+    means = study.runs.groupby("method")["accuracy"].agg(lambda each: each.mean(skipna=False))
+    methods = list(means.dropna().sort_values(ascending=False, kind="stable").index)
+    axes = sorted(study.factors[:-1], key=lambda axis: (axis != "weights", axis != "alpha"))
+    changes = [each for axis in axes[:MOST_AXES] for each in _changes(study, axis, methods)]
+    ranked = [method for method in methods if method != "probe"]
+    return changes + ([_ranking(study, ranked)] if len(ranked) > bool(changes) else [])
 
 
-def _ranking(means: pd.Series, *, averaged: bool) -> str:
-    start = "On average over the study, test" if averaged else "Test"
-    parts = [f"{value:.1f}% for {method}" for method, value in means.items()]
+def _ranking(study: Study, methods: list[str]) -> str:
+    """An axis that only some methods have may hold a control, so it gives a range and no mean."""
+    runs, axes, parts = study.runs, study.factors[:-1], []
+    own = [axis for axis in axes if axis != "alpha" and (runs[axis] == "").any()]
+    for method in methods:
+        means = runs[runs["method"] == method].groupby(["method", *own])["accuracy"].mean()
+        span = dict.fromkeys(f"{value:.1f}%" for value in (means.min(), means.max()))
+        parts.append(f"{' to '.join(span)} for {method}")
+    shared = [axis for axis in axes if axis not in own]
+    start = f"On average over {_listed(shared)}, test" if shared else "Test"
     return f"{start} accuracy is {_listed(parts)}."
 
 
-def _ends(runs: pd.DataFrame, axis: str) -> tuple[str, str, str]:
-    """The two values to compare, and the words for going from one to the other."""
-    first, *_, last = values = levels(runs[axis])
+def _comparisons(runs: pd.DataFrame, axis: str) -> Iterator[tuple[str, str, str]]:
+    """A number's two ends, or each name against the reference, with the words for that step."""
+    values = levels(runs[axis])
     if axis == "alpha":
-        return last, first, f"As skew grows from α = {last} to {first}"
-    if axis == "weights" and "random" in values:
-        last = next(value for value in values if value != "random")
-        return "random", last, f"With pre-trained weights ({last}) in place of random ones"
-    return first, last, f"With {axis} {last} in place of {first}"
+        yield values[-1], values[0], f"As skew grows from α = {values[-1]} to {values[0]}"
+        return
+    first = next((value for value in values if value in _REFERENCES), values[0])
+    others = [value for value in values if value != first]
+    is_number = axis in DEFAULTS and others[-1][0].isdigit()
+    for other in others[-1:] if is_number else others[:MOST_VALUES]:
+        if (axis, first) == ("weights", "random"):
+            yield first, other, f"With pre-trained weights ({other}) in place of random ones"
+        else:
+            yield first, other, f"With {axis} {other} in place of {first}"
 
 
-def _changes(study: Study, axis: str, methods: list[str]) -> str:
-    before, after, words = _ends(study.runs, axis)
-    pairing, parts = ["seed", *(factor for factor in study.factors if factor != axis)], []
-    for method in methods:
-        runs = study.runs[study.runs["method"] == method]
-        pairs = runs[runs[axis] == before].merge(runs[runs[axis] == after], on=pairing)
-        if pairs.empty:  # the method ignores this axis
-            continue
-        old, new = (pairs.groupby("seed")[f"accuracy_{side}"].mean() for side in "xy")
-        change = _change((new - old).tolist())
-        parts.append(f"{method} goes from {old.mean():.1f}% to {new.mean():.1f}% ({change})")
-    return f"{words}, {_listed(parts)}." if parts else ""
+def _changes(study: Study, axis: str, methods: list[str]) -> Iterator[str]:
+    for before, after, words in _comparisons(study.runs, axis):
+        parts = []
+        for method in methods:
+            runs = study.runs[study.runs["method"] == method]
+            arms = [runs[runs[axis] == value] for value in (before, after)]
+            # An arm that ignores an axis pairs with each of the other arm's values.
+            shared = [f for f in study.factors if f != axis and all(all(arm[f]) for arm in arms)]
+            if not (pairs := pd.merge(*arms, on=["seed", *shared])).empty:
+                old, new = (pairs.groupby("seed")[f"accuracy_{side}"].mean() for side in "xy")
+                span = f"from {old.mean():.1f}% to {new.mean():.1f}%"
+                parts.append(f"{method} goes {span} ({_change((new - old).tolist())})")
+        if parts:
+            yield f"{words}, {_listed(parts[:MOST_METHODS])}."
 
 
 def _change(by_seed: list[float]) -> str:
     interval = t_interval(by_seed)
-    points = f"{interval.mean:+.1f} points"
+    points = f"{interval.mean:+z.1f} points"
     if len(by_seed) == 1:
         points += ", one seed"
     elif interval.low <= 0 <= interval.high:

@@ -7,9 +7,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import deque
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
@@ -23,6 +24,7 @@ from oneshot_fl.dag.events import LISTENING, MARK
 
 LINES_ON_FAILURE, TABLE_ROWS, SECONDS_BETWEEN_LINES = 100, 40, 10
 _SIGNAL_ON_PARENT_DEATH = 1
+_ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 def _time_left(seconds: float) -> str:
@@ -111,10 +113,12 @@ class Follower:
         self.console.print(Markdown("\n".join(lines), hyperlinks=False))
 
 
-def _has_terminal() -> bool:
-    with suppress(OSError), Path("/dev/tty").open("rb") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+def _pass_on_signals(process: subprocess.Popen) -> None:
+    while True:
+        received = signal.sigwaitinfo(_ENDING_SIGNALS)
+        # The terminal's Ctrl-C has no sender. Snakemake got it too, and needs time to clean up.
+        if received.si_pid:
+            process.send_signal(received.si_signo)
 
 
 def follow(command: list[str], *, show_text: bool) -> int:
@@ -126,9 +130,8 @@ def follow(command: list[str], *, show_text: bool) -> int:
         errors="replace",
         preexec_fn=lambda: ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGKILL),
     )
-    signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-    # A terminal sends Ctrl-C to Snakemake too, and a second one would cut its clean-up short.
-    signal.signal(signal.SIGINT, lambda *_: _has_terminal() or process.send_signal(signal.SIGINT))
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
+    threading.Thread(target=_pass_on_signals, args=[process], daemon=True).start()
     with process, ExitStack() as resources:
         follower = Follower(resources, show_text)
         for line in process.stderr or ():

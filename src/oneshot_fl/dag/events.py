@@ -46,8 +46,11 @@ class Clock:
         self._running.add(job)
         self._most_at_once = max(self._most_at_once, len(self._running))
 
-    def finish(self, job: JobName) -> None:
+    def stop(self, job: JobName) -> None:
         self._running.discard(job)
+
+    def finish(self, job: JobName) -> None:
+        self.stop(job)
         self._done += self._seconds[job]
         self._jobs_done += 1
 

@@ -120,6 +120,10 @@ class Invocation:
         if job[0] in ("fetch_weights", "pretrain_model"):
             self._warn_about_weights()
 
+    def job_failed(self, job: JobName, logs: Iterable[str]) -> None:
+        self._clock.stop(job)
+        send("say", message=f"An attempt at {job[0]} failed. Its log: {', '.join(logs)}")
+
     def _warn_about_weights(self) -> None:
         """As soon as the weights are there, and so before their clients have trained."""
         starts = {

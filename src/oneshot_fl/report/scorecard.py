@@ -13,7 +13,8 @@ METHOD = (
     "Ours is a mean of differences paired by seed, with its 95% t-interval. With the paper’s "
     "recipe, a claim holds when the whole interval meets its condition, and does not hold when "
     "none of it does. With any other, these two cases show only the same or the opposite "
-    "direction at this scale. All else is inconclusive. The intervals are not adjusted for the "
+    "direction at this scale, where a claim that sets a limit points the opposite way if it is "
+    "exceeded. All else is inconclusive. The intervals are not adjusted for the "
     "number of claims."
 )
 

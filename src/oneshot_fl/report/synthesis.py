@@ -6,6 +6,7 @@ from pathlib import Path
 from oneshot_fl.analysis.columns import levels
 from oneshot_fl.analysis.convergence import curve_points
 from oneshot_fl.analysis.study import Study, summarize
+from oneshot_fl.config.methods import METHODS
 from oneshot_fl.report import marks, style
 from oneshot_fl.report.labels import cell_label
 
@@ -28,6 +29,9 @@ def plot_synthesis(folder: Path) -> None:
         "epoch's training images on which the student picks the ensemble's class.",
         *marks.figure_notes([study]),
     ]
+    rest = study.runs.drop(runs.index).dropna(subset="accuracy")
+    if older := [m for m in levels(rest["method"]) if m in METHODS and METHODS[m].distils]:
+        notes.append(f"Some results of {', '.join(older)} were stored without these curves.")
     with style.saved_figure(folder / "synthesis", notes) as figure:
         if runs.empty:
             style.show_message(figure, "No finished student has these curves.")

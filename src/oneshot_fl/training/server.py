@@ -1,12 +1,13 @@
 """What a server has after one round of uploads: the clients' models, and no training image."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from oneshot_fl.config.settings import StepSettings
@@ -32,23 +33,29 @@ class Teachers:
     def __call__(self, inputs: Tensor) -> Tensor:
         return self.each(inputs) @ self.weights
 
+    @cached_property
+    def _classifiers(self) -> list[nn.Module]:
+        return [classifier(model) for model in self.models]
+
     def with_activation(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The ensemble's logits, and the mean size of the features that its classifiers get."""
-        with self._watching(classifier, lambda _, x: x.abs().mean()) as sizes:
+        with self._watching(self._classifiers, lambda _, x: x.abs().mean()) as sizes:
             return self(inputs), torch.stack(sizes).mean()
 
     def with_statistics_loss(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The ensemble's logits, and how far the batch is from each BatchNorm's statistics."""
-        with self._watching(batch_norms, _statistics_distance) as distances:
+        norms = [norm for model in self.models for norm in batch_norms(model)]
+        with self._watching(norms, _statistics_distance) as distances:
             return self(inputs), torch.stack(distances).sum() / len(self.models)
 
     @contextmanager
-    def _watching(self, layers: Callable, measure: Callable[..., Tensor]) -> Iterator[list[Tensor]]:
+    def _watching(
+        self, layers: Sequence[nn.Module], measure: Callable[..., Tensor]
+    ) -> Iterator[list[Tensor]]:
         seen: list[Tensor] = []
         hooks = [
             layer.register_forward_pre_hook(lambda m, x: seen.append(measure(m, x[0].float())))
-            for model in self.models
-            for layer in layers(model)
+            for layer in layers
         ]
         try:
             yield seen
