@@ -76,17 +76,11 @@ def run_adi(kind: type[adi.InvertedImages]) -> Callable:
     )
 
 
-VARIANTS: dict[str, tuple[str, Callable, dict]] = {  # the method, its run, and other settings
-    "dense": ("dense", run_dense(dense.DenseImages), {}),
-    "dense_augmented": ("dense", run_dense(AlwaysAugmented), {}),
-    "adi": ("adi", run_adi(adi.InvertedImages), {}),
-    "adi_flipped": ("adi", run_adi(Flipped), {}),
-    "adi_half": ("adi", run_adi(adi.InvertedImages), {"normalize": "half"}),
-    "adi_half_normalised_steps": (
-        "adi",
-        run_adi(adi.InvertedImages),
-        {"normalize": "half", "adi.image_lr": 0.05},
-    ),
+VARIANTS = {
+    "dense": run_dense(dense.DenseImages),
+    "dense_augmented": run_dense(AlwaysAugmented),
+    "adi": run_adi(adi.InvertedImages),
+    "adi_flipped": run_adi(Flipped),
 }
 
 
@@ -125,19 +119,16 @@ def main(path: Path, names: list[str]) -> None:
         "fashion_mnist", path=path, format=None, image_size=recipe["image_size"], **sizes
     )
     for seed in SEEDS:
-        servers: dict[str, Server] = {}
+        with TemporaryDirectory() as folder:
+            trained = trained_server(Path(folder), arrays, recipe | {"seed": seed})
+        accuracy = scored(trained.teachers, trained.test_set, "fp32", "lr")
+        print(f"seed {seed}, ensemble: accuracy {accuracy:.1f}", flush=True)
         for name in names:
-            method, run_variant, changes = VARIANTS[name]
-            values = recipe | changes | {"seed": seed}
-            if (key := values["normalize"]) not in servers:
-                with TemporaryDirectory() as folder:
-                    servers[key] = trained_server(Path(folder), arrays, values)
-                accuracy = scored(servers[key].teachers, servers[key].test_set, "fp32", "lr")
-                print(f"seed {seed}, ensemble with normalize {key}: {accuracy:.1f}", flush=True)
-            server = replace(servers[key], student=deepcopy(servers[key].student))
+            method = name.partition("_")[0]
+            settings = METHODS[method].settings(**own_settings(method, recipe))
             with redirect_stdout(StringIO()):
-                curves = run_variant(
-                    server, METHODS[method].settings(**own_settings(method, values))
+                curves = VARIANTS[name](
+                    replace(trained, student=deepcopy(trained.student)), settings
                 )
             last = ", ".join(f"{curve} {points[-1]:.1f}" for curve, (_, points) in curves.items())
             print(f"seed {seed}, {name}: {last.replace('test_', '')}", flush=True)
