@@ -1,5 +1,5 @@
-# One cell of the pre-training report's Table V, on all of CIFAR-10, for 60 of its 500 epochs.
-# It takes about an hour on two cores. On a CPU without bf16, add: --config 'override={precision: fp32}'
+# One cell of the pre-training report's Table V, on all of CIFAR-10, for 30 of its 500 epochs.
+# docs/pretraining.md has the result and how long it took.
 
 results_dir: results/table5_cell
 run: [regularization]
@@ -11,4 +11,4 @@ studies:
   regularization:
     methods: [average, weighted_average, nn]
 
-override: {regularizer: base, alpha: 0.05, seed: 90, epochs: 60, precision: bf16}
+override: {regularizer: base, alpha: 0.05, seed: 90, epochs: 30, checkpoint_every: 30}

@@ -12,6 +12,7 @@ dependencies:
       - huggingface_hub>=2,<3
       - transformers>=5,<6
       - pillow>=11
+      - platformdirs>=4,<5
       - rich>=14
       - numpy>=2,<3
       - pydantic>=2.11,<3

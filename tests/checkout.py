@@ -55,12 +55,16 @@ class Checkout:
             shutil.copytree(ROOT / name, self.path / name)
         shutil.copy(ROOT / "Snakefile", path)
 
-    def start(self, config, *arguments, targets=()):
+    def save(self, config):
         """`config` is a mapping, the text of a file, or the Path of one."""
-        if not isinstance(config, Path):
-            text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
-            config = Path("mine.yaml")
-            (self.path / config).write_text(text, encoding="utf-8")
+        if isinstance(config, Path):
+            return config
+        text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
+        (self.path / "mine.yaml").write_text(text, encoding="utf-8")
+        return Path("mine.yaml")
+
+    def start(self, config, *arguments, targets=()):
+        config = self.save(config)
         cores = [] if {"--cores", "--profile"} & set(arguments) else ["--cores", "2"]
         command = [BIN / "snakemake", *targets, *cores, "--configfile", config, *arguments]
         with (self.path / "console.txt").open("w") as console:

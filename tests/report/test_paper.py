@@ -89,13 +89,14 @@ def test_the_tables_compile(full, compile_tables, pdf_text):
     assert "Skew (%)" in text
 
 
-def test_the_page_opens_with_the_scorecard_and_says_how_the_run_differs(full):
+def test_the_page_opens_with_the_findings_and_says_how_the_run_differs(full):
     text = check_page(full / "report.html")
-    assert text.index("differs in epochs") < text.index("Claims scorecard") < text.index("Figure 1")
+    places = map(text.index, ("What was found", "differs in epochs", "Claims scorecard"))
+    assert sorted(places := list(places)) == places
     assert all(claim.text in text for claim in claims())
     assert "Test CPU" in text
-    verdicts = read_csv(full / "tables" / "scorecard.csv")["verdict"].value_counts()
-    assert verdicts.to_dict() == {"holds": len(claims()) - 2, "not comparable": 2}
+    verdicts = read_csv(full / "tables" / "scorecard.csv")["verdict"].value_counts().to_dict()
+    assert verdicts == {"same direction at this scale": len(claims()) - 2, "not comparable": 2}
 
 
 def test_a_partial_run_marks_its_gaps_and_ignores_stale_folders(tmp_path, pdf_text):

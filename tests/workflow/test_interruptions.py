@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from checkout import METRICS, Checkout, job_counts, tiny, wait_for
+from pipeline import run_in
 
 pytestmark = pytest.mark.xdist_group("interruptions")
 
@@ -18,7 +19,7 @@ LONG = tiny(
 @pytest.fixture(scope="module")
 def uninterrupted(tmp_path_factory):
     checkout = Checkout(tmp_path_factory.mktemp("uninterrupted"))
-    checkout.run(tiny(LONG, {"save_every_seconds": 1000}), "--cores", "1", targets=[METRICS])
+    run_in(checkout, tiny(LONG, {"save_every_seconds": 1000}))
     return checkout.numbers()
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from checkout import METRICS, Checkout, tiny, wait_for
+from pipeline import run_in
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
 
@@ -103,13 +104,13 @@ def test_a_study_runs_once_on_the_right_nodes_and_equals_a_local_run(
     assert all(log.count("Finished in") == 1 for log in checkout.logs("train_client"))
 
     local = Checkout(tmp_path_factory.mktemp("local"))
-    local.run(config, targets=[METRICS])
+    run_in(local, config)
     assert checkout.metrics() == local.metrics()
     assert checkout.numbers() == local.numbers()
 
 
 def test_with_the_fast_nodes_away_only_light_training_starts(slurm, checkout):
-    checkout.run(tiny({"studies": {"mine": {"methods": ["average"]}}}), targets=[METRICS])
+    run_in(checkout, tiny({"studies": {"mine": {"methods": ["average"]}}}))
     config = tiny({"studies": {"mine": {"methods": ["nn", "central"]}}})
     slurm("scontrol", "update", "NodeName=h100,a100", "State=DRAIN", "Reason=test")
     try:
@@ -129,7 +130,7 @@ def test_interrupted_clients_resume_bit_for_bit(slurm, checkout, tmp_path_factor
         {"save_every_seconds": 1000, "studies": {"mine": {"methods": ["average"]}}},
         clients=4, alpha=100, epochs=80, augment="crop", momentum=0.5, batch_size=8,
     )  # fmt: skip
-    checkout.run(config, "--until", "partition_dataset")
+    run_in(checkout, config, "train_client")
     process = checkout.start(config, *PROFILE, "--until", "train_client")
     frozen = {}  # each client is frozen in mid-run, so that the test need not race it
 
@@ -170,7 +171,7 @@ def test_interrupted_clients_resume_bit_for_bit(slurm, checkout, tmp_path_factor
     assert ["Resuming from" in log for log in checkout.logs("train_client")] == [True] * 4
 
     local = Checkout(tmp_path_factory.mktemp("local"))
-    local.run(config, "--until", "train_client")
+    run_in(local, config, "ensemble_checkpoints")
     assert checkout.numbers() == local.numbers()
 
 
@@ -180,7 +181,7 @@ def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, checkout, 
         {"clients_per_job": 2, "studies": {"mine": {"methods": ["average"]}}}, precision="bf16"
     )
     config["results_dir"] = "Zoë results & more"
-    checkout.run(config, "--until", "partition_dataset")
+    run_in(checkout, config, "train_client")
     checkout.edit("profiles/slurm/cluster.yaml", "select_by: partition", f"select_by: {select_by}")
     checkout.edit("profiles/slurm/cluster.yaml", "heavy: [h100, a100]", "heavy: [v100, a100]")
     checkout.run(config, *PROFILE, "--until", "train_clients")

@@ -9,7 +9,10 @@ import pytest
 import safetensors.torch
 from checkout import job_counts
 from page_check import check_page
+from pipeline import make_views, run_in
 from reference import stock_resnet
+
+from oneshot_fl.dag.plan import Plan
 
 pytestmark = pytest.mark.xdist_group("whole_runs")  # so that no other long group queues behind them
 FIGURES = [f"pretraining_fig{n}" for n in range(1, 7)]
@@ -25,10 +28,18 @@ def read(path):
         return list(csv.DictReader(file))
 
 
-def test_smoke_builds_every_figure_and_table(checkout, tmp_path):
-    output = checkout.run(Path("config/smoke.yaml"))
-    assert "download_dataset" not in job_counts(output)
-    results = checkout.path / "results/smoke"
+def test_smoke_builds_every_figure_and_table(checkout, tmp_path, monkeypatch):
+    """Snakemake runs the rules that no other test gives it. The rest needs no process per job."""
+    smoke, results = Path("config/smoke.yaml"), checkout.path / "results/smoke"
+    plan = run_in(checkout, smoke, "train_probes")
+    assert "download_dataset" not in {job.rule for job in plan.jobs()}
+    targets = ["fusefl_fig2", "fusefl_table2", "results/smoke/fusefl_costs/synthesis.png"]
+    output = checkout.run(smoke, targets=targets)
+    assert job_counts(output).keys() >= {"train_probes", "plot_figure", "tabulate_table"}
+    assert "train_client" not in job_counts(output)
+    assert (results / "fusefl_costs/synthesis.png").stat().st_size
+    monkeypatch.chdir(checkout.path)
+    make_views(Plan(plan.config))
     assert all((results / name).stat().st_size for name in FIGURES + TABLES)
     if "could not be fetched" in output and not os.getenv("CI"):
         pytest.skip("the Hub cannot be reached, so only the runs from random weights were checked")

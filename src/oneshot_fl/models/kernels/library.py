@@ -1,17 +1,25 @@
-"""Compiles this folder's C files, and says where they apply."""
+"""Compiles this folder's C files once per machine, and says where they apply."""
 
 import ctypes
+import hashlib
 import os
+import platform
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import platformdirs
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.storage.files import atomic_path
 
 _FLAGS = "-O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -mfma -shared -fPIC"
 _VECTORS = {"AVX2": "-mavx2", "AVX512": "-mavx512f -mavx512bw -mprefer-vector-width=512"}
@@ -22,16 +30,28 @@ CAPABILITY = torch.backends.cpu.get_cpu_capability()
 SUITS_BF16 = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 
+def _build(command: list[str], sources: list[Path]) -> ctypes.CDLL:
+    """A kept build is named by all that shapes it, since a cluster's nodes share one cache."""
+    version = subprocess.run([command[0], "--version"], capture_output=True, check=False).stdout
+    recipe = command, version, platform.platform(), [source.read_bytes() for source in sources]
+    name = f"kernels-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
+    kept = platformdirs.user_cache_path("oneshot-fl") / name
+    with suppress(OSError):
+        return ctypes.CDLL(str(kept))
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, name)
+        subprocess.run([*command, "-o", built, *sources], check=True)
+        with suppress(OSError, UserError), atomic_path(kept) as copy:  # a home may be read-only
+            shutil.copy(built, copy)
+        return ctypes.CDLL(str(built))
+
+
 @cache
 def compiled(capability: str, bf16: bool) -> ctypes.CDLL | None:
-    """Built anew by each process, so no stale or foreign build is ever loaded."""
-    sources = sorted(Path(__file__).parent.glob("[!.]*.c"))
+    flags = f"{_FLAGS} {_VECTORS[capability]} {_BF16 if bf16 else ''}".split()
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            compiler, built = shlex.split(os.environ.get("CC") or "cc"), Path(folder, "kernels.so")
-            flags = f"{_FLAGS} {_VECTORS[capability]} {_BF16 if bf16 else ''}".split()
-            subprocess.run([*compiler, *flags, "-o", built, *sources], check=True)
-            return ctypes.CDLL(str(built))
+        command = [*shlex.split(os.environ.get("CC") or "cc"), *flags]
+        return _build(command, sorted(Path(__file__).parent.glob("[!.]*.c")))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(
             f"No CPU kernels, so torch's slower ones run: {error}. "
