@@ -48,7 +48,7 @@ bench:
 	$(BARE) benchmarks/speed.py
 
 reference: install
-	$(BIN)/python -m oneshot_fl.config.reference
+	$(BIN)/python -m oneshot_fl.cli.reference
 
 revisions: install
-	$(BIN)/python -m oneshot_fl.dag.revisions $(CHANGED)
+	$(BIN)/python -m oneshot_fl.plan.revisions $(CHANGED)

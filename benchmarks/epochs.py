@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from oneshot_fl.config.methods import NNSettings
 from oneshot_fl.methods import average, nn, weighted_average
-from oneshot_fl.methods.base import Ensemble
+from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result
+from oneshot_fl.training.exchange import Ensemble
 from oneshot_fl.training.numerics import configure_numerics
 
 SHARED = "holdout_labels", "holdout_owners", "test_labels", "train_counts"

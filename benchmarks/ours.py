@@ -9,21 +9,21 @@ import torch
 import torch.nn.functional as F
 from plain import CLASSES, Work
 
-from oneshot_fl.config.distillation import DenseSettings
-from oneshot_fl.config.keys import DEFAULTS
-from oneshot_fl.config.methods import NNSettings
 from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.methods import dense, nn
-from oneshot_fl.methods.base import Ensemble
+from oneshot_fl.methods import DEFAULTS, nn
+from oneshot_fl.methods.dense.images import DenseImages
+from oneshot_fl.methods.fusefl.local import train_branch
+from oneshot_fl.methods.nn import NNSettings
+from oneshot_fl.methods.shared.settings import PoolSettings
 from oneshot_fl.models.build import placed
 from oneshot_fl.models.kernels import convolution
 from oneshot_fl.models.live_taps import LiveTaps
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result, save_result
 from oneshot_fl.training.distillation import divergence, student_sgd
+from oneshot_fl.training.exchange import Ensemble
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.server import Server, Teachers
-from oneshot_fl.training.staged import train_stage
 
 FUSEFL = {"stem": "cifar", "norm": "batch", "momentum": 0.9, "lr": 0.01, "batch_size": 128}
 
@@ -81,13 +81,13 @@ def aggregator(logits: np.ndarray, labels: np.ndarray, epochs: int, device: torc
 
 def fusefl_stage(federation: Federation, first_stage: Federation) -> Work:
     clients = range(federation.clients)
-    first = train_stage(first_stage, 0, 0, {}, {}, Resume())
+    first = train_branch(first_stage, 0, 0, {}, {}, Resume())
     shared = {
         k.replace("stages.0.0", f"stages.0.{c}"): v
         for c in clients
         for k, v in first.upload.items()
     }
-    return lambda: train_stage(federation, 0, 1, shared, first.kept, Resume())
+    return lambda: train_branch(federation, 0, 1, shared, first.kept, Resume())
 
 
 def dense_epoch(federation: Federation, batch: int, steps: int, lessons: int) -> Work:
@@ -98,8 +98,8 @@ def dense_epoch(federation: Federation, batch: int, steps: int, lessons: int) ->
     teachers = Teachers(models, "fp32", device)
     server = Server(teachers, student, federation.test_set(), None, step, 0, 0, device)
     sizes = {"batch_size": batch, "generator_steps": steps, "epochs": lessons}
-    settings = DenseSettings(**sizes, generator_width=2 * federation.settings["width"])
-    images, sgd = dense.DenseImages(server, settings, "dense"), student_sgd(server)
+    settings = PoolSettings(**sizes, generator_width=2 * federation.settings["width"])
+    images, sgd = DenseImages(server, settings, "dense"), student_sgd(server)
     images.pool.images.pixels.random_(256)
 
     def epoch() -> None:

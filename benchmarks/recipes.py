@@ -19,15 +19,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_fl.config.keys import DEFAULTS, own_settings
 from oneshot_fl.config.load import load_config
-from oneshot_fl.config.methods import METHODS
-from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.config.studies import expand_studies
+from oneshot_fl.config.settings import RunSettings, StepSettings
 from oneshot_fl.data.augment import augment_with_gradient
 from oneshot_fl.data.prepare import prepare
-from oneshot_fl.methods import adi, dense
+from oneshot_fl.methods import DEFAULTS, METHODS
+from oneshot_fl.methods.adi.images import WEIGHT_DECAY, InvertedImages
+from oneshot_fl.methods.dense.images import DenseImages
 from oneshot_fl.partition import dirichlet
+from oneshot_fl.plan.studies import expand_studies
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result, save_result
 from oneshot_fl.training.distillation import Lessons, distil, student_sgd
@@ -40,7 +40,7 @@ CONFIG, CPU = Path(__file__).parents[1] / "config", torch.device("cpu")
 SEEDS, VALIDATION = (0, 1, 2), 2000
 
 
-class AlwaysAugmented(dense.DenseImages):
+class AlwaysAugmented(DenseImages):
     def shown(self, images: Tensor, epoch: int, step: int) -> Tensor:
         return augment_with_gradient(images, "crop_flip", self.server.random("crops", epoch, step))
 
@@ -52,13 +52,13 @@ class AlwaysAugmented(dense.DenseImages):
             yield flipped, self.server.teachers(flipped)
 
 
-class Flipped(adi.InvertedImages):
+class Flipped(InvertedImages):
     def jittered(self, epoch: int, step: int) -> Tensor:
         images = super().jittered(epoch, step)
         return images.flip(3) if self.server.random("flips", epoch, step).random() < 0.5 else images
 
 
-def run_dense(kind: type[dense.DenseImages]) -> Callable:
+def run_dense(kind: type[DenseImages]) -> Callable:
     return lambda server, own: distil(
         server,
         kind(server, own, "dense"),
@@ -70,16 +70,16 @@ def run_dense(kind: type[dense.DenseImages]) -> Callable:
     )
 
 
-def run_adi(kind: type[adi.InvertedImages]) -> Callable:
+def run_adi(kind: type[InvertedImages]) -> Callable:
     return lambda server, own: distil(
-        server, kind(server, own), student_sgd(server, adi.WEIGHT_DECAY), own, Resume(), name="adi"
+        server, kind(server, own), student_sgd(server, WEIGHT_DECAY), own, Resume(), name="adi"
     )
 
 
 VARIANTS = {
-    "dense": run_dense(dense.DenseImages),
+    "dense": run_dense(DenseImages),
     "dense_augmented": run_dense(AlwaysAugmented),
-    "adi": run_adi(adi.InvertedImages),
+    "adi": run_adi(InvertedImages),
     "adi_flipped": run_adi(Flipped),
 }
 
@@ -125,7 +125,7 @@ def main(path: Path, names: list[str]) -> None:
         print(f"seed {seed}, ensemble: accuracy {accuracy:.1f}", flush=True)
         for name in names:
             method = name.partition("_")[0]
-            settings = METHODS[method].settings(**own_settings(method, recipe))
+            settings = RunSettings(recipe).of(method, METHODS[method].settings)
             with redirect_stdout(StringIO()):
                 curves = VARIANTS[name](
                     replace(trained, student=deepcopy(trained.student)), settings

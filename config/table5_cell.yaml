@@ -11,4 +11,4 @@ studies:
   regularization:
     methods: [average, weighted_average, nn]
 
-override: {regularizer: base, alpha: 0.05, seed: 90, epochs: 30, checkpoint_every: 30}
+override: {regularizer: [base], alpha: 0.05, seed: 90, epochs: 30, checkpoint_every: 30}

@@ -3,10 +3,10 @@
 import numpy as np
 from reference import CPU
 
-from oneshot_fl.config.keys import DEFAULTS
-from oneshot_fl.methods.base import Ensemble
+from oneshot_fl.methods import DEFAULTS
 from oneshot_fl.runtime.resume import Resume, Stopped
 from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.training.exchange import Ensemble
 from oneshot_fl.training.federation import Federation
 
 SMALL = {"model": "resnet10", "width": 16, "augment": "crop_flip", "batch_size": 4, "epochs": 3}

@@ -6,11 +6,11 @@ import numpy as np
 from federations import make_federation
 
 from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.models.fused import Blueprint
+from oneshot_fl.methods.fusefl.local import train_branch
+from oneshot_fl.methods.fusefl.networks import Blueprint
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.loop import placed
 from oneshot_fl.training.server import Server, Teachers
-from oneshot_fl.training.staged import train_stage
 
 NARROW = {"stem": "cifar", "norm": "batch", "width": 4, "fusefl.width": 4, "momentum": 0.9}
 
@@ -33,7 +33,7 @@ def train_stages(federation):
         kept = [r.kept for r in staged.results[-1]] if stage else [{}] * federation.clients
         shared = staged.shared[-1]
         results = [
-            train_stage(federation, c, stage, shared, k, Resume()) for c, k in enumerate(kept)
+            train_branch(federation, c, stage, shared, k, Resume()) for c, k in enumerate(kept)
         ]
         staged.results.append(results)
         staged.shared.append(shared | {k: v for r in results for k, v in r.upload.items()})

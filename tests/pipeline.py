@@ -6,16 +6,16 @@ from pkgutil import resolve_name
 from checkout import tiny
 
 from oneshot_fl.config.load import load_config, parse_config
-from oneshot_fl.dag.plan import Plan
-from oneshot_fl.dag.steps import plan_steps
-from oneshot_fl.dag.views import VIEW_RULES, plan_views
-from oneshot_fl.jobs.runner import compute
-from oneshot_fl.runtime.task import Task
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
+from oneshot_fl.plan.submissions import plan_submissions
+from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.runner import compute
 from oneshot_fl.storage.results import Result
 
 
-def run_all(folder, study, edit=lambda task: task, top=None, **override):
-    """`edit` may change each job's task, and `top` holds top-level keys."""
+def run_all(folder, study, edit=lambda frozen: frozen, top=None, **override):
+    """`edit` may change each frozen job, and `top` holds top-level keys."""
     config = tiny({"results_dir": folder, "studies": {"mine": study}}, top or {}, **override)
     return run_plan(Plan(parse_config(config)), edit)
 
@@ -26,26 +26,31 @@ def run_in(checkout, config, *skipped_rules):
     with chdir(checkout.path):
         plan = run_plan(Plan(load_config(files)), skipped_rules=skipped_rules)
         if not skipped_rules:
-            make_views(plan, *VIEW_RULES.keys() - {"collect_metrics"})
+            make_figures(plan, *REPORT_RULES.keys() - {"collect_metrics"})
     return plan
 
 
-def run_plan(plan, edit=lambda task: task, skipped_rules=()):
+def run_plan(plan, edit=lambda frozen: frozen, skipped_rules=()):
     """What follows a skipped rule is skipped too."""
-    steps, skipped = plan_steps(plan, None, "cpu", plan.root), plan.forced(skipped_rules)
+    submissions = plan_submissions(plan, None, "cpu", plan.root)
+    skipped = plan.forced(skipped_rules)
     for job in (job for job in plan.pending() if job not in skipped):
-        task = Task(**edit(steps[job.rule][job.name].task))
-        module = job.modules[0] if job.modules else "oneshot_fl.jobs.download"
-        compute(resolve_name(f"{module}:{job.rule}"), task, job.folder)
+        compute(Job.thaw(edit(submissions[job.rule][job.name].job)))
         job.folder.publish()
     return plan
 
 
-def make_views(plan, *skipped_rules):
-    for view in plan_views(plan, plan.root):
-        if view.rule not in skipped_rules:
-            resolve_name(view.function)(**view.arguments)
+def make_figures(plan, *skipped_rules):
+    for job in plan_report_jobs(plan, plan.root):
+        if job.rule not in skipped_rules:
+            resolve_name(job.function)(**job.arguments)
 
 
 def results(plan, study="mine"):
     return [Result(row.job.result) for row in plan.studies[study].rows]
+
+
+def maker(job, name):
+    """The job, or the list of jobs, behind one of a job's inputs."""
+    makers, paths = {earlier.result: earlier for earlier in job.after}, job.inputs[name]
+    return [makers[path] for path in paths] if isinstance(paths, list) else makers[paths]

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 from oneshot_fl.config.base import Section as Settings
 from oneshot_fl.config.plugins import (
     load_plugins,
-    register_method,
     register_model,
     register_partition,
 )
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods.base import Ensemble, Outcome
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.training.exchange import Ensemble, Outcome
 
 if TYPE_CHECKING:
     from oneshot_fl.sites.combine import combine
     from oneshot_fl.sites.contribute import contribute
     from oneshot_fl.sites.loading import load_model
     from oneshot_fl.sites.predict import predict
+    from oneshot_fl.training.client import Client
     from oneshot_fl.training.federation import Federation
     from oneshot_fl.training.server import Server
 
@@ -29,10 +30,12 @@ _ON_FIRST_USE = {
     "contribute": "sites.contribute",
     "load_model": "sites.loading",
     "predict": "sites.predict",
+    "Client": "training.client",
     "Federation": "training.federation",
     "Server": "training.server",
 }
 __all__ = [
+    "Client",
     "Ensemble",
     "Federation",
     "Outcome",

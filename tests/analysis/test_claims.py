@@ -8,10 +8,10 @@ from scipy.stats import ttest_rel
 from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, Claim, Evidence, score
 from oneshot_fl.analysis.convergence import drop_from_peak, epochs_to_95
 from oneshot_fl.analysis.intervals import Verdict, t_interval
-from oneshot_fl.analysis.papers.pretraining import DESIGN
-from oneshot_fl.analysis.papers.pretraining_claims import claims
 from oneshot_fl.analysis.study import Studies, load_studies
-from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.methods import DEFAULTS
+from oneshot_fl.papers.pretraining.claims import claims
+from oneshot_fl.papers.pretraining.design import DESIGN
 
 
 def scored(results, words, studies=tuple(PAPER)):

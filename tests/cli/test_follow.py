@@ -9,7 +9,7 @@ import psutil
 import pytest
 from checkout import wait_for
 
-from oneshot_fl.dag import events
+from oneshot_fl.plan import events
 
 FOLLOW = """
 import sys
@@ -18,7 +18,7 @@ sys.exit(follow([sys.executable, "-c", sys.argv[1]], show_text=sys.argv[2] == "T
 """
 START = """
 import sys, time
-from oneshot_fl.dag.events import say, send
+from oneshot_fl.plan.events import say, send
 print("Building DAG", file=sys.stderr)
 say("A [bold]notice")
 send("start", log="logs/snakemake.log")

@@ -5,10 +5,10 @@ import pytest
 import yaml
 from checkout import ROOT
 
-from oneshot_fl.config import reference
-from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.cli import reference
 from oneshot_fl.config.load import load_config
-from oneshot_fl.config.studies import expand_studies
+from oneshot_fl.methods import DEFAULTS
+from oneshot_fl.plan.studies import expand_studies
 
 
 def test_the_schema_and_the_page_are_current():

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from oneshot_fl.config.load import load_config, merge, parse_config
-from oneshot_fl.config.studies import expand_studies
 from oneshot_fl.errors import UserError
+from oneshot_fl.plan.studies import expand_studies
 
 BASE = "{run: [s], studies: {s: {methods: [average]}}, imagenet_weights: {resnet18: timm/r}}"
 

@@ -16,9 +16,9 @@ from digit_files import digit_pixels, write_digits
 from PIL import Image
 
 from oneshot_fl.config.load import parse_config
-from oneshot_fl.dag.plan import Plan
 from oneshot_fl.data.detect import detect_format
 from oneshot_fl.errors import UserError
+from oneshot_fl.plan.plan import Plan
 
 from .writers import assert_same, pack, prepared
 

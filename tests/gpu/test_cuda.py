@@ -7,12 +7,25 @@ from federations import make_ensemble, make_federation, run_interrupted
 from fusions import NARROW, fusing_federation, make_server, train_stages
 from reference import CPU
 
-from oneshot_fl.config.fusion import ProbeSettings
-from oneshot_fl.config.methods import METHODS, FedAdamSettings, FensSettings, NNSettings
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads.backbones import Backbone, describe_backbone
-from oneshot_fl.methods import adi, coboosting, dafl, dense, fedadam, feddf, fens, nn, probe
+from oneshot_fl.methods import (
+    METHODS,
+    adi,
+    coboosting,
+    dafl,
+    dense,
+    fedadam,
+    feddf,
+    fens,
+    nn,
+    probe,
+)
+from oneshot_fl.methods.fedadam import FedAdamSettings
+from oneshot_fl.methods.fens import FensSettings
+from oneshot_fl.methods.nn import NNSettings
+from oneshot_fl.methods.probe import ProbeSettings
 from oneshot_fl.runtime.devices import open_device
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.local import train_alone

@@ -8,11 +8,13 @@ from federations import make_ensemble
 from reference import CPU
 from torch.nn.functional import cross_entropy
 
-from oneshot_fl.config.methods import FensSettings, NNSettings
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.methods import average, fens, nn, size_weighted, weighted_average
-from oneshot_fl.methods.stacking import Stacking
+from oneshot_fl.methods.fens import FensSettings
+from oneshot_fl.methods.nn import NNSettings
+from oneshot_fl.methods.shared.stacking import Stacking
 from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.exchange import class_shares
 
 ENSEMBLE = make_ensemble()
 FEATURES = torch.from_numpy(ENSEMBLE.holdout_logits).permute(1, 0, 2).flatten(1)
@@ -34,7 +36,7 @@ def test_untrained_aggregators_by_hand():
 
 
 def test_a_class_that_no_client_trained_on_is_averaged():
-    weights = weighted_average.client_weights(np.array([[3, 0], [1, 0]]))
+    weights = class_shares(np.array([[3, 0], [1, 0]]))
     assert weights.tolist() == [[0.75, 0.5], [0.25, 0.5]]
 
 

@@ -13,9 +13,12 @@ from fusions import NARROW, make_server
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
 
-from oneshot_fl.config.methods import METHODS
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods import adi, coboosting, dafl, dense, fedavg_oneshot, feddf
+from oneshot_fl.methods import METHODS, adi, coboosting, dafl, dense, fedavg_oneshot, feddf
+from oneshot_fl.methods.adi.images import InvertedImages, jensen_shannon, total_variation
+from oneshot_fl.methods.coboosting.images import BoostedImages
+from oneshot_fl.methods.dafl.images import LastingGenerator, generator_loss
+from oneshot_fl.methods.dense.images import DenseImages
 from oneshot_fl.runtime.resume import Resume, Stopped
 from oneshot_fl.storage.results import Result, fingerprint, save_result
 from oneshot_fl.training.distillation import (
@@ -96,7 +99,7 @@ def test_the_loss_of_dense(server):
     disagree = (logits.argmax(1) != guesses.argmax(1)).numpy()
     assert disagree.any()
     fit = 2 * statistics_loss(server, INPUTS) + float(F.cross_entropy(logits, LABELS))
-    images = dense.DenseImages(server, tiny(dense), "dense")
+    images = DenseImages(server, tiny(dense), "dense")
     expected = fit - np.mean(kl(logits, guesses, 1) * disagree)
     assert float(images.loss(INPUTS, LABELS)) == pytest.approx(expected, abs=1e-4)
     server.student.fc.bias[logits.argmax(1).mode().values] += 100  # now they agree on some
@@ -112,16 +115,16 @@ def test_the_loss_of_adi(server):
     logits, guesses = ensemble(server, INPUTS), server.student.eval()(INPUTS)
     soft = [(values / 3).softmax(1).double() for values in (logits, guesses)]
     novelty = np.mean(jensenshannon(*soft, axis=1) ** 2)
-    assert float(adi.jensen_shannon(logits, guesses)) == pytest.approx(novelty, abs=1e-6)
-    assert float(adi.total_variation(torch.tensor([[[[0.0, 1], [3, 4]]]]))) == 3 + 1
+    assert float(jensen_shannon(logits, guesses)) == pytest.approx(novelty, abs=1e-6)
+    assert float(total_variation(torch.tensor([[[[0.0, 1], [3, 4]]]]))) == 3 + 1
     expected = 10 * statistics_loss(server, INPUTS) + float(F.cross_entropy(logits, LABELS))
-    expected += 0.001 * float(adi.total_variation(INPUTS)) - novelty
-    loss = adi.InvertedImages(server, tiny(adi)).loss(INPUTS, LABELS)
+    expected += 0.001 * float(total_variation(INPUTS)) - novelty
+    loss = InvertedImages(server, tiny(adi)).loss(INPUTS, LABELS)
     assert float(loss) == pytest.approx(expected, rel=1e-5)
 
 
 def test_adi_shows_its_images_rolled_by_up_to_an_eighth(server):
-    images = adi.InvertedImages(server, tiny(adi))
+    images = InvertedImages(server, tiny(adi))
     images.images.detach()[:, :, 16, 16] = 1
     places = torch.cat([images.jittered(0, step)[0, 0].nonzero() for step in range(100)])
     assert (len(places), places.min(), places.max()) == (100, 16 - 4, 16 + 4)
@@ -130,7 +133,7 @@ def test_adi_shows_its_images_rolled_by_up_to_an_eighth(server):
 def test_the_loss_of_dafl(server):
     logits = torch.tensor([[3.0, 1.0], [1.0, 1.0]]).log()  # predictions (¾, ¼) and (½, ½)
     expected = -math.log(3 / 4 * 1 / 2) / 2 - 0.001 * 7 - 20 * entropy([5 / 8, 3 / 8])
-    assert float(dafl.generator_loss(logits, torch.tensor(7.0))) == pytest.approx(expected)
+    assert float(generator_loss(logits, torch.tensor(7.0))) == pytest.approx(expected)
     headless = copy.deepcopy(server.teachers.models)
     for model in headless:
         model.fc = torch.nn.Identity()
@@ -139,7 +142,7 @@ def test_the_loss_of_dafl(server):
 
 
 def test_the_loss_the_shift_and_the_weights_of_coboosting(server):
-    images = coboosting.BoostedImages(server, tiny(coboosting), "coboosting")
+    images = BoostedImages(server, tiny(coboosting), "coboosting")
     with torch.no_grad():
         logits, guesses = ensemble(server, INPUTS), server.student.eval()(INPUTS)
         right = logits.softmax(1)[torch.arange(6), LABELS].numpy()
@@ -157,7 +160,7 @@ def test_the_loss_the_shift_and_the_weights_of_coboosting(server):
 
 
 def test_coboosting_divides_by_the_sum_of_its_weights(server):
-    images = coboosting.BoostedImages(server, tiny(coboosting), "coboosting")
+    images = BoostedImages(server, tiny(coboosting), "coboosting")
     # Both clients are right, so without the division both weights would grow.
     images.pool.logits[:, 0] = torch.tensor([2.0, 1.0])
     images.weights.copy_(torch.tensor([0.6, 0.9]))
@@ -169,7 +172,7 @@ def test_coboosting_divides_by_the_sum_of_its_weights(server):
 
 def test_coboosting_shifts_in_normalised_units_and_clips_its_generator(tmp_path):
     server = make_server(make_federation(tmp_path, **NARROW, normalize="half"))
-    images = coboosting.BoostedImages(server, tiny(coboosting), "coboosting")
+    images = BoostedImages(server, tiny(coboosting), "coboosting")
     assert (images.shifted(INPUTS, 0, 0) - INPUTS).abs().numpy() == pytest.approx(8 / 255, rel=1e-4)
     applied, parameters = [], list(images.generator.parameters())
     images.adam.apply = lambda gradients, lr: applied.extend(gradients)
@@ -183,12 +186,12 @@ def test_coboosting_shifts_in_normalised_units_and_clips_its_generator(tmp_path)
 @pytest.mark.parametrize(("augment", "is_moved"), [("none", False), ("crop_flip", True)])
 def test_dense_augments_its_images_as_the_clients_did(tmp_path, augment, is_moved):
     server = make_server(make_federation(tmp_path, **NARROW, augment=augment))
-    shown = dense.DenseImages(server, tiny(dense), "dense").shown(INPUTS, 0, 0)
+    shown = DenseImages(server, tiny(dense), "dense").shown(INPUTS, 0, 0)
     assert (not shown.equal(INPUTS)) == bool((shown == 0).any()) == is_moved
 
 
 def test_a_generator_starts_as_a_dcgan_and_its_noise_learns(server):
-    images = dense.DenseImages(server, tiny(dense, generator_width=64), "dense")
+    images = DenseImages(server, tiny(dense, generator_width=64), "dense")
     images.generator.redraw(server.random("generator weights", 0))
     for name, value in images.generator.state_dict().items():
         if name.endswith("weight"):
@@ -206,8 +209,8 @@ def test_grey_clients_get_grey_images(tmp_path):
     federation.dataset["train_images"][:] = federation.dataset["train_images"][..., :1].copy()
     server = replace(make_server(federation), channels=federation.channels)
     for images in (
-        dense.DenseImages(server, tiny(dense), "dense"),
-        coboosting.BoostedImages(server, tiny(coboosting), "coboosting"),
+        DenseImages(server, tiny(dense), "dense"),
+        BoostedImages(server, tiny(coboosting), "coboosting"),
     ):
         for step in range(3):
             images.prepare(0, step)
@@ -217,7 +220,7 @@ def test_grey_clients_get_grey_images(tmp_path):
 
 
 def test_dafl_samples_with_its_generators_running_statistics(server):
-    images = dafl.LastingGenerator(server, tiny(dafl))
+    images = LastingGenerator(server, tiny(dafl))
     inputs, _ = next(images.lessons(0, 0))
     alone = images.generator(server.noise((4, 8), "student noise", 0)[:1])
     torch.testing.assert_close(inputs[:1], alone)
@@ -243,7 +246,7 @@ def test_the_curves_hold_the_last_losses_and_the_agreement_of_each_epoch(server)
 
 
 def test_the_batch_of_lowest_loss_joins_the_pool(server):
-    images, batches, losses = dense.DenseImages(server, tiny(dense), "dense"), [], [5, 2, 3]
+    images, batches, losses = DenseImages(server, tiny(dense), "dense"), [], [5, 2, 3]
 
     def planted(inputs, labels):
         batches.append(inputs.detach())

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from federations import make_federation, run_interrupted
 from fusions import NARROW
 
-from oneshot_fl.config.fusion import ProbeSettings
 from oneshot_fl.methods import probe
+from oneshot_fl.methods.probe import ProbeSettings
+from oneshot_fl.methods.probe.estimates import CURVES
 from oneshot_fl.runtime.resume import Resume
 
 BLANK, LABEL, IMAGE = 0, 1, 2
@@ -44,7 +45,7 @@ def run(federation, settings, resume):
 def test_the_estimates_follow_what_the_features_hold(federation, monkeypatch):
     monkeypatch.setattr(probe, "PROBED", (BLANK, LABEL, IMAGE))
     curves = run(federation, ProbeSettings(epochs=5, batch_size=16, lr=0.03), Resume())
-    of_input, of_label, separability = (curves[name][1] for name in probe.CURVES)
+    of_input, of_label, separability = (curves[name][1] for name in CURVES)
     bit = math.log(2)
     assert of_input[BLANK] < 0.02
     assert of_input[LABEL] < bit / 16 + 0.02  # one square of the sixteen

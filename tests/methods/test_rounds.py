@@ -6,8 +6,9 @@ import torch
 from federations import make_federation
 from reference import DoubleImages, plain_epoch, stock_resnet
 
-from oneshot_fl.config.methods import FedAdamSettings, FedAvgSettings
 from oneshot_fl.methods import central, fedadam, fedavg
+from oneshot_fl.methods.fedadam import FedAdamSettings
+from oneshot_fl.methods.shared.settings import RoundSettings
 from oneshot_fl.models.build import build_model
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.runtime.resume import Resume
@@ -68,7 +69,7 @@ def test_rounds_equal_the_plain_algorithm(tmp_path, in_float64, method, values):
     federation = make_federation(
         tmp_path, SIZES, model="resnet18", width=64, batch_size=8, **values
     )
-    kind = FedAdamSettings if method is fedadam else FedAvgSettings
+    kind = FedAdamSettings if method is fedadam else RoundSettings
     outcome = method.run(federation, kind(rounds=2, local_epochs=2, lr=0.001), Resume())
     expected = plain_rounds(federation, 2, 2, adam=method is fedadam)
     ours = {name: torch.from_numpy(outcome.weights[name]) for name in expected}
@@ -81,7 +82,7 @@ def test_fedavg_with_one_client_equals_central_training(tmp_path):
     federation = make_federation(
         tmp_path, (21,), epochs=6, lr=0.01, norm="batch", weight_decay=0.01
     )
-    rounds = fedavg.run(federation, FedAvgSettings(rounds=3, schedule="cosine"), Resume())
+    rounds = fedavg.run(federation, RoundSettings(rounds=3, schedule="cosine"), Resume())
     alone = central.run(federation, Resume())
     np.testing.assert_equal(rounds.weights, alone.weights)
     assert rounds.accuracy == alone.accuracy

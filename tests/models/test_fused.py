@@ -4,18 +4,18 @@ import torch
 from fusions import fusing_federation, train_stages
 from torch.utils.flop_counter import FlopCounterMode
 
-from oneshot_fl.analysis.footprint import footprint
-from oneshot_fl.analysis.papers.fusefl import published
-from oneshot_fl.config.keys import DEFAULTS
-from oneshot_fl.config.resolve import resolve
+from oneshot_fl.analysis.model_costs import model_costs
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import ModelSettings
+from oneshot_fl.methods import DEFAULTS, METHODS
+from oneshot_fl.methods.fusefl.networks import Blueprint, Fused
+from oneshot_fl.methods.probe.networks import fused_features, isolated_features
+from oneshot_fl.methods.probe.positions import PROBED
 from oneshot_fl.models.build import empty_model
 from oneshot_fl.models.cuts import module_spans
-from oneshot_fl.models.fused import Blueprint, Fused
-from oneshot_fl.models.probe_positions import PROBED
-from oneshot_fl.models.probes import fused_features, isolated_features
 from oneshot_fl.models.sizes import Shape, model_size
+from oneshot_fl.papers.fusefl.design import published
+from oneshot_fl.plan.resolve import resolve
 
 
 def empty_fused(settings):
@@ -32,7 +32,9 @@ def counted(model, side=32):
 @pytest.mark.parametrize("row", published("table 4").to_dict("records"), ids=lambda r: r["variant"])
 def test_the_fused_model_has_the_papers_size(row):
     cell = {"stem": "cifar", "norm": "batch", "clients": int(row["clients"])}
-    settings = resolve(cell | {"fusefl.stages": int(row["fusefl.stages"])}, "fusefl", Config())
+    settings = resolve(
+        cell | {"fusefl.stages": int(row["fusefl.stages"])}, METHODS["fusefl"], Config()
+    )
     assert f"width {settings['width']}" in row["variant"]
     parameters = sum(p.numel() for p in empty_fused(settings).parameters())
     assert round(4 * parameters / 2**20, 2) == row["accuracy"]
@@ -51,8 +53,8 @@ def test_all_twelve_sizes_are_there():
     ids=str,
 )
 def test_a_fused_models_counted_size_is_torchs(cell):
-    settings = resolve({"stem": "cifar", "clients": 3} | cell, "fusefl", Config())
-    ours = footprint("fusefl", settings, np.ones((3, 10)))
+    settings = resolve({"stem": "cifar", "clients": 3} | cell, METHODS["fusefl"], Config())
+    ours = model_costs("fusefl", settings, np.ones((3, 10)), {})
     assert (ours["parameters"], ours["inference_macs"]) == counted(empty_fused(settings))
 
 
@@ -66,13 +68,13 @@ def test_a_plain_models_counted_size_is_torchs(model, stem):
 def test_training_costs_are_counted_by_hand():
     settings = DEFAULTS | {"image_size": 32, "holdout": 0, "epochs": 4, "augment": "none"}
     counts, macs = np.full((2, 10), 5), model_size(Shape.of(settings, 10)).multiply_adds
-    assert footprint("average", settings, counts)["training_macs"] == 100 * 4 * 3 * macs
-    assert footprint("average", settings, counts)["inference_macs"] == 2 * macs
-    assert footprint("dense", settings, counts)["inference_macs"] == macs
-    assert footprint("nn", settings, counts)["inference_macs"] == 2 * macs + 20 * 80 + 80 * 10
+    assert model_costs("average", settings, counts, {})["training_macs"] == 100 * 4 * 3 * macs
+    assert model_costs("average", settings, counts, {})["inference_macs"] == 2 * macs
+    assert model_costs("dense", settings, counts, {})["inference_macs"] == macs
+    assert model_costs("nn", settings, counts, {})["inference_macs"] == 2 * macs + 20 * 80 + 80 * 10
     alone = settings | {"fusefl.stages": 1}  # calibration runs both clients' models once more
     expected = 100 * (4 * 3 * macs + 2 * (macs - 512 * 10))
-    assert footprint("fusefl", alone, counts)["training_macs"] == expected
+    assert model_costs("fusefl", alone, counts, {})["training_macs"] == expected
 
 
 def test_resnet18_is_cut_where_the_paper_cuts_it():

@@ -7,12 +7,12 @@ from page_check import check_page
 from oneshot_fl.analysis.claims import score
 from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.analysis.intervals import Verdict
-from oneshot_fl.analysis.papers.fusefl import DESIGN
-from oneshot_fl.analysis.papers.fusefl_claims import claims
 from oneshot_fl.analysis.study import Studies, load_studies, where
+from oneshot_fl.papers.fusefl.claims import claims
+from oneshot_fl.papers.fusefl.design import DESIGN
+from oneshot_fl.papers.fusefl.paper import PAPER
 from oneshot_fl.report.page import write_report
 from oneshot_fl.report.paper import plot_figure, tabulate_table
-from oneshot_fl.report.papers.fusefl import PAPER
 
 pytestmark = pytest.mark.xdist_group("fusefl_report")
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from oneshot_fl.dag.steps import resolve_device
 from oneshot_fl.errors import UserError
+from oneshot_fl.plan.submissions import resolve_device
 from oneshot_fl.runtime.devices import build_runs_on, open_device
 from oneshot_fl.runtime.gpus import least_busy_gpu
 

@@ -9,16 +9,19 @@ import torch
 from federations import make_ensemble, make_federation, run_interrupted
 from reference import CPU
 
-from oneshot_fl.config.methods import FedAdamSettings, FedAvgSettings, FensSettings, NNSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import central, fedadam, fedavg, fens, nn
+from oneshot_fl.methods.fedadam import FedAdamSettings
+from oneshot_fl.methods.fens import FensSettings
+from oneshot_fl.methods.nn import NNSettings
+from oneshot_fl.methods.shared.settings import RoundSettings
 from oneshot_fl.runtime.resume import Resume, Stopped
 from oneshot_fl.training.local import train_alone
 
 RUNS = {
     "client": lambda federation, resume: train_alone(federation, 1, resume, lambda *_: None),
     "central": lambda federation, resume: vars(central.run(federation, resume)),
-    "fedavg": lambda f, resume: vars(fedavg.run(f, FedAvgSettings(rounds=2), resume)),
+    "fedavg": lambda f, resume: vars(fedavg.run(f, RoundSettings(rounds=2), resume)),
     "fedadam": lambda f, resume: vars(fedadam.run(f, FedAdamSettings(rounds=2), resume)),
     "nn": lambda _, resume: vars(nn.run(make_ensemble(), NNSettings(epochs=7), CPU, resume)),
     "fens": lambda _, resume: vars(fens.run(make_ensemble(), FensSettings(rounds=7), CPU, resume)),

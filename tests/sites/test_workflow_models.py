@@ -10,8 +10,8 @@ from pipeline import results, run_all
 
 from oneshot_fl import api
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods.base import count_confusion
 from oneshot_fl.storage.results import Result
+from oneshot_fl.training.exchange import count_confusion
 
 METHODS = ["average", "size_weighted", "weighted_average", "nn", "fens", "fedavg", "central"]
 METHODS += ["fedavg_oneshot", "fusefl", "gaussian_head", "ridge_head"]

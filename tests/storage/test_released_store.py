@@ -5,12 +5,12 @@ from pathlib import Path
 
 from checkout import tiny
 from digit_files import write_digits
-from pipeline import make_views, results, run_plan
+from pipeline import make_figures, results, run_plan
 
 from oneshot_fl import api
 from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.config.load import parse_config
-from oneshot_fl.dag.plan import Plan
+from oneshot_fl.plan.plan import Plan
 
 METHODS = ["average", "nn", "fusefl", "fedavg_oneshot"]
 SIZES = {"width": 2, "image_size": 16, "train_size": 30, "test_size": 10, "nn.hidden": 4}
@@ -28,7 +28,7 @@ def test_a_released_store_is_reused_reported_extended_and_predicts(tmp_path):
     assert plan(METHODS).pending() == []
     assert len(plan([*METHODS, "size_weighted"]).pending()) == 1
     more = run_plan(plan([*METHODS, "size_weighted"]))
-    make_views(more)
+    make_figures(more)
     metrics = read_csv(tmp_path / "mine/metrics.csv", ["accuracy", "balanced_accuracy"])
     assert list(metrics["accuracy"]) == [result.info["accuracy"] for result in results(more)]
     assert list(metrics["balanced_accuracy"].notna()) == [False] * 4 + [True]

@@ -10,15 +10,15 @@ import pytest
 import safetensors.torch
 from checkout import ROOT, tiny
 from digit_files import write_digits
-from pipeline import make_views, run_plan
+from pipeline import make_figures, run_plan
 from reference import our_model
 
 from oneshot_fl.config.code import REVISIONS
-from oneshot_fl.config.identity import STORE_FOLDERS
 from oneshot_fl.config.load import parse_config
-from oneshot_fl.config.methods import METHODS
-from oneshot_fl.dag import revisions
-from oneshot_fl.dag.plan import Plan
+from oneshot_fl.methods import METHODS
+from oneshot_fl.plan import revisions
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.storage.results import Result
 
 pytestmark = pytest.mark.xdist_group("upgrade")
@@ -82,7 +82,8 @@ def folder(tmp_path_factory):
 def test_every_stage_gives_the_releases_bits_unless_it_was_corrected(folder):
     plan = run_plan(Plan(parse_config(every_stage(folder, folder / "today"))))
     jobs = [job for job in plan.jobs() if job.settings.get("method") not in CORRECTED]
-    assert STORE_FOLDERS.keys() - {job.rule for job in jobs} == {
+    assert STAGES.keys() - {job.rule for job in jobs} == {
+        "compute_upload",  # which the release lacks
         "download_dataset",
         "fetch_backbone",
     }
@@ -99,7 +100,7 @@ def test_every_stage_gives_the_releases_bits_unless_it_was_corrected(folder):
 def test_the_releases_store_retrains_only_what_was_corrected(folder):
     plan = Plan(parse_config(every_stage(folder, folder / "released")))
     assert sorted(job.settings.get("method") for job in plan.pending()) == sorted(CORRECTED)
-    make_views(run_plan(plan), "plot_partition", "plot_study")
+    make_figures(run_plan(plan), "plot_partition", "plot_study")
     assert "What was found" in (folder / "released/report.html").read_text()
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.models.probes import Probe
+from oneshot_fl.methods.probe.networks import Probe
 from oneshot_fl.training.adam import Adam
 from oneshot_fl.training.sgd import SGD
 

@@ -9,15 +9,15 @@ from fusions import fusing_federation, train_stages, with_settings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oneshot_fl.config.fusion import FuseFLSettings
-from oneshot_fl.methods.fusefl import calibrate
-from oneshot_fl.models import fused as networks
+from oneshot_fl.methods.fusefl import networks
+from oneshot_fl.methods.fusefl.calibration import calibrate
+from oneshot_fl.methods.fusefl.class_statistics import Gaussian, pooled_gaussians, summarize_classes
+from oneshot_fl.methods.fusefl.local import train_branch
+from oneshot_fl.methods.fusefl.settings import FuseFLSettings
 from oneshot_fl.models.folding import folded
 from oneshot_fl.models.units import units_of
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training import frozen
-from oneshot_fl.training.class_statistics import Gaussian, pooled_gaussians, summarize_classes
-from oneshot_fl.training.staged import train_stage
 
 VARIANTS = {
     "K=2": {"stages": 2, "model": "resnet18"},
@@ -54,7 +54,7 @@ def test_each_clients_training_depends_on_every_others_frozen_module(trained):
         name = f"stages.0.{other}.units.0.bn1.bias"
         shared = staged.shared[1] | {name: staged.shared[1][name] + 1}
         kept = staged.results[0][client].kept
-        changed = train_stage(federation, client, 1, shared, kept, Resume())
+        changed = train_branch(federation, client, 1, shared, kept, Resume())
         assert changed.losses[0] != staged.results[1][client].losses[0]
 
 
@@ -92,7 +92,7 @@ def test_frozen_modules_and_their_statistics_never_change(trained, monkeypatch):
     last, decayed = staged.blueprint.stages - 1, with_settings(federation, weight_decay=0.1)
     before = {name: value.copy() for name, value in staged.shared[last].items()}
     kept = staged.results[last - 1][1].kept
-    result = train_stage(decayed, 1, last, staged.shared[last], kept, Resume())
+    result = train_branch(decayed, 1, last, staged.shared[last], kept, Resume())
     np.testing.assert_equal(staged.shared[last], before)
     uploaded = staged.blueprint.prefix(last, before)
     used, fresh = prefixes[-1].state_dict(), folded(uploaded).state_dict()
@@ -107,7 +107,9 @@ def test_frozen_modules_and_their_statistics_never_change(trained, monkeypatch):
 def test_later_modules_carry_on_from_the_stage_before(trained):
     federation, staged = trained
     kept = staged.results[0][0].kept
-    still = train_stage(with_settings(federation, lr=1e-30), 0, 1, staged.shared[1], kept, Resume())
+    still = train_branch(
+        with_settings(federation, lr=1e-30), 0, 1, staged.shared[1], kept, Resume()
+    )
     np.testing.assert_array_equal((still.kept or still.upload)["fc.weight"], kept["fc.weight"])
 
 
@@ -121,7 +123,7 @@ def test_the_prefix_runs_once_if_it_can_and_the_result_is_the_same(tmp_path, mon
 
     def second_stage():
         seen.clear()
-        return train_stage(federation, 1, 1, staged.shared[1], staged.results[0][1].kept, Resume())
+        return train_branch(federation, 1, 1, staged.shared[1], staged.results[0][1].kept, Resume())
 
     cached = second_stage()
     assert sum(seen) == (1 + 14 if augment == "none" else 3 * 14)  # one image gives the shape
@@ -136,7 +138,7 @@ def test_a_stage_resumes_bit_for_bit(tmp_path, augment):
     staged = train_stages(federation)
     inputs = staged.shared[1], staged.results[0][1].kept
     resumed = run_interrupted(
-        lambda resume: train_stage(federation, 1, 1, *inputs, resume), tmp_path / "state", 3
+        lambda resume: train_branch(federation, 1, 1, *inputs, resume), tmp_path / "state", 3
     )
     np.testing.assert_equal(vars(resumed), vars(staged.results[1][1]))
 

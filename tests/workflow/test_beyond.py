@@ -4,12 +4,12 @@ import yaml
 from backbones import write_resnet, write_transformer
 from checkout import METRICS, ROOT, job_counts, tiny
 from digit_files import write_digits
-from pipeline import make_views, run_plan
+from pipeline import make_figures, run_plan
 
 from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.config.load import load_config
-from oneshot_fl.dag.plan import Plan
-from oneshot_fl.report.papers.beyond import FIGURES
+from oneshot_fl.papers.beyond.figures import FIGURES
+from oneshot_fl.plan.plan import Plan
 
 SMOKE = """
 imagenet_weights: {resnet18: WEIGHTS}
@@ -53,7 +53,7 @@ def test_every_study_builds_with_its_figure(tmp_path):
     smoke |= {"results_dir": tmp_path, "datasets": {"other": {"path": other}}}
     files = [ROOT / "config" / name for name in ("config.yaml", "beyond.yaml")]
     plan = run_plan(Plan(load_config(files, smoke)))
-    make_views(plan, "plot_study", "plot_partition", "tabulate_study")
+    make_figures(plan, "plot_study", "plot_partition", "tabulate_study")
 
     assert len(plan.studies) == 9
     for name, study in plan.studies.items():

@@ -132,15 +132,17 @@ def test_plotting_code_reruns_figures(again):
 
 
 def test_one_methods_code_reruns_that_method(again):
-    again.edit("src/oneshot_fl/methods/nn.py", "0.999", "0.99")
+    again.edit("src/oneshot_fl/methods/nn.py", "0.9, 0.999,", "0.9, 0.99,")
     assert again.jobs(BASE) == {"train_aggregator": 1} | VIEWS
 
 
-def test_comments_formatting_messages_and_unused_readers_rerun_nothing(again):
+def test_comments_messages_costs_and_unused_readers_rerun_nothing(again):
     name = "src/oneshot_fl/training/sgd.py"
     again.edit(name, "COSINE_FLOOR = 0.4", "# why\n\nCOSINE_FLOOR = (\n    0.40\n)")
     again.edit(name, "Freezes the first layers.", "Other words.")
     again.edit("src/oneshot_fl/training/loop.py", "Training diverged", "It diverged")
+    again.edit("src/oneshot_fl/stages/client.py", "load.checkpoints + 1", "load.checkpoints + 2")
+    again.edit("src/oneshot_fl/methods/nn.py", "settings.epochs * load.held", "2 * load.held")
     again.edit("src/oneshot_fl/data/catalog.py", "https://www.cs", "https://mirror.cs")
     with (again.path / "src/oneshot_fl/data/readers/svhn.py").open("a") as file:
         file.write("\nEDITED = True\n")

@@ -9,10 +9,10 @@ import pytest
 import safetensors.torch
 from checkout import job_counts
 from page_check import check_page
-from pipeline import make_views, run_in
+from pipeline import make_figures, run_in
 from reference import stock_resnet
 
-from oneshot_fl.dag.plan import Plan
+from oneshot_fl.plan.plan import Plan
 
 pytestmark = pytest.mark.xdist_group("whole_runs")  # so that no other long group queues behind them
 FIGURES = [f"pretraining_fig{n}" for n in range(1, 7)]
@@ -39,7 +39,7 @@ def test_smoke_builds_every_figure_and_table(checkout, tmp_path, monkeypatch):
     assert "train_client" not in job_counts(output)
     assert (results / "fusefl_costs/synthesis.png").stat().st_size
     monkeypatch.chdir(checkout.path)
-    make_views(Plan(plan.config))
+    make_figures(Plan(plan.config))
     assert all((results / name).stat().st_size for name in FIGURES + TABLES)
     if "could not be fetched" in output and not os.getenv("CI"):
         pytest.skip("the Hub cannot be reached, so only the runs from random weights were checked")

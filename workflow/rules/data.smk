@@ -1,58 +1,33 @@
-rule download_dataset:
-    """Local, because compute nodes are often offline."""
+# It runs on the login node, because compute nodes are often offline.
+use rule stage as download_dataset with:
     localrule: True
+    pathvars:
+        rule="download_dataset",
     output:
-        schedule.result("download_dataset"),
-    params:
-        task=schedule.task("download_dataset"),
-    priority: schedule.priority("download_dataset")
-    log:
-        schedule.log("download_dataset"),
-    benchmark:
-        schedule.benchmark("download_dataset")
+        result=f"{STORE}/downloads/{{name}}/result.safetensors",
     conda:
         "../../envs/cpu.yaml"
-    script:
-        "../scripts/download_dataset.py"
 
 
-rule prepare_dataset:
-    """Decode once, into uint8 arrays that every job memory-maps."""
+# Decode once, into uint8 arrays that every job memory-maps.
+use rule stage as prepare_dataset with:
+    pathvars:
+        rule="prepare_dataset",
     input:
-        unpack(schedule.inputs("prepare_dataset", ancient)),
+        unpack(planned("download")),
     output:
-        schedule.result("prepare_dataset"),
-    params:
-        task=schedule.task("prepare_dataset"),
-    priority: schedule.priority("prepare_dataset")
-    resources:
-        **schedule.resources("prepare_dataset"),
-    log:
-        schedule.log("prepare_dataset"),
-    benchmark:
-        schedule.benchmark("prepare_dataset")
+        result=f"{STORE}/datasets/{{name}}/result.safetensors",
     conda:
         "../../envs/cpu.yaml"
-    script:
-        "../scripts/prepare_dataset.py"
 
 
-rule partition_dataset:
-    """Deal the samples to clients, and set their hold-outs aside."""
+# Deal the samples to clients, and set their hold-outs aside.
+use rule stage as partition_dataset with:
+    pathvars:
+        rule="partition_dataset",
     input:
-        unpack(schedule.inputs("partition_dataset", ancient)),
+        unpack(planned("dataset")),
     output:
-        schedule.result("partition_dataset"),
-    params:
-        task=schedule.task("partition_dataset"),
-    priority: schedule.priority("partition_dataset")
-    resources:
-        **schedule.resources("partition_dataset"),
-    log:
-        schedule.log("partition_dataset"),
-    benchmark:
-        schedule.benchmark("partition_dataset")
+        result=f"{STORE}/splits/{{name}}/result.safetensors",
     conda:
         "../../envs/cpu.yaml"
-    script:
-        "../scripts/partition_dataset.py"

@@ -1,122 +1,97 @@
-rule collect_metrics:
-    """One row per run and method."""
-    localrule: True
+# One row per run and method.
+use rule summary as collect_metrics with:
+    pathvars:
+        rule="collect_metrics",
     input:
-        unpack(schedule.inputs("collect_metrics")),
+        results=schedule.report_inputs("collect_metrics"),
     output:
-        schedule.files("collect_metrics"),
-    wildcard_constraints:
-        name="[^/]+",
-    params:
-        view=schedule.task("collect_metrics"),
-    log:
-        schedule.log("collect_metrics"),
-    benchmark:
-        schedule.benchmark("collect_metrics")
-    conda:
-        "../../envs/cpu.yaml"
-    script:
-        "../scripts/collect_metrics.py"
+        metrics=f"{RESULTS}/{{name}}/metrics.csv",
+        curves=f"{RESULTS}/{{name}}/curves.csv",
+        splits=f"{RESULTS}/{{name}}/splits.csv",
+        confusion=f"{RESULTS}/{{name}}/confusion.csv",
+        study=f"{RESULTS}/{{name}}/study.json",
 
 
-rule plot_study:
-    """The default plot of any study."""
-    localrule: True
+# The default plots of any study.
+use rule summary as plot_study with:
+    pathvars:
+        rule="plot_study",
     input:
-        unpack(schedule.inputs("plot_study")),
+        metrics=schedule.report_inputs("plot_study"),
     output:
-        [report(file, category="Studies") for file in schedule.files("plot_study")],
-    wildcard_constraints:
-        name="[^/]+",
-    params:
-        view=schedule.task("plot_study"),
-    log:
-        schedule.log("plot_study"),
-    benchmark:
-        schedule.benchmark("plot_study")
-    conda:
-        "../../envs/cpu.yaml"
-    script:
-        "../scripts/plot_study.py"
+        accuracy=reported(f"{RESULTS}/{{name}}/accuracy", "pdf png", "Studies"),
+        confusion=reported(f"{RESULTS}/{{name}}/confusion", "pdf png", "Studies"),
 
 
-rule tabulate_study:
-    """The default table of any study."""
-    localrule: True
+# The default tables of any study.
+use rule summary as tabulate_study with:
+    pathvars:
+        rule="tabulate_study",
     input:
-        unpack(schedule.inputs("tabulate_study")),
+        metrics=schedule.report_inputs("tabulate_study"),
     output:
-        [report(file, category="Studies") for file in schedule.files("tabulate_study")],
-    wildcard_constraints:
-        name="[^/]+",
-    params:
-        view=schedule.task("tabulate_study"),
-    log:
-        schedule.log("tabulate_study"),
-    benchmark:
-        schedule.benchmark("tabulate_study")
-    conda:
-        "../../envs/cpu.yaml"
-    script:
-        "../scripts/tabulate_study.py"
+        summary=reported(f"{RESULTS}/{{name}}/summary", "csv md tex", "Studies"),
+        classes=reported(f"{RESULTS}/{{name}}/classes", "csv md tex", "Studies"),
 
 
-rule plot_partition:
-    """Samples by class and client."""
-    localrule: True
+# Samples by class and client.
+use rule summary as plot_partition with:
+    pathvars:
+        rule="plot_partition",
     input:
-        unpack(schedule.inputs("plot_partition")),
+        metrics=schedule.report_inputs("plot_partition"),
     output:
-        [report(file, category="Studies") for file in schedule.files("plot_partition")],
-    wildcard_constraints:
-        name="[^/]+",
-    params:
-        view=schedule.task("plot_partition"),
-    log:
-        schedule.log("plot_partition"),
-    benchmark:
-        schedule.benchmark("plot_partition")
-    conda:
-        "../../envs/cpu.yaml"
-    script:
-        "../scripts/plot_partition.py"
+        partition=reported(f"{RESULTS}/{{name}}/partition", "pdf png", "Studies"),
 
 
-rule plot_synthesis:
-    """The synthesis losses and the students' agreement with the ensemble, by epoch."""
-    localrule: True
+# The synthesis losses and the students' agreement with the ensemble, by epoch.
+use rule summary as plot_synthesis with:
+    pathvars:
+        rule="plot_synthesis",
     input:
-        unpack(schedule.inputs("plot_synthesis")),
+        metrics=schedule.report_inputs("plot_synthesis"),
     output:
-        [report(file, category="Studies") for file in schedule.files("plot_synthesis")],
-    wildcard_constraints:
-        name="[^/]+",
-    params:
-        view=schedule.task("plot_synthesis"),
-    log:
-        schedule.log("plot_synthesis"),
-    benchmark:
-        schedule.benchmark("plot_synthesis")
-    conda:
-        "../../envs/cpu.yaml"
-    script:
-        "../scripts/plot_synthesis.py"
+        synthesis=reported(f"{RESULTS}/{{name}}/synthesis", "pdf png", "Studies"),
 
 
-rule report:
-    """One self-contained page."""
-    localrule: True
+# One of the papers' figures.
+use rule summary as plot_figure with:
+    pathvars:
+        rule="plot_figure",
     input:
-        unpack(schedule.inputs("report")),
+        metrics=schedule.report_inputs("plot_figure"),
     output:
-        schedule.files("report"),
-    params:
-        view=schedule.task("report"),
+        figure=reported(f"{RESULTS}/figures/{{name}}", "pdf png csv", "Figures"),
+
+
+# One of the papers' tables.
+use rule summary as tabulate_table with:
+    pathvars:
+        rule="tabulate_table",
+    input:
+        metrics=schedule.report_inputs("tabulate_table"),
+    output:
+        table=reported(f"{RESULTS}/tables/{{name}}", "csv md tex", "Tables"),
+
+
+# One self-contained page.
+use rule summary as report with:
+    input:
+        figures_and_tables=schedule.report_inputs("report"),
+    output:
+        page=f"{RESULTS}/report.html",
     log:
-        schedule.log("report", "report"),
+        f"{RESULTS}/logs/report/report.log",
     benchmark:
-        schedule.benchmark("report", "report")
-    conda:
-        "../../envs/cpu.yaml"
-    script:
-        "../scripts/report.py"
+        f"{RESULTS}/benchmarks/report/report.tsv"
+
+
+# So that `snakemake pretraining_fig1` works.
+for target in PAPER_TARGETS:
+
+    rule:
+        name:
+            target
+        localrule: True
+        input:
+            output_files(rule_of_target(target), RESULTS, target),

@@ -1,107 +1,50 @@
-rule train_stage:
-    """One client in one stage of FuseFL, behind everyone's frozen modules."""
+# One client in one stage of FuseFL, behind everyone's frozen modules.
+use rule stage as train_stage with:
+    pathvars:
+        rule="train_stage",
     input:
-        unpack(schedule.inputs("train_stage", ancient)),
+        unpack(planned("dataset", "split", "weights", "fusion", "own")),
     output:
-        schedule.result("train_stage"),
-    params:
-        task=schedule.task("train_stage"),
-    threads: schedule.threads("train_stage")
-    priority: schedule.priority("train_stage")
-    resources:
-        **schedule.resources("train_stage"),
-    log:
-        schedule.log("train_stage"),
-    benchmark:
-        schedule.benchmark("train_stage")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/train_stage.py"
+        result=f"{STORE}/stages/{{name}}/result.safetensors",
 
 
-rule fuse_stage:
-    """Put the clients' modules of one stage beside the earlier ones."""
+# Put the clients' modules of one stage beside the earlier ones.
+use rule stage as fuse_stage with:
+    pathvars:
+        rule="fuse_stage",
     input:
-        unpack(schedule.inputs("fuse_stage", ancient)),
+        unpack(planned("fusion", "clients")),
     output:
-        schedule.result("fuse_stage"),
-    params:
-        task=schedule.task("fuse_stage"),
-    priority: schedule.priority("fuse_stage")
-    resources:
-        **schedule.resources("fuse_stage"),
-    log:
-        schedule.log("fuse_stage"),
-    benchmark:
-        schedule.benchmark("fuse_stage")
+        result=f"{STORE}/fusions/{{name}}/result.safetensors",
     conda:
         "../../envs/cpu.yaml"
-    script:
-        "../scripts/fuse_stage.py"
 
 
-rule summarize_features:
-    """One client's feature statistics, for the calibration."""
+# One client's feature statistics, for the calibration.
+use rule stage as summarize_features with:
+    pathvars:
+        rule="summarize_features",
     input:
-        unpack(schedule.inputs("summarize_features", ancient)),
+        unpack(planned("dataset", "split", "fused")),
     output:
-        schedule.result("summarize_features"),
-    params:
-        task=schedule.task("summarize_features"),
-    threads: schedule.threads("summarize_features")
-    priority: schedule.priority("summarize_features")
-    resources:
-        **schedule.resources("summarize_features"),
-    log:
-        schedule.log("summarize_features"),
-    benchmark:
-        schedule.benchmark("summarize_features")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/summarize_features.py"
+        result=f"{STORE}/statistics/{{name}}/result.safetensors",
 
 
-rule finish_fusion:
-    """Calibrate the fused model, score it and store it."""
+# Calibrate the fused model, score it and store it.
+use rule stage as finish_fusion with:
+    pathvars:
+        rule="finish_fusion",
     input:
-        unpack(schedule.inputs("finish_fusion", ancient)),
+        unpack(planned("dataset", "split", "fused", "statistics")),
     output:
-        schedule.result("finish_fusion"),
-    params:
-        task=schedule.task("finish_fusion"),
-    threads: schedule.threads("finish_fusion")
-    priority: schedule.priority("finish_fusion")
-    resources:
-        **schedule.resources("finish_fusion"),
-    log:
-        schedule.log("finish_fusion"),
-    benchmark:
-        schedule.benchmark("finish_fusion")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/finish_fusion.py"
+        result=f"{STORE}/fused_models/{{name}}/result.safetensors",
 
 
-rule train_probes:
-    """Estimate what a model's features hold at each depth."""
+# Estimate what a model's features hold at each depth.
+use rule stage as train_probes with:
+    pathvars:
+        rule="train_probes",
     input:
-        unpack(schedule.inputs("train_probes", ancient)),
+        unpack(planned("dataset", "split", "clients", "fused")),
     output:
-        schedule.result("train_probes"),
-    params:
-        task=schedule.task("train_probes"),
-    threads: schedule.threads("train_probes")
-    priority: schedule.priority("train_probes")
-    resources:
-        **schedule.resources("train_probes"),
-    log:
-        schedule.log("train_probes"),
-    benchmark:
-        schedule.benchmark("train_probes")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/train_probes.py"
+        result=f"{STORE}/probes/{{name}}/result.safetensors",

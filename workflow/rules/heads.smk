@@ -1,82 +1,41 @@
-rule fetch_backbone:
-    """A transformers model. Local, because compute nodes are often offline."""
+# A transformers model. It runs on the login node, because compute nodes are often offline.
+use rule stage as fetch_backbone with:
     localrule: True
+    pathvars:
+        rule="fetch_backbone",
     output:
-        schedule.result("fetch_backbone"),
-    params:
-        task=schedule.task("fetch_backbone"),
-    priority: schedule.priority("fetch_backbone")
-    log:
-        schedule.log("fetch_backbone"),
-    benchmark:
-        schedule.benchmark("fetch_backbone")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/fetch_backbone.py"
+        result=f"{STORE}/backbones/{{name}}/result.safetensors",
 
 
-rule extract_features:
-    """Every image through a frozen backbone, once for all seeds and splits."""
+# Every image through a frozen backbone, once for all seeds and splits.
+use rule stage as extract_features with:
+    pathvars:
+        rule="extract_features",
     input:
-        unpack(schedule.inputs("extract_features", ancient)),
+        unpack(planned("dataset", "weights")),
     output:
-        schedule.result("extract_features"),
-    params:
-        task=schedule.task("extract_features"),
-    threads: schedule.threads("extract_features")
-    priority: schedule.priority("extract_features")
-    resources:
-        **schedule.resources("extract_features"),
-    log:
-        schedule.log("extract_features"),
-    benchmark:
-        schedule.benchmark("extract_features")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/extract_features.py"
+        result=f"{STORE}/features/{{name}}/result.safetensors",
 
 
-rule summarize_client:
-    """One client's additive statistics."""
+# One client's additive statistics.
+use rule stage as summarize_client with:
+    pathvars:
+        rule="summarize_client",
     input:
-        unpack(schedule.inputs("summarize_client", ancient)),
+        unpack(planned("dataset", "split", "features")),
     output:
-        schedule.result("summarize_client"),
-    params:
-        task=schedule.task("summarize_client"),
-    threads: schedule.threads("summarize_client")
-    priority: schedule.priority("summarize_client")
-    resources:
-        **schedule.resources("summarize_client"),
-    log:
-        schedule.log("summarize_client"),
-    benchmark:
-        schedule.benchmark("summarize_client")
+        result=f"{STORE}/summaries/{{name}}/result.safetensors",
     conda:
         "../../envs/cpu.yaml"
-    script:
-        "../scripts/summarize_client.py"
 
 
-rule solve_head:
-    """Add up the statistics, solve for the head and score it."""
+# Add up the statistics, solve for the head and score it.
+use rule stage as solve_head with:
+    pathvars:
+        rule="solve_head",
     input:
-        unpack(schedule.inputs("solve_head", ancient)),
+        unpack(planned("dataset", "split", "features", "summaries")),
     output:
-        schedule.result("solve_head"),
-    params:
-        task=schedule.task("solve_head"),
-    threads: schedule.threads("solve_head")
-    priority: schedule.priority("solve_head")
-    resources:
-        **schedule.resources("solve_head"),
-    log:
-        schedule.log("solve_head"),
-    benchmark:
-        schedule.benchmark("solve_head")
+        result=f"{STORE}/heads/{{name}}/result.safetensors",
     conda:
         "../../envs/cpu.yaml"
-    script:
-        "../scripts/solve_head.py"

@@ -1,21 +1,3 @@
-rule fetch_weights:
-    """Local, because compute nodes are often offline."""
-    localrule: True
-    output:
-        schedule.result("fetch_weights"),
-    params:
-        task=schedule.task("fetch_weights"),
-    priority: schedule.priority("fetch_weights")
-    log:
-        schedule.log("fetch_weights"),
-    benchmark:
-        schedule.benchmark("fetch_weights")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/fetch_weights.py"
-
-
 rule check_torch_build:
     """Before anything is submitted: does torch have code for every GPU of the profile?"""
     localrule: True
@@ -25,76 +7,59 @@ rule check_torch_build:
         gpus=schedule.cluster and schedule.cluster.gpus_in_use(),
     retries: 0
     log:
-        schedule.log("check_torch_build", "check"),
+        f"{RESULTS}/logs/check_torch_build/check.log",
     benchmark:
-        schedule.benchmark("check_torch_build", "check")
+        f"{RESULTS}/benchmarks/check_torch_build/check.tsv"
     conda:
         "../../envs/gpu.yaml"
     script:
         "../scripts/check_torch_build.py"
 
 
-rule pretrain_model:
-    """An entry under `pretrained`: central training on another dataset."""
-    input:
-        unpack(schedule.inputs("pretrain_model", ancient)),
+# It runs on the login node, because compute nodes are often offline.
+use rule stage as fetch_weights with:
+    localrule: True
+    pathvars:
+        rule="fetch_weights",
     output:
-        schedule.result("pretrain_model"),
-    params:
-        task=schedule.task("pretrain_model"),
-    threads: schedule.threads("pretrain_model")
-    priority: schedule.priority("pretrain_model")
-    resources:
-        **schedule.resources("pretrain_model"),
-    log:
-        schedule.log("pretrain_model"),
-    benchmark:
-        schedule.benchmark("pretrain_model")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/pretrain_model.py"
+        result=f"{STORE}/weights/{{name}}/result.safetensors",
 
 
-rule train_client:
-    """One client, seed and α."""
+# An entry under `pretrained`: pooled training on another dataset.
+use rule stage as pretrain_model with:
+    pathvars:
+        rule="pretrain_model",
     input:
-        unpack(schedule.inputs("train_client", ancient)),
+        unpack(planned("other_dataset", "other_split")),
     output:
-        schedule.result("train_client"),
-    params:
-        task=schedule.task("train_client"),
-    threads: schedule.threads("train_client")
-    priority: schedule.priority("train_client")
-    resources:
-        **schedule.resources("train_client"),
-    log:
-        schedule.log("train_client"),
-    benchmark:
-        schedule.benchmark("train_client")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/train_client.py"
+        result=f"{STORE}/pretrained/{{name}}/result.safetensors",
 
 
-rule train_clients:
-    """With `clients_per_job` above 1: several clients at once on one GPU."""
+# One client, seed and α.
+use rule stage as train_client with:
+    pathvars:
+        rule="train_client",
     input:
-        unpack(schedule.inputs("train_clients", ancient)),
+        unpack(planned("dataset", "split", "weights")),
     output:
-        f"{schedule.scratch}/packs/{{name}}.done",
-    params:
-        task=schedule.task("train_clients"),
-    threads: schedule.threads("train_clients")
-    priority: schedule.priority("train_clients")
-    resources:
-        **schedule.resources("train_clients"),
-    log:
-        schedule.log("train_clients"),
-    benchmark:
-        schedule.benchmark("train_clients")
-    conda:
-        "../../envs/gpu.yaml"
-    script:
-        "../scripts/train_clients.py"
+        result=f"{STORE}/clients/{{name}}/result.safetensors",
+
+
+# What a trained client sends besides its model, for a method that has an `upload`.
+use rule stage as compute_upload with:
+    pathvars:
+        rule="compute_upload",
+    input:
+        unpack(planned("dataset", "split", "own")),
+    output:
+        result=f"{STORE}/uploads/{{name}}/result.safetensors",
+
+
+# With `clients_per_job` above 1: several clients' jobs at once on one GPU, with all their inputs.
+use rule stage as train_clients with:
+    pathvars:
+        rule="train_clients",
+    input:
+        unpack(planned()),
+    output:
+        done=f"{schedule.scratch}/packs/{{name}}.done",

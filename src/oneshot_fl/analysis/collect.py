@@ -10,7 +10,7 @@ import pandas as pd
 
 from oneshot_fl.analysis.columns import IDENTITY, MEASURES, RESERVED, as_text
 from oneshot_fl.analysis.csvfile import write_csv
-from oneshot_fl.analysis.footprint import footprint
+from oneshot_fl.analysis.model_costs import model_costs
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.results import Result
@@ -84,8 +84,9 @@ def _describe(run: Run, result: Result, own_model: bool) -> Run:
         measures["balanced_accuracy"] = balanced_accuracy(result["confusion"])
     if "footprint" in result.info:
         measures |= result.info["footprint"]
-    elif "class_counts" in result.names and not own_model:
-        measures |= footprint(run["columns"]["method"], run["settings"], result["class_counts"])
+    elif "class_counts" in result.names and (not own_model or "model_size" in result.info):
+        method, counts = run["columns"]["method"], result["class_counts"]
+        measures |= model_costs(method, run["settings"], counts, result.info)
     provenance = result.info.get("provenance", {})
     return {
         "measures": measures,

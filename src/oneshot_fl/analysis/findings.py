@@ -8,9 +8,10 @@ from oneshot_fl.analysis.columns import levels
 from oneshot_fl.analysis.intervals import t_interval
 from oneshot_fl.analysis.study import Study
 from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.methods import METHODS
 
 MOST_METHODS, MOST_AXES, MOST_VALUES = 4, 3, 5
-_REFERENCES = ("base", "default", "random", "final", "isolated", "iid")
+_REFERENCES = ("base", "default", "random", "final", "iid")
 
 
 def findings(study: Study) -> list[str]:
@@ -19,7 +20,7 @@ def findings(study: Study) -> list[str]:
     methods = list(means.dropna().sort_values(ascending=False, kind="stable").index)
     axes = sorted(study.factors[:-1], key=lambda axis: (axis != "weights", axis != "alpha"))
     changes = [each for axis in axes[:MOST_AXES] for each in _changes(study, axis, methods)]
-    ranked = [method for method in methods if method != "probe"]
+    ranked = [method for method in methods if method not in METHODS or METHODS[method].competes]
     return changes + ([_ranking(study, ranked)] if len(ranked) > bool(changes) else [])
 
 
@@ -42,7 +43,8 @@ def _comparisons(runs: pd.DataFrame, axis: str) -> Iterator[tuple[str, str, str]
     if axis == "alpha":
         yield values[-1], values[0], f"As skew grows from α = {values[-1]} to {values[0]}"
         return
-    first = next((value for value in values if value in _REFERENCES), values[0])
+    references = (*_REFERENCES, DEFAULTS.get(axis) if "." in axis else None)  # a method's own
+    first = next((value for value in values if value in references), values[0])
     others = [value for value in values if value != first]
     is_number = axis in DEFAULTS and others[-1][0].isdigit()
     for other in others[-1:] if is_number else others[:MOST_VALUES]:

@@ -12,7 +12,7 @@ from oneshot_fl.cli.errors import explained
 from oneshot_fl.cli.project import run_snakemake, write_starters
 
 if TYPE_CHECKING:
-    from oneshot_fl.dag.plan import Plan
+    from oneshot_fl.plan.plan import Plan
 
 app = typer.Typer(
     help="One-shot federated learning: run experiments, or build one model from several sites.",
@@ -37,7 +37,7 @@ def _planned(
     files: list[Path] | None, overrides: list[str] | None, more: list[str] | None
 ) -> Iterator["Plan"]:
     from oneshot_fl.cli.arguments import config_from_arguments
-    from oneshot_fl.dag.plan import Plan
+    from oneshot_fl.plan.plan import Plan
 
     with explained():
         yield Plan(config_from_arguments(files or [], overrides or [], more or []))
@@ -91,6 +91,17 @@ def report(configfile: ConfigFiles = None, config: Overrides = None, more: More 
 
     with _planned(configfile, config, more) as planned:
         print(f"Report: {write_partial_report(planned).absolute()}")
+
+
+@app.command()
+def schema(configfile: ConfigFiles = None, config: Overrides = None, more: More = None) -> None:
+    """Print a JSON schema for your editor, with the names and settings of the config's plug-ins."""
+    from oneshot_fl.cli import reference
+    from oneshot_fl.cli.arguments import config_from_arguments
+
+    with explained():
+        config_from_arguments(configfile or [], config or [], more or [])
+        print(reference.schema(), end="")
 
 
 for command in (federation.contribute, federation.combine, federation.predict):

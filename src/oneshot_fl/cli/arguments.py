@@ -26,6 +26,6 @@ def config_from_arguments(files: list[Path], overrides: list[str], more: list[st
     entries = [word for word in more if "=" in word and not Path(word).exists()]
     files = files + [Path(word) for word in more if word not in entries]
     files = files or [Path(file) for file in default_config()]
-    checkout = Path() if Path("workflow/rules/setup.smk").exists() else PROJECT
+    checkout = Path() if Path("workflow/rules/common.smk").exists() else PROJECT
     files = [checkout / "config" / "config.yaml", *(Path(config_file(str(f))) for f in files)]
     return load_config(files, dict(map(_entry, overrides + entries)))

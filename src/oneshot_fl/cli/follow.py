@@ -20,7 +20,7 @@ from rich.markdown import Markdown
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeElapsedColumn
 from rich.text import Text
 
-from oneshot_fl.dag.events import LISTENING, MARK
+from oneshot_fl.plan.events import LISTENING, MARK
 
 LINES_ON_FAILURE, TABLE_ROWS, SECONDS_BETWEEN_LINES = 100, 40, 10
 _SIGNAL_ON_PARENT_DEATH = 1
@@ -110,6 +110,8 @@ class Follower:
         lines = path.read_text(encoding="utf-8").splitlines()
         if cut := [i for i, line in enumerate(lines) if line.startswith("|")][2 + TABLE_ROWS :]:
             lines[cut[0] : cut[-1] + 1] = ["", f"The report has the other {len(cut)} rows."]
+        needed = max((len(line) for line in lines if line.startswith("|")), default=0) + 20
+        self.console.width = max(self.console.width, needed)  # or it would cut names short
         self.console.print(Markdown("\n".join(lines), hyperlinks=False))
 
 

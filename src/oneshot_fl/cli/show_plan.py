@@ -6,11 +6,11 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from oneshot_fl.config.identity import STORE_FOLDERS, Job
-from oneshot_fl.dag.cost import estimate, trains
-from oneshot_fl.dag.forecast import Forecast, Reasons
-from oneshot_fl.dag.plan import Plan
-from oneshot_fl.dag.views import plan_views
+from oneshot_fl.plan.forecast import Forecast, Reasons
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.report_jobs import plan_report_jobs
+from oneshot_fl.stages.cost import estimate
+from oneshot_fl.stages.job import Job
 
 MAX_REASONS = 12
 
@@ -31,21 +31,20 @@ def show_plan(plan: Plan) -> None:
             label,
             f"{len(to_run):,}",
             f"{sum(job.finished for job in every):,}",
-            _hours(sum(gpu.seconds(job) for job in to_run if trains(job))),
+            _hours(sum(gpu.seconds(job) for job in to_run if job.gpu_load)),
             _hours(sum(cpu.seconds(job) * job.threads for job in to_run)),
             decimal(round(sum(estimate(job, "cpu").disk_bytes for job in to_run))),
         )
 
-    for rule in STORE_FOLDERS:
-        if every := [job for job in jobs if job.rule == rule]:
-            add_row(rule, every, [job for job in pending if job.rule == rule])
+    for rule in dict.fromkeys(job.rule for job in jobs):
+        add_row(rule, *([job for job in some if job.rule == rule] for some in (jobs, pending)))
     add_row("total", jobs, pending)
     console.print(table)
 
-    views = plan_views(plan, plan.root)
+    shown = plan_report_jobs(plan, plan.root)
     waiting = {job.result for job in pending}
-    remade = [view for view in views if view.will_run(waiting)]
-    lines = ["", f"Tables and figures: {len(remade)} of {len(views)} jobs would run."]
+    remade = [job for job in shown if job.will_run(waiting)]
+    lines = ["", f"Tables and figures: {len(remade)} of {len(shown)} jobs would run."]
     if pending:
         lines += ["", "Why:"]
         counts = Counter((job.rule, reasons.of(job)) for job in pending)

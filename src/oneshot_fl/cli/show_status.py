@@ -5,8 +5,8 @@ from collections import Counter
 from rich.console import Console
 from rich.table import Column, Table
 
-from oneshot_fl.dag.plan import Plan
-from oneshot_fl.dag.progress import failures, state_of
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.progress import failures, state_of
 
 
 def show_status(plan: Plan) -> None:

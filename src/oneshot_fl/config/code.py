@@ -8,11 +8,14 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from oneshot_fl.config.syntax import canonical, imported_names, without_planning
+
 PACKAGE = Path(__file__).resolve().parents[1]
 REVISIONS = Path(__file__).with_name("revisions.json")
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
 _PLUMBING = {"api", "config", "errors", "runtime", "storage"}
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
+_PLUMBING |= {"stages.job", "stages.method", "stages.planner", "stages.stage"}
 # A job names those of these that it uses, such as its dataset's reader.
 _OPTIONAL = tuple(
     f"{PACKAGE.name}.{name}"
@@ -20,43 +23,12 @@ _OPTIONAL = tuple(
 )
 
 
-def _source(module: str) -> Path | None:
+def module_file(module: str) -> Path | None:
     package, *parts = module.split(".")
     if package != PACKAGE.name or not parts or {parts[0], ".".join(parts[:2])} & _PLUMBING:
         return None
     base = PACKAGE.joinpath(*parts)
     return next((p for p in (base.with_suffix(".py"), base / "__init__.py") if p.is_file()), None)
-
-
-def canonical(node: object) -> object:
-    """The syntax tree without docstrings, error messages, or fields that only some Pythons have."""
-    if isinstance(node, ast.Raise):
-        return "Raise"
-    if isinstance(node, ast.Constant):
-        return repr(node.value)
-    if isinstance(node, ast.AST):
-        fields = ((name, canonical(value)) for name, value in ast.iter_fields(node))
-        return type(node).__name__, [field for field in fields if field[1] not in (None, [])]
-    if isinstance(node, list):
-        return [
-            canonical(item)
-            for item in node
-            if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))
-        ]
-    return node
-
-
-def imported_names(tree: ast.AST) -> frozenset[str]:
-    """Every name that may be a module. A relative one keeps its leading dots."""
-    names: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            module = "." * node.level + (node.module or "")
-            joint = "." if node.module else ""
-            names |= {module, *(module + joint + alias.name for alias in node.names)}
-    return frozenset(names)
 
 
 def _c_tokens(path: Path) -> list[str]:
@@ -67,7 +39,7 @@ def _c_tokens(path: Path) -> list[str]:
 @cache
 def _parse(path: Path) -> tuple[str, frozenset[str]]:
     """A module's code includes the C file of the same name."""
-    tree, kernel = ast.parse(path.read_bytes(), path), path.with_suffix(".c")
+    tree, kernel = without_planning(ast.parse(path.read_bytes(), path)), path.with_suffix(".c")
     in_c = " ".join(_c_tokens(kernel)) if kernel.is_file() else ""
     return repr(canonical(tree)) + in_c, imported_names(tree)
 
@@ -79,7 +51,7 @@ def source_files(*modules: str) -> list[Path]:
     pending = list(modules)
     while pending:
         module = pending.pop()
-        if (path := _source(module)) and path not in found:
+        if (path := module_file(module)) and path not in found:
             found.add(path)
             is_named = module.startswith(_OPTIONAL)
             pending += [

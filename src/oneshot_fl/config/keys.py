@@ -1,11 +1,10 @@
-"""Every setting under one flat name, such as `alpha` or `nn.hidden`."""
+"""Every setting under one flat name, such as `alpha` or `method.field`."""
 
 from typing import Any
 
 from pydantic import ValidationError
 
 from oneshot_fl.config.base import Section, explain, suggest
-from oneshot_fl.config.methods import METHODS
 from oneshot_fl.config.settings import (
     DataSettings,
     EnsembleSettings,
@@ -28,35 +27,28 @@ SHARED_GROUPS: dict[str, type[Section]] = {
     "ensemble": EnsembleSettings,
     "execution": ExecutionSettings,
 }
-METHOD_GROUPS = {name: method.settings for name, method in METHODS.items() if method.settings}
+METHOD_GROUPS: dict[str, type[Section]] = {}
 
-_OWNERS: dict[str, tuple[type[Section], str]] = {
-    **{key: (group, key) for group in SHARED_GROUPS.values() for key in group.model_fields},
-    **{
-        f"{method}.{key}": (group, key)
-        for method, group in METHOD_GROUPS.items()
-        for key in group.model_fields
-    },
-}
+_OWNERS = {key: (group, key) for group in SHARED_GROUPS.values() for key in group.model_fields}
 DEFAULTS: Values = {key: group.model_fields[name].default for key, (group, name) in _OWNERS.items()}
-
-
 BUILT_IN_DEFAULTS = dict(DEFAULTS)
 
 
-def add_method_settings(method: str, group: type[Section] | None) -> None:
-    """For a plug-in. They replace those of an earlier version of it."""
+def add_method_settings(method: str, group: type[Section] | None, *, built_in: bool) -> None:
+    """They replace those of an earlier version of the method."""
     for key in [key for key in _OWNERS if key.startswith(f"{method}.")]:
         del _OWNERS[key], DEFAULTS[key]
     METHOD_GROUPS.pop(method, None)
     if group:
         METHOD_GROUPS[method] = group
-        for name, default in group().model_dump().items():
-            _OWNERS[f"{method}.{name}"], DEFAULTS[f"{method}.{name}"] = (group, name), default
+        defaults = {f"{method}.{name}": value for name, value in group().model_dump().items()}
+        _OWNERS.update({key: (group, key.partition(".")[2]) for key in defaults})
+        DEFAULTS.update(defaults)
+        BUILT_IN_DEFAULTS.update(defaults if built_in else {})
 
 
 def flatten(values: Values) -> Values:
-    """Spell `nn: {hidden: 80}` as `nn.hidden: 80`."""
+    """Spell `method: {field: 1}` as `method.field: 1`."""
     flat: Values = {}
     for key, value in values.items():
         if key in METHOD_GROUPS and isinstance(value, dict):
@@ -94,9 +86,3 @@ def checked_all(values: Values, where: str) -> Values:
         for key, value in flatten(values).items()
         if not is_unset(key, value)
     }
-
-
-def own_settings(method: str, values: Values) -> Values:
-    """A method's own settings, without their `method.` prefix."""
-    prefix = f"{method}."
-    return {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}

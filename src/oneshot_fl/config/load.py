@@ -49,7 +49,7 @@ def merge(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]
     merged = dict(base)
     for key, value in overlay.items():
         method, dot, setting = str(key).partition(".")
-        if dot and method in METHOD_GROUPS:  # `nn.hidden` and `nn: {hidden: ...}` are one key
+        if dot and method in METHOD_GROUPS:  # `a.b: 1` and `a: {b: 1}` are one key
             key, value = method, {setting: value}
         if value is None and key in base:
             del merged[key]

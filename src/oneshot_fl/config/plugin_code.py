@@ -8,52 +8,16 @@ import ast
 from importlib.util import find_spec
 from pathlib import Path
 
-from oneshot_fl.config.code import PACKAGE, canonical, imported_names
+from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.identity import digest
+from oneshot_fl.config.syntax import canonical, imported_names, only_defines, reachable
 from oneshot_fl.errors import UserError
-
-_REGISTERING = ("register_method", "register_model", "register_partition")
-
-
-def _only_defines(statement: ast.stmt) -> set[str]:
-    """The names that a statement binds, if it does nothing else. Otherwise none."""
-    match statement:
-        case ast.FunctionDef() | ast.ClassDef():
-            others = [d for d in statement.decorator_list if not _registers(d)]
-            return set() if others else {statement.name}
-        case ast.Import() | ast.ImportFrom():
-            return {(a.asname or a.name).partition(".")[0] for a in statement.names} - {"*"}
-        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-            calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
-            return set() if calls else {name}
-    return set()
-
-
-def _registers(decorator: ast.expr) -> bool:
-    return isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith(_REGISTERING)
-
-
-def _single_imports(statement: ast.stmt) -> list[ast.stmt]:
-    """So that one more name in an import line counts only where it is used."""
-    if isinstance(statement, ast.ImportFrom):
-        return [ast.ImportFrom(statement.module, [a], statement.level) for a in statement.names]
-    return [statement]
 
 
 def _reachable(tree: ast.Module, function: str | None) -> ast.Module:
-    statements = [one for statement in tree.body for one in _single_imports(statement)]
-    defined = [_only_defines(statement) for statement in statements]
-    if not function or not any(function in names for names in defined):
+    if not any(function in only_defines(statement) for statement in tree.body):
         return tree  # it was made in a way that cannot be followed
-    wanted, kept = {function}, list[ast.stmt]()
-    while True:
-        now = [
-            s for s, names in zip(statements, defined, strict=True) if not names or names & wanted
-        ]
-        if len(now) == len(kept):
-            return ast.Module(kept, [])
-        kept = now
-        wanted |= {node.id for s in kept for node in ast.walk(s) if isinstance(node, ast.Name)}
+    return reachable(tree, {str(function)})
 
 
 def _local_files(name: str, importer: Path, root: Path, package: str | None) -> list[Path]:

@@ -4,36 +4,27 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from oneshot_fl.config.base import Section
-from oneshot_fl.config.code import code_digest
+from oneshot_fl.config.code import PACKAGE, code_digest
 from oneshot_fl.config.identity import digest
-from oneshot_fl.config.keys import DEFAULTS, add_method_settings
-from oneshot_fl.config.methods import CLIENT_KEYS, METHODS, Method, Rule
 from oneshot_fl.config.plugin_code import reachable_code
 from oneshot_fl.config.registry import (
+    BUILT_IN_MODULES,
     MODELS,
     PARTITION_KEYS,
     PARTITIONS,
     PLUGINS,
     RESNETS,
-    Partition,
     Plugin,
 )
-from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_KINDS: dict[str, tuple[Rule, frozenset[str], set[str]]] = {  # rule, settings, further arguments
-    "predictions": ("train_aggregator", METHODS["average"].uses, {"device", "resume"}),
-    "models": ("combine_models", METHODS["fedavg_oneshot"].uses, {"resume"}),
-    "samples": ("train_global_model", CLIENT_KEYS, {"resume"}),
-}
 _loaded: dict[Path, bytes] = {}
 
 
@@ -47,17 +38,28 @@ def call_with(function: Callable[..., Any], *first: object, **offered: object) -
     return function(*first, **{name: value for name, value in offered.items() if name in wanted})
 
 
-def _add(kind: str, name: str, function: Function, taken: Iterable[str], offered: set[str]) -> None:
+def add_function(
+    kind: str,
+    name: str,
+    function: Callable[..., Any],
+    taken: Iterable[str],
+    offered: Set[str],
+    first: int = 0,
+) -> None:
+    """Check a function that a decorator got, and note its code. `first` arguments go by place."""
     file = Path(inspect.getfile(inspect.unwrap(function))).absolute()
     earlier = PLUGINS.get(f"{kind}/{name}")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
         raise UserError(f"A {kind} cannot be named {name!r}. Use letters, digits and underscores.")
     if earlier.file != str(file) if earlier else name in taken:
         raise UserError(f"The name `{name}` in {file} is taken. Give that {kind} another.")
-    if unknown := [key for key in arguments_of(function)[kind == "method" :] if key not in offered]:
+    if unknown := [key for key in arguments_of(function)[first:] if key not in offered]:
         raise UserError(
             f"The {kind} `{name}` takes `{unknown[0]}`. It may take: {', '.join(sorted(offered))}."
         )
+    if function.__module__.startswith(f"{PACKAGE.name}."):
+        BUILT_IN_MODULES[f"{kind}/{name}"] = function.__module__
+        return
     if not file.is_file():
         raise UserError(f"The {kind} `{name}` is in no file, so jobs cannot load it. Save it.")
     code, imports = reachable_code(file, function.__module__, function.__name__)
@@ -69,41 +71,19 @@ def _add(kind: str, name: str, function: Function, taken: Iterable[str], offered
     PLUGINS[f"{kind}/{name}"] = Plugin(function, str(file), code, imports)
 
 
-def register_method(
-    name: str,
-    *,
-    gets: Literal["predictions", "models", "samples"] = "predictions",
-    settings: type[Section] | None = None,
-    needs_holdout: bool = False,
-) -> Callable[[Function], Function]:
-    """The function gets an `Ensemble`, a `Server` or a `Federation`, and returns an `Outcome`."""
-    if gets not in _KINDS:
-        raise UserError(f"`{name}` has gets={gets!r}. Choose from: {', '.join(_KINDS)}.")
-    rule, uses, offered = _KINDS[gets]
-    if settings and (
-        not issubclass(settings, Section)
-        or any(field.is_required() for field in settings.model_fields.values())
-    ):
-        raise UserError(
-            f"The settings of `{name}` must subclass `Settings`, and all have defaults."
-        )
-
-    def register(function: Function) -> Function:
-        taken = {*METHODS, *DEFAULTS, *Config.model_fields}
-        _add("method", name, function, taken, offered | ({"settings"} if settings else set()))
-        trains = "device" in arguments_of(function)
-        METHODS[name] = Method("", settings, rule, uses, needs_holdout, trains)
-        add_method_settings(name, settings)
-        return function
-
-    return register
-
-
 def register_model(name: str) -> Callable[[Function], Function]:
-    """The function returns a `torch.nn.Module` that maps images to logits."""
+    """Add a value for the setting `model`.
+
+    The function may take `classes`, `image_size` and `width`, and returns a `torch.nn.Module`
+    that maps images to logits:
+
+        @register_model("linear")
+        def linear(classes, image_size):
+            return nn.Sequential(nn.Flatten(), nn.Linear(3 * image_size**2, classes))
+    """
 
     def register(function: Function) -> Function:
-        _add("model", name, function, RESNETS, {"classes", "image_size", "width"})
+        add_function("model", name, function, RESNETS, {"classes", "image_size", "width"})
         MODELS[name] = None
         return function
 
@@ -111,13 +91,21 @@ def register_model(name: str) -> Callable[[Function], Function]:
 
 
 def register_partition(name: str) -> Callable[[Function], Function]:
-    """The function returns one array of sample indices per client."""
+    """Add a value for the setting `partition`.
+
+    The function may take `labels`, `clients`, `alpha`, `shards_per_client` and `seed`, and returns
+    an array of sample indices per client:
+
+        @register_partition("in_turn")
+        def in_turn(labels, clients):
+            return [np.arange(start, len(labels), clients) for start in range(clients)]
+    """
 
     def register(function: Function) -> Function:
-        _add(
+        add_function(
             "partition", name, function, PARTITIONS, {"labels", "clients", "seed", *PARTITION_KEYS}
         )
-        PARTITIONS[name] = Partition("", PARTITION_KEYS.intersection(arguments_of(function)))
+        PARTITIONS[name] = set(arguments_of(function)) & PARTITION_KEYS
         return function
 
     return register
@@ -135,6 +123,7 @@ def _load_file(path: Path) -> None:
 
 def load_plugins(sources: Iterable[str]) -> None:
     """Run these `.py` files, or import these modules, so that they register what they hold."""
+    import_module(f"{PACKAGE.name}.methods")  # the built-in ones register in the same way, first
     for source in sources:
         path = Path(source).expanduser().absolute() if source.endswith(".py") else None
         if path and not path.is_file():

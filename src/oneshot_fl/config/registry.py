@@ -4,28 +4,19 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import AfterValidator, WithJsonSchema
+from pydantic import AfterValidator, Field
 
 from oneshot_fl.config.base import suggest
 
 PARTITION_KEYS = frozenset({"alpha", "shards_per_client"})
-
-
-@dataclass(frozen=True)
-class Partition:
-    module: str
-    """The module whose function of the partition's name deals the samples. A plug-in has none."""
-    uses: frozenset[str] = frozenset()
-    """Those of `PARTITION_KEYS` that it takes."""
-
-
-PARTITIONS = {
-    "dirichlet": Partition("oneshot_fl.partition.by_dirichlet", frozenset({"alpha"})),
-    "iid": Partition("oneshot_fl.partition.by_chance"),
-    "shards": Partition("oneshot_fl.partition.by_shards", frozenset({"shards_per_client"})),
-    "quantity": Partition("oneshot_fl.partition.by_quantity", frozenset({"alpha"})),
-    "natural": Partition("oneshot_fl.partition.by_owner"),
+PARTITIONS: dict[str, set[str]] = {
+    "dirichlet": {"alpha"},
+    "iid": set(),
+    "shards": {"shards_per_client"},
+    "quantity": {"alpha"},
+    "natural": set(),
 }
+"""Each with those of `PARTITION_KEYS` that it takes."""
 RESNETS = ("resnet8", "resnet10", "resnet18", "resnet26", "resnet50", "mixed")
 SMALL_MODELS = ("lenet", "cnn")
 MODELS = dict.fromkeys(RESNETS + SMALL_MODELS)
@@ -43,6 +34,14 @@ class Plugin:
 
 PLUGINS: dict[str, Plugin] = {}
 """By kind and name, as in `method/vote`."""
+BUILT_IN_MODULES = {
+    "partition/dirichlet": "oneshot_fl.partition.by_dirichlet",
+    "partition/iid": "oneshot_fl.partition.by_chance",
+    "partition/shards": "oneshot_fl.partition.by_shards",
+    "partition/quantity": "oneshot_fl.partition.by_quantity",
+    "partition/natural": "oneshot_fl.partition.by_owner",
+}
+"""The same for this package's own functions, whose code a revision stands for."""
 
 
 def is_own_model(model: str) -> bool:
@@ -62,5 +61,6 @@ def one_of(names: Collection[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def listed(names: Collection[str]) -> WithJsonSchema:
-    return WithJsonSchema({"enum": list(names), "type": "string"})
+def listed(names: Collection[str]) -> Any:
+    """Their list in a schema, as it stands when that is made."""
+    return Field(json_schema_extra=lambda schema: schema.update(enum=list(names)))

@@ -4,13 +4,14 @@ A result's name holds only the settings that differ from these defaults, so that
 renames nothing. For the same reason a default must never change.
 """
 
-from typing import Annotated, Literal
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from oneshot_fl.config.base import NUMBER, Integer, Real, Section
+from oneshot_fl.config.base import NUMBER, Group, Integer, Real, Section
 from oneshot_fl.config.datasets import MAX_CLIENTS
-from oneshot_fl.config.registry import MODELS, PARTITIONS, listed, one_of
+from oneshot_fl.config.registry import MODELS, PARTITION_KEYS, PARTITIONS, listed, one_of
 
 Schedule = Literal["cosine", "constant"]
 Augment = Literal["auto", "none", "crop", "crop_flip", "rotate_flip"]
@@ -132,3 +133,66 @@ class ExecutionSettings(Section):
 
     threads: Integer = Field(1, ge=1, le=1024)
     """CPU threads per training job. Changing it re-runs nothing."""
+
+
+class StudentSettings(Section):
+    """What the distillation loop needs. A method that distils adds its own to these."""
+
+    epochs: Integer = Field(200, ge=1, le=100_000)
+    """The student's epochs. It is scored after each."""
+    batch_size: Integer = Field(256, ge=2)
+    """Images per step."""
+    lr: Real = Field(0.1, gt=0)
+    """The student's starting rate."""
+    temperature: Real = Field(20.0, gt=0)
+    """Softens the ensemble's and the student's predictions."""
+
+
+def keys_of(*groups: type[Section]) -> frozenset[str]:
+    return frozenset(key for group in groups for key in group.model_fields)
+
+
+DATA_KEYS = keys_of(DataSettings)
+SPLIT_KEYS = DATA_KEYS | keys_of(SplitSettings)
+BACKBONE_KEYS = frozenset({"weights", "model", "stem", "width"})
+TRAINING_KEYS = SPLIT_KEYS | keys_of(ModelSettings, TrainingSettings)
+POOLED_KEYS = TRAINING_KEYS - PARTITION_KEYS - {"clients", "partition", "spurious_clients"}
+POOLED_KEYS -= {"same_init", "keep_checkpoints"}
+CLIENT_KEYS = TRAINING_KEYS | keys_of(OneShotSettings)
+
+
+class RunSettings(dict[str, Any]):
+    """A job's settings: by key for names and files, and by typed group for the code."""
+
+    def _group(self, group: type[Group]) -> Group:
+        # They were checked when planned, and a job may not load the plug-in that one names.
+        return group.model_construct(**{k: self[k] for k in group.model_fields if k in self})
+
+    @cached_property
+    def data(self) -> DataSettings:
+        return self._group(DataSettings)
+
+    @cached_property
+    def split(self) -> SplitSettings:
+        return self._group(SplitSettings)
+
+    @cached_property
+    def model(self) -> ModelSettings:
+        return self._group(ModelSettings)
+
+    @cached_property
+    def training(self) -> TrainingSettings:
+        return self._group(TrainingSettings)
+
+    @cached_property
+    def one_shot(self) -> OneShotSettings:
+        return self._group(OneShotSettings)
+
+    @cached_property
+    def ensemble(self) -> EnsembleSettings:
+        return self._group(EnsembleSettings)
+
+    def of(self, method: str, group: type[Group]) -> Group:
+        """A method's own settings, which are stored as `method.field`."""
+        keys = {name: f"{method}.{name}" for name in group.model_fields}
+        return group(**{name: self[key] for name, key in keys.items() if key in self})

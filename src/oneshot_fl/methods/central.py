@@ -1,18 +1,33 @@
 """One model trained on everyone's samples: the ceiling. Its federation has a single client."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
-from torch import Tensor
 
-from oneshot_fl.methods.base import Outcome
+from oneshot_fl.config.settings import POOLED_KEYS
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.methods.shared.costs import one_model
 from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.exchange import Outcome
+
+if TYPE_CHECKING:
+    from oneshot_fl.training.federation import Federation
 
 
-def run(federation: Federation, resume: Resume) -> Outcome:
-    saved: dict[str, dict[str, Tensor]] = {}
+@register_method(
+    "central",
+    gets="samples",
+    shared_keys=POOLED_KEYS,
+    needs=["one_architecture"],
+    count=one_model,
+    look=("grey", "P"),
+)
+def run(federation: "Federation", resume: Resume) -> Outcome:
+    from oneshot_fl.training.local import train_alone
 
-    def keep(name: str, weights: dict[str, Tensor]) -> None:
+    saved: dict[str, dict[str, Any]] = {}
+
+    def keep(name: str, weights: dict[str, Any]) -> None:
         saved[name] = {key: value.clone() for key, value in weights.items()}
 
     record = train_alone(federation, 0, resume, keep)

@@ -1,17 +1,37 @@
 """FedAdam (Reddi et al., 2021): the server takes an Adam step along the clients' mean change."""
 
-from oneshot_fl.config.methods import FedAdamSettings
-from oneshot_fl.methods.base import Outcome
-from oneshot_fl.methods.fedavg import outcome_of_rounds
+from typing import TYPE_CHECKING
+
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.methods.shared.costs import model_of_rounds, work_of_rounds
+from oneshot_fl.methods.shared.settings import ROUND_KEYS, RoundSettings, ServerAdamSettings
 from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.rounds import Weights, train_in_rounds
-from oneshot_fl.training.server_adam import ServerAdam
+from oneshot_fl.training.exchange import Outcome
+
+if TYPE_CHECKING:
+    from oneshot_fl.training.federation import Federation
 
 
-def run(federation: Federation, settings: FedAdamSettings, resume: Resume) -> Outcome:
+class FedAdamSettings(ServerAdamSettings, RoundSettings):
+    pass
+
+
+@register_method(
+    "fedadam",
+    gets="samples",
+    settings=FedAdamSettings,
+    shared_keys=ROUND_KEYS,
+    needs=["one_architecture"],
+    work=work_of_rounds,
+    count=model_of_rounds,
+    look=("indigo", ">"),
+)
+def run(federation: "Federation", settings: FedAdamSettings, resume: Resume) -> Outcome:
+    from oneshot_fl.methods.shared.rounds import Weights, outcome_of_rounds, train_in_rounds
+    from oneshot_fl.methods.shared.server_adam import ServerAdam
+
     # Under weight decay Adam moves each idle tap differently, so one scale cannot stand for them.
-    trainer = federation.trainer(live_taps=not federation.settings["weight_decay"])
+    trainer = federation.trainer(live_taps=not federation.settings.training.weight_decay)
     parameters = dict(trainer.model.named_parameters())
     server = ServerAdam(parameters, settings)
     resume.track(server.state)

@@ -1,22 +1,25 @@
 """One-shot averaging: the plain mean of the clients' weights and statistics."""
 
-from oneshot_fl.methods.base import Curves, Outcome
-from oneshot_fl.models.live_taps import full_weights
-from oneshot_fl.training.loop import classified
-from oneshot_fl.training.server import Server
+from typing import TYPE_CHECKING
+
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.methods.shared.costs import one_model
+from oneshot_fl.training.exchange import Outcome
+
+if TYPE_CHECKING:
+    from oneshot_fl.training.server import Server
 
 
-def run(server: Server) -> Outcome:
+@register_method(
+    "fedavg_oneshot",
+    gets="models",
+    needs=["one_architecture"],
+    count=one_model,
+    label="One-shot FedAvg",
+    look=("orange", "X"),
+)
+def run(server: "Server") -> Outcome:
+    from oneshot_fl.methods.shared.students import outcome_of_student
+
     server.student.load_state_dict(server.teachers.mean_weights())
     return outcome_of_student(server)
-
-
-def outcome_of_student(server: Server, curves: Curves | None = None) -> Outcome:
-    curves = dict(curves or {})
-    return Outcome.of(
-        *classified(server.student.eval(), server.test_set, server.step.precision, "lr"),
-        server.upload_bytes,
-        test_curve=curves.pop("test_accuracy", None),
-        curves=curves,
-        weights={name: value.numpy() for name, value in full_weights(server.student).items()},
-    )

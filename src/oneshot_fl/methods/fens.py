@@ -1,21 +1,56 @@
 """FENS (Allouah et al., 2024): the `nn` network, trained with FedAdam so that nothing is pooled."""
 
-import numpy as np
-import torch
-import torch.nn.functional as F
+from typing import TYPE_CHECKING
 
-from oneshot_fl.config.methods import FensSettings
+import numpy as np
+from pydantic import Field
+
+from oneshot_fl.config.base import Integer, Real
 from oneshot_fl.data.seeds import Stream, generator
-from oneshot_fl.methods.base import Ensemble, Outcome, numbered
-from oneshot_fl.methods.stacking import Stacking
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.methods.shared.costs import stacked_models
+from oneshot_fl.methods.shared.settings import ServerAdamSettings
+from oneshot_fl.methods.shared.stacked import load_stacked
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.training.server_adam import ServerAdam
+from oneshot_fl.stages.cost import Work
+from oneshot_fl.training.exchange import Ensemble, Outcome, numbered
+
+if TYPE_CHECKING:
+    import torch
 
 
+class FensSettings(ServerAdamSettings):
+    hidden: Integer = Field(40, ge=1)
+    """Hidden units."""
+    rounds: Integer = Field(500, ge=1)
+    """Rounds, each of one step per client."""
+    batch_size: Integer = Field(128, ge=1)
+    """Hold-out samples per client and round."""
+    lr: Real = Field(1.0, gt=0)
+    """The clients' rate."""
+    server_lr: Real = Field(1e-3, gt=0)
+    """The server's rate."""
+
+
+@register_method(
+    "fens",
+    settings=FensSettings,
+    needs_holdout=True,
+    load=load_stacked,
+    work=lambda load, settings: Work(passes=settings.rounds),
+    count=lambda sizes, settings: stacked_models(sizes, settings.hidden),
+    look=("wine", "^"),
+)
 def run(
-    ensemble: Ensemble, settings: FensSettings, device: torch.device, resume: Resume
+    ensemble: Ensemble, settings: FensSettings, device: "torch.device", resume: Resume
 ) -> Outcome:
+    import torch
+    import torch.nn.functional as F
+
+    from oneshot_fl.methods.shared.server_adam import ServerAdam
+    from oneshot_fl.methods.shared.stacking import Stacking
+
     stacking = Stacking(ensemble, settings.hidden, device)
     network = stacking.network
     server = ServerAdam({"network": network.vector}, settings)

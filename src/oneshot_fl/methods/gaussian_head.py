@@ -5,8 +5,11 @@ import numpy as np
 from oneshot_fl.config.heads import HeadSettings
 from oneshot_fl.heads.linear import Head, solve_shrunk
 from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads.planning import as_head
+from oneshot_fl.methods.register import register_method
 
 
+@register_method("gaussian_head", **as_head("gaussian_head"), look=("wine", "s"))
 def run(statistics: Statistics, settings: HeadSettings) -> Head:
     shares = statistics.counts / statistics.samples
     means = statistics.sums / np.maximum(statistics.counts, 1)[:, None]

@@ -1,7 +1,10 @@
 """No federation at all: the mean test accuracy of each client's own model."""
 
-from oneshot_fl.methods.base import Ensemble, Outcome
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.methods.shared.costs import one_model
+from oneshot_fl.training.exchange import Ensemble, Outcome
 
 
+@register_method("isolated", count=one_model, label="Isolated", look=("orange", "s"))
 def run(ensemble: Ensemble) -> Outcome:
     return Outcome.of(ensemble.test_logits.argmax(-1), ensemble.test_labels, 0, rounds=0)

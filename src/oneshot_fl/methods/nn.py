@@ -1,21 +1,57 @@
 """A network on the clients' logits, trained with Adam on their pooled hold-outs."""
 
 import math
+from typing import TYPE_CHECKING
 
-import torch
-import torch.nn.functional as F
+from pydantic import Field
 
-from oneshot_fl.config.methods import NNSettings
+from oneshot_fl.config.base import Integer, Real, Section
 from oneshot_fl.data.seeds import Stream, generator
-from oneshot_fl.methods.base import Ensemble, Outcome, numbered
-from oneshot_fl.methods.stacking import Stacking
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.methods.shared.costs import stacked_models
+from oneshot_fl.methods.shared.stacked import load_stacked
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import Work
+from oneshot_fl.training.exchange import Ensemble, Outcome, numbered
+
+if TYPE_CHECKING:
+    import torch
+
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
-def run(ensemble: Ensemble, settings: NNSettings, device: torch.device, resume: Resume) -> Outcome:
+class NNSettings(Section):
+    hidden: Integer = Field(80, ge=1)
+    """Hidden units."""
+    epochs: Integer = Field(300, ge=1)
+    """Passes over the pooled hold-out."""
+    batch_size: Integer = Field(16, ge=1)
+    """Samples per step."""
+    lr: Real = Field(5e-5, gt=0)
+    """Adam's starting rate."""
+    lr_decay: Real = Field(0.999, gt=0, le=1)
+    """The rate is multiplied by this after each epoch."""
+
+
+@register_method(
+    "nn",
+    settings=NNSettings,
+    needs_holdout=True,
+    load=load_stacked,
+    work=lambda load, settings: Work(passes=settings.epochs * load.held / settings.batch_size),
+    count=lambda sizes, settings: stacked_models(sizes, settings.hidden),
+    look=("red", "D"),
+)
+def run(
+    ensemble: Ensemble, settings: NNSettings, device: "torch.device", resume: Resume
+) -> Outcome:
+    import torch
+    import torch.nn.functional as F
+
+    from oneshot_fl.methods.shared.stacking import Stacking
+
     stacking = Stacking(ensemble, settings.hidden, device)
     network, samples = stacking.network, len(stacking.labels)
     first, second = torch.zeros_like(network.vector), torch.zeros_like(network.vector)

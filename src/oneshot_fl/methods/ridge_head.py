@@ -8,8 +8,11 @@ import numpy as np
 from oneshot_fl.config.heads import HeadSettings
 from oneshot_fl.heads.linear import Head, solve_shrunk
 from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads.planning import as_head
+from oneshot_fl.methods.register import register_method
 
 
+@register_method("ridge_head", **as_head("ridge_head"), has_logits=False, look=("sky", "D"))
 def run(statistics: Statistics, settings: HeadSettings) -> Head:
     targets = (1 - settings.shrinkage) * statistics.sums / statistics.samples
     weight = solve_shrunk(statistics.second_moments(), targets, statistics, settings)

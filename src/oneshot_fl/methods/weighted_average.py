@@ -1,18 +1,21 @@
 """The clients' logits, weighted per class by each one's share of that class (Gong et al., 2022)."""
 
-import numpy as np
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.methods.shared.costs import all_models
+from oneshot_fl.training.exchange import (
+    COUNT_BYTES,
+    Ensemble,
+    Outcome,
+    class_shares,
+    weighted_logits,
+)
 
-from oneshot_fl.methods.base import COUNT_BYTES, Ensemble, Outcome, weighted_logits
 
-
-def client_weights(counts: np.ndarray) -> np.ndarray:
-    totals = counts.sum(axis=0)
-    # A class that no client trained on has no shares, so its logits are simply averaged.
-    return np.where(totals > 0, counts / np.maximum(totals, 1), 1 / len(counts))
-
-
+@register_method(
+    "weighted_average", client_weights=class_shares, count=all_models, look=("green", "s")
+)
 def run(ensemble: Ensemble) -> Outcome:
-    weights = client_weights(ensemble.train_counts)
+    weights = class_shares(ensemble.train_counts)
     predictions = weighted_logits(weights, ensemble.test_logits).argmax(-1)
     return Outcome.of(
         predictions,

@@ -1,5 +1,8 @@
 """A user's own model, as the training loop takes one."""
 
+from contextlib import ExitStack
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +26,7 @@ class Plugged(Network):
             torch.default_generator.manual_seed(seed)
             network = call_with(build, classes=classes, image_size=image_size, width=settings.width)
             if isinstance(network, nn.Module):  # this first call also sizes any lazy layer
-                logits = network.eval()(torch.zeros(2, 3, image_size, image_size))
+                logits, self._linear = _traced(network, torch.zeros(2, 3, image_size, image_size))
         if not isinstance(network, nn.Module) or getattr(logits, "shape", None) != (2, classes):
             raise UserError(
                 f"The model `{settings.model}` must be a torch.nn.Module that maps images of shape "
@@ -33,3 +36,21 @@ class Plugged(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images.contiguous())
+
+    @property
+    def classifier(self) -> nn.Linear:
+        if not self._linear:
+            raise UserError(
+                "The method reads the input of the model's last torch.nn.Linear, but the model has "
+                "none. End it with one, or choose another method."
+            )
+        return self._linear[-1]
+
+
+def _traced(network: nn.Module, images: Tensor) -> tuple[Tensor, list[nn.Linear]]:
+    """The output, and the linear layers that the images passed through, in that order."""
+    passed: list[Any] = []
+    with ExitStack() as hooks:
+        for layer in (module for module in network.modules() if isinstance(module, nn.Linear)):
+            hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: passed.append(m)))
+        return network.eval()(images), passed

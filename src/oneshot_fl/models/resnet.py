@@ -1,7 +1,7 @@
 """ResNets whose state dicts are torchvision's, with a choice of stem, width and norm."""
 
 import math
-from typing import Self
+from typing import Self, cast
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -83,6 +83,17 @@ class Network(nn.Module):
     def layers(self) -> list[list[nn.Module]]:
         """From input to output, the modules that share a rate and a decay."""
         return [[self]]
+
+    @property
+    def classifier(self) -> nn.Linear:
+        """The last linear layer. Its inputs are the model's features."""
+        return cast(nn.Linear, self.fc)
+
+    def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the features that the classifier made them from."""
+        seen: list[Tensor] = []
+        with self.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            return self(images), seen[-1].float()
 
 
 class ResNet(Network):

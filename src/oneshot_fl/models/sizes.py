@@ -15,6 +15,8 @@ from oneshot_fl.models.architectures import (
 )
 from oneshot_fl.models.cuts import module_spans
 
+FORWARD_AND_BACK = 3  # a backward pass costs about two forward ones
+
 
 @dataclass(frozen=True)
 class Size:
@@ -110,3 +112,22 @@ def module_sizes(shape: Shape, stages: int, adapted: int) -> list[tuple[Size, Si
             adapter = linear(adapted * before.channels, before.channels, before.side)
         sizes.append((adapter, sum((unit.size for unit in units[span]), Size())))
     return sizes
+
+
+@dataclass(frozen=True)
+class ModelSizes:
+    """A finished run's models, from which its method counts what it deploys and trains."""
+
+    values: Mapping[str, Any]
+    classes: int
+    clients: list[Size]
+    server: Size
+
+    @property
+    def per_sample(self) -> list[int]:
+        """Each client's multiply-adds for one sample, over all its epochs."""
+        return [FORWARD_AND_BACK * self.values["epochs"] * s.multiply_adds for s in self.clients]
+
+
+Counted = tuple[Size, list[int]]
+"""The deployed model, and each client's multiply-adds per training sample."""

@@ -2,18 +2,6 @@
 
 from collections.abc import Mapping
 
-METHOD_NAMES = {
-    "isolated": "Isolated",
-    "average": "Ensemble",
-    "fedavg_oneshot": "One-shot FedAvg",
-    "feddf": "FedDF",
-    "dafl": "DAFL",
-    "adi": "ADI",
-    "dense": "DENSE",
-    "coboosting": "Co-Boosting",
-    "fusefl": "FuseFL",
-}
-"""As FuseFL's tables call them. Everywhere else a method goes by its name in the config."""
 _AXES = {"alpha": "α", "affinity": "affinity λ", "arm": "method"}
 _VALUES = {
     "weights": {"random": "Random", "imagenet": "Pre-trained"},
@@ -28,7 +16,6 @@ _VALUES = {
         "svhn": "SVHN",
         "tiny_imagenet": "Tiny-ImageNet",
     },
-    "probe.of": {"isolated": "Isolated client", "fused": "Fused model"},
     "checkpoint": {"final": "Final", "best_local": "Best local", "learned": "Learned"},
     "regularizer": {
         "base": "Base",

@@ -81,7 +81,7 @@ def _draw_cross(ax: Axes, position: float, look: Look) -> None:
 
 
 def _draw_level(ax: Axes, cell: Mapping, look: Look) -> None:
-    """A method that ignores the x axis, as `central` ignores α, is a line across it."""
+    """A method that ignores the x axis, as pooled training ignores α, is a line across it."""
     if not cell["seeds"]:
         _draw_cross(ax, -0.44, look)
         return

@@ -12,10 +12,13 @@ from oneshot_fl.analysis.design import ExtraAxisError
 from oneshot_fl.analysis.scale import missing_notes, scale_note
 from oneshot_fl.analysis.study import Studies, load_studies
 from oneshot_fl.errors import UserError
+from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.papers.beyond import figures as beyond
+from oneshot_fl.papers.fusefl import paper as fusefl
+from oneshot_fl.papers.pretraining import paper as pretraining
 from oneshot_fl.report import marks, style, table
-from oneshot_fl.report.papers import beyond, fusefl, pretraining
 
-# To add a paper, describe it in a file under papers/ and list it here.
+# To add a paper, describe it in a folder under papers/ and list it here.
 PAPERS = [pretraining.PAPER, fusefl.PAPER]
 FIGURES = {name: target for paper in PAPERS for name, target in paper.figures.items()}
 FIGURES |= beyond.FIGURES
@@ -28,8 +31,8 @@ _log = logging.getLogger(__name__)
 def plot_figure(name: str, results: Path, studies: list[str]) -> None:
     """Write `figures/<name>` as PDF and PNG, and the numbers in it as CSV."""
     target = _look_up(name, FIGURES)
-    loaded = load_studies(results, [study for study in target.studies if study in studies])
-    notes = marks.figure_notes(loaded.values()) + _absent(target.studies, loaded)
+    loaded = load_studies(results, [study for study in PAPER_TARGETS[name] if study in studies])
+    notes = marks.figure_notes(loaded.values()) + _absent(PAPER_TARGETS[name], loaded)
     with style.saved_figure(results / "figures" / name, notes) as figure:
         try:
             data = target.draw(figure, loaded)
@@ -42,7 +45,8 @@ def plot_figure(name: str, results: Path, studies: list[str]) -> None:
 
 def tabulate_table(name: str, results: Path, studies: list[str]) -> None:
     """Write `tables/<name>` as CSV, Markdown and LaTeX."""
-    wanted = [study for study in _look_up(name, TABLES).studies if study in studies]
+    _look_up(name, TABLES)
+    wanted = [study for study in PAPER_TARGETS[name] if study in studies]
     built = paper_table(name, load_studies(results, wanted))
     if not built.blocks:
         _log.warning("%s: %s", name, built.notes[0])
@@ -56,12 +60,12 @@ def paper_table(name: str, studies: Studies) -> table.Table:
     except ExtraAxisError as error:
         refusal = pd.DataFrame({"refused": [str(error)]})
         return table.Table(target.caption, [], refusal, [f"Not tabulated. {error}"])
-    used = [studies[study] for study in target.studies]
+    used = [studies[study] for study in PAPER_TARGETS[name]]
     paper = next(paper for paper in PAPERS if name in paper.tables)
     notes = [
         f"Scale: {scale_note(used)} {table.SPREAD} {target.note}".strip(),
         *[f"Published: {paper.citation}, {target.label}."] * target.in_paper,
-        *_absent(target.studies, studies),
+        *_absent(PAPER_TARGETS[name], studies),
         *missing_notes(used),
     ]
     return table.Table(target.caption, blocks, data, notes)

@@ -1,7 +1,7 @@
 """The one look of every figure, and how figures are saved."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
@@ -12,7 +12,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oneshot_fl.report.labels import METHOD_NAMES
+from oneshot_fl.methods import METHODS
 from oneshot_fl.storage.files import atomic_path
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
@@ -20,6 +20,8 @@ INK, MUTED = "#222222", "#666666"
 # Okabe and Ito's palette, with indigo and wine from Paul Tol's in place of its faint yellow.
 BLUE, ORANGE, GREEN, RED, PINK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"
 SKY, INDIGO, WINE, GREY = "#56b4e9", "#332288", "#882255", "#555555"
+_NAMED = {"blue": BLUE, "orange": ORANGE, "green": GREEN, "red": RED, "pink": PINK, "sky": SKY}
+_NAMED |= {"indigo": INDIGO, "wine": WINE, "grey": GREY}
 
 
 class Look(NamedTuple):
@@ -40,35 +42,9 @@ _LOOKS = {
         "layer_weight_decay": Look(GREEN, "P"),
         "freeze": Look(PINK, "s"),
     },
-    "method": {
-        "average": Look(SKY, "o"),
-        "size_weighted": Look(PINK, "v"),
-        "weighted_average": Look(GREEN, "s"),
-        "nn": Look(RED, "D"),
-        "fens": Look(WINE, "^"),
-        "fedavg": Look(ORANGE, "<"),
-        "fedadam": Look(INDIGO, ">"),
-        "central": Look(GREY, "P"),
-        "isolated": Look(ORANGE, "s"),
-        "fedavg_oneshot": Look(ORANGE, "X"),
-        "feddf": Look(GREEN, "p"),
-        "dafl": Look(PINK, "h"),
-        "adi": Look(WINE, "d"),
-        "dense": Look(INDIGO, "X"),
-        "coboosting": Look(RED, "p"),
-        "fusefl": Look(BLUE, "D"),
-        "gaussian_head": Look(WINE, "s"),
-        "ridge_head": Look(SKY, "D"),
-    },
+    "method": {name: Look(_NAMED[m.look[0]], m.look[1]) for name, m in METHODS.items() if m.look},
 }
-_LOOKS["arm"] = {name: _LOOKS["method"][method] for method, name in METHOD_NAMES.items()}
-_LOOKS["arm"] |= {
-    "FuseFL K = 1 (no fusion)": Look(RED, "v"),
-    "FuseFL K = 2": Look(GREEN, "^"),
-    "FuseFL K = 4": _LOOKS["method"]["fusefl"],
-    "FuseFL K = 8": Look(INDIGO, "P"),
-}
-_COLOURS = [BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, GREY]
+_COLOURS = list(_NAMED.values())
 # Nine colours against eight markers: 72 series before a pair repeats.
 _MARKERS = "osD^vP<>"
 
@@ -91,9 +67,11 @@ _RC: dict[Any, Any] = {
 }
 
 
-def looks(axis: str, values: Sequence[str]) -> dict[str, Look]:
+def looks(
+    axis: str, values: Sequence[str], known: Mapping[str, Look] | None = None
+) -> dict[str, Look]:
     """A colour and a marker for each value. Those that we know keep theirs in every figure."""
-    known = _LOOKS.get(axis, {})
+    known = known or _LOOKS.get(axis, {})
     taken = {known[value].colour for value in values if value in known}
     colours = sorted(_COLOURS, key=taken.__contains__)
     spare = (

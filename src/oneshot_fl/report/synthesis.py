@@ -6,7 +6,7 @@ from pathlib import Path
 from oneshot_fl.analysis.columns import levels
 from oneshot_fl.analysis.convergence import curve_points
 from oneshot_fl.analysis.study import Study, summarize
-from oneshot_fl.config.methods import METHODS
+from oneshot_fl.methods import METHODS
 from oneshot_fl.report import marks, style
 from oneshot_fl.report.labels import cell_label
 

@@ -75,6 +75,6 @@ def to_markdown(table: Table) -> str:
 
 
 def _escape(text: str) -> str:
-    # An underscore inside a word is not emphasis, so `weighted_average` stays readable.
+    # An underscore inside a word is not emphasis, so `best_local` stays readable.
     special = r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )"
     return re.sub(special, r"\\\g<0>", " ".join(text.split()))

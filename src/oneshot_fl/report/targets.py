@@ -16,7 +16,6 @@ from oneshot_fl.report.table import Block
 class FigureTarget:
     label: str  # its number in the paper
     caption: str
-    studies: list[str]
     draw: Callable[[Figure, Studies], pd.DataFrame]  # returns the numbers that it drew
 
 
@@ -24,7 +23,6 @@ class FigureTarget:
 class TableTarget:
     label: str
     caption: str
-    studies: list[str]
     build: Callable[[Studies], tuple[list[Block], pd.DataFrame]]
     note: str = ""
     in_paper: bool = True

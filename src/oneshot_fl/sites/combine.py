@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from importlib import import_module
 from operator import add
 from pathlib import Path
 from typing import Any
@@ -13,18 +12,15 @@ import numpy as np
 from oneshot_fl.config.base import checked_section
 from oneshot_fl.config.datasets import MAX_CLASSES, MAX_CLIENTS
 from oneshot_fl.config.heads import HeadSettings
-from oneshot_fl.config.methods import METHODS
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.heads.stored import save_head
+from oneshot_fl.methods import METHODS
+from oneshot_fl.methods.for_sites import SITE_METHODS
 from oneshot_fl.sites.files import COMBINED, Contribution, Header, check_output, has_kind
+from oneshot_fl.stages.method import fixed_mixes
 from oneshot_fl.storage.results import save_result, sealed
-
-_METHODS = {  # the first is the default
-    "statistics": ("gaussian_head", "ridge_head"),
-    "model": ("weighted_average", "size_weighted", "average"),
-}
 
 
 @dataclass(frozen=True)
@@ -55,10 +51,10 @@ def combine(
     check_output(out, has_kind(out, COMBINED))
     sites = _agreeing([Path(file) for file in files])
     first = sites[0].header
-    method = method or _METHODS[first.kind][0]
-    if method not in _METHODS[first.kind]:
+    method = method or SITE_METHODS[first.kind][0]
+    if method not in SITE_METHODS[first.kind]:
         raise UserError(
-            f"method is {method!r}, but these files allow: {', '.join(_METHODS[first.kind])}."
+            f"method is {method!r}, but these files allow: {', '.join(SITE_METHODS[first.kind])}."
         )
     classes = sorted({name for site in sites for name in site.header.classes})
     if not 2 <= len(classes) <= MAX_CLASSES:
@@ -73,15 +69,14 @@ def combine(
     for row, site, own in zip(counts, sites, labels, strict=True):
         row[own] = site.header.counts
 
-    module = import_module(METHODS[method].module)
     if first.kind == "statistics":
         features = first.recipe.features
         is_mixed = features.depths > 1 or features.random_features > 0
         settings = settings.model_copy(update={"standardize": is_mixed})
-        head = module.run(reduce(add, _statistics(sites, labels, len(classes))), settings)
+        head = METHODS[method].run(reduce(add, _statistics(sites, labels, len(classes))), settings)
         save_head(out, head, first.recipe, classes, method)
     else:
-        _save_ensemble(out, sites, labels, module.client_weights(counts), classes, method)
+        _save_ensemble(out, sites, labels, fixed_mixes()[method](counts), classes, method)
     return Combined(out, method, classes, counts)
 
 

@@ -9,7 +9,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.heads.backbones import Backbone, resnet_settings
 from oneshot_fl.heads.linear import Head
 from oneshot_fl.heads.recipe import Recipe
-from oneshot_fl.methods.base import weighted_logits
+from oneshot_fl.methods import METHODS
 from oneshot_fl.models.build import empty_model, load_weights
 from oneshot_fl.sites.classifier import Classifier, network_scores
 from oneshot_fl.sites.files import CONTRIBUTIONS, open_stored, unsealed
@@ -19,6 +19,7 @@ from oneshot_fl.sites.site_model import NORMALIZE
 from oneshot_fl.sites.workflow_models import workflow_model
 from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import Result
+from oneshot_fl.training.exchange import weighted_logits
 
 
 def load_model(
@@ -47,7 +48,7 @@ def _head(stored: Result, copy: str | None, device: torch.device) -> Classifier:
         info["classes"],
         recipe.stored_size,
         lambda pixels: head(features_of(pixels, backbone, recipe)),
-        has_logits=info["method"] != "ridge_head",
+        has_logits=METHODS[info["method"]].has_logits,
     )
 
 

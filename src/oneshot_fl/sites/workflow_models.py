@@ -1,57 +1,74 @@
 """The networks and ensembles in a workflow's store, ready for new images."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from oneshot_fl.config.methods import METHODS
+from oneshot_fl.config.plugins import arguments_of
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods.base import weighted_logits
+from oneshot_fl.methods import METHODS
 from oneshot_fl.models.architectures import client_model
 from oneshot_fl.models.build import load_weights, model_to_load
-from oneshot_fl.models.fused import load_fused
 from oneshot_fl.sites.classifier import Classifier, network_scores
 from oneshot_fl.sites.files import open_stored
 from oneshot_fl.sites.store import find_result
+from oneshot_fl.stages.aggregator import train_aggregator
 from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import Result
-
-_WEIGHTED, _STACKED = ("average", "size_weighted", "weighted_average"), ("nn", "fens")
+from oneshot_fl.training.exchange import weighted_logits
+from oneshot_fl.training.loop import on_device
 
 
 def workflow_model(stored: Result, device: torch.device) -> Classifier:
     is_result = "provenance" in stored.info
     settings = stored.info.get("provenance", stored.info).get("settings", {})
-    method = settings.get("method")
-    if method in (*_WEIGHTED, *_STACKED):
-        return _ensemble(stored.path.parent, device)
-    if is_result or not settings or not (method is None or method in METHODS):
+    name = settings.get("method")
+    if name and name not in METHODS:
+        raise UserError(f"{stored.path} is of the method `{name}`. Give its `--plugin`.")
+    method = METHODS.get(name)
+    mixes = method and method.stage is train_aggregator
+    if method and mixes and (method.client_weights or method.load):
+        model = _ensemble(stored.path.parent, device)
+    elif is_result or mixes or not settings:
         raise UserError(
             f"{stored.path} holds no model that can label images. Give the folder of a client, "
-            "or of a built-in method other than `isolated` and `probe`, with its weights in place."
+            "or of a method that ends in one model or ensemble, with its weights in place. "
+            "A method of your own needs `load` for this."
         )
-    return _network(stored, device)
+    else:
+        model = _network(stored, device)
+    return replace(model, scores=lambda pixels: model.scores(pixels)[:, : len(model.classes)])
 
 
 def _network(stored: Result, device: torch.device) -> Classifier:
     settings, classes = stored.info["settings"], stored.info["classes"]
     if stored.under("network.") and not is_own_model(settings["model"]):
         raise UserError(f"{stored.path} has the model `{settings['model']}`. Give its `--plugin`.")
-    network: torch.nn.Module
-    if settings.get("method") == "fusefl":
-        network = load_fused(stored.path)
+
+    def blank(client: int | None) -> torch.nn.Module:
+        shape = ModelSettings.pick(settings | {"model": client_model(settings["model"], client)})
+        outputs = len(classes) + settings.get("extra_outputs", 0)
+        return model_to_load(shape, outputs, settings["image_size"])
+
+    weights = stored.under("")
+    if (method := METHODS.get(settings.get("method"))) and method.load:
+        offered = {"weights": on_device(weights, torch.device("cpu")), "stored": stored}
+        models = [blank(client) for client in range(settings["clients"])]
+        network = method.call(method.load, settings, models=models, student=blank(None), **offered)
     else:
-        model = client_model(settings["model"], settings.get("client"))
-        shape = ModelSettings.pick(settings | {"model": model})
-        empty = model_to_load(shape, len(classes), settings["image_size"])
-        network = load_weights(empty, stored.under(""))
-    scores = network_scores(network, settings["normalize"], device)
+        network = blank(settings.get("client"))
+    if differing := network.state_dict().keys() ^ weights.keys():
+        raise UserError(
+            f"{stored.path} does not fit the model that was built for it: only one has "
+            f"{min(differing)}. A method of your own needs a `load` that builds its model."
+        )
+    scores = network_scores(load_weights(network, weights), settings["normalize"], device)
     return Classifier(classes, settings["image_size"], scores)
 
 
@@ -81,19 +98,19 @@ def _ensemble(folder: Path, device: torch.device) -> Classifier:
             )
         members.append(_network(open_stored(path), device))
 
+    method = METHODS[settings["method"]]
+    wanted = arguments_of(method.load) if method.load else ["train_counts"]
+    counts = earlier("ensembles", "ensemble")["train_counts"] if "train_counts" in wanted else None
     combined: Callable[[np.ndarray], np.ndarray]
-    if settings["method"] in _STACKED:
-        combined = partial(_stacked, open_stored(folder / "final.safetensors"))
+    if method.load:
+        final = folder / "final.safetensors"
+        weights = open_stored(final).under("") if "weights" in wanted else {}
+        combined = method.call(method.load, settings, weights=weights, train_counts=counts)
     else:
-        rule = import_module(METHODS[settings["method"]].module).client_weights
-        combined = partial(weighted_logits, rule(earlier("ensembles", "ensemble")["train_counts"]))
+        assert method.client_weights and counts is not None
+        combined = partial(weighted_logits, method.client_weights(counts))
     return Classifier(
         members[0].classes,
         members[0].image_size,
         lambda pixels: combined(np.stack([member.scores(pixels) for member in members])),
     )
-
-
-def _stacked(layers: Result, logits: np.ndarray) -> np.ndarray:
-    hidden = np.maximum(np.hstack(list(logits)) @ layers["0.weight"].T + layers["0.bias"], 0)
-    return hidden @ layers["2.weight"].T + layers["2.bias"]

@@ -19,7 +19,8 @@ Arrays = Mapping[str, np.ndarray]
 FORMAT_VERSION = 1
 _HEADER_KEY = "oneshot_fl"
 _DTYPES = {"U8": "u1", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
-_DTYPES |= {"BOOL": "?", "F16": "<f2"}  # a plug-in's buffers
+_DTYPES |= {"BOOL": "?", "F16": "<f2", "I8": "i1", "I16": "<i2"}  # a plug-in's buffers and uploads
+_DTYPES |= {"U16": "<u2", "U32": "<u4", "U64": "<u8"}
 
 
 def fingerprint(arrays: Mapping[str, np.ndarray]) -> str:

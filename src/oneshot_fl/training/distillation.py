@@ -10,8 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oneshot_fl.config.distillation import StudentSettings
-from oneshot_fl.config.settings import StepSettings
+from oneshot_fl.config.settings import StepSettings, StudentSettings
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.adam import Adam

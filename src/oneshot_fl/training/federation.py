@@ -1,14 +1,12 @@
 """A prepared dataset and its split, as seen by a job that trains models."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from oneshot_fl.config.registry import RESNETS, is_own_model
-from oneshot_fl.config.settings import ModelSettings, StepSettings
+from oneshot_fl.config.settings import ModelSettings, RunSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.stamps import draw_stamps, stamped
@@ -22,11 +20,16 @@ from oneshot_fl.training.loop import Trainer
 
 @dataclass(frozen=True)
 class Federation:
+    """The clients' samples, and their starting models."""
+
     dataset: Result
     split: Result
     weights: Result | None
-    settings: Mapping[str, Any]
+    settings: RunSettings
     device: torch.device
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings", RunSettings(self.settings))  # a plain dict will do
 
     @property
     def clients(self) -> int:
@@ -37,6 +40,11 @@ class Federation:
         return len(self.dataset.info["classes"])
 
     @property
+    def outputs(self) -> int:
+        """Of each model: one per class, and then any that the method adds."""
+        return self.classes + self.settings.get("extra_outputs", 0)
+
+    @property
     def image_size(self) -> int:
         return self.dataset["train_images"].shape[1]
 
@@ -45,16 +53,16 @@ class Federation:
         """One if all the images are grey, although each is stored with three."""
         images = self.dataset["train_images"]
         is_grey = all((image == image[..., :1]).all() for image in images)
-        return 1 if is_grey and not self.settings.get("spurious_clients") else 3
+        return 1 if is_grey and not self.settings.split.spurious_clients else 3
 
     def _training_images(self, chosen: np.ndarray) -> Images:
         pixels, labels = self.dataset["train_images"][chosen], self.dataset["train_labels"][chosen]
-        biased = self.split["owners"][chosen] < self.settings.get("spurious_clients", 0)
+        biased = self.split["owners"][chosen] < self.settings.split.spurious_clients
         if biased.any():
-            draw = generator(self.settings["seed"], "stamps")
+            draw = generator(self.settings.split.seed, "stamps")
             stamps = draw_stamps(len(chosen), self.image_size, draw)[chosen]
             pixels[biased] = stamped(pixels[biased], labels[biased], stamps[biased])
-        return Images(pixels, labels, self.settings["normalize"], self.device)
+        return Images(pixels, labels, self.settings.training.normalize, self.device)
 
     def training_set(self, client: int) -> Images:
         return self._training_images((self.split["owners"] == client) & (self.split["held"] == 0))
@@ -69,42 +77,42 @@ class Federation:
     def pooled_sample(self, size: int | None) -> Images:
         """Up to `size` of everyone's images, for analysis. No federated method may use them."""
         samples = len(self.split["owners"])
-        ranks = generator(self.settings["seed"], "pooled sample").permutation(samples)
+        ranks = generator(self.settings.split.seed, "pooled sample").permutation(samples)
         return self._training_images(ranks < (size or samples))
 
     def test_set(self) -> Images:
         pixels, labels = self.dataset["test_images"], self.dataset["test_labels"]
-        return Images(pixels, labels, self.settings["normalize"], self.device)
+        return Images(pixels, labels, self.settings.training.normalize, self.device)
 
     def batch_order(self, client: int, epoch: int) -> np.random.Generator:
-        return generator(self.settings["seed"], Stream.BATCHES, client, epoch)
+        return generator(self.settings.split.seed, Stream.BATCHES, client, epoch)
 
     def model_settings(self, client: int | None = None) -> ModelSettings:
         """Those of a client's model or, by default, of the server's."""
-        model = client_model(self.settings["model"], client)
-        return ModelSettings.pick({**self.settings, "model": model})
+        model = client_model(self.settings.model.model, client)
+        return self.settings.model.model_copy(update={"model": model})
 
     def starting_model(self, client: int | None) -> Network:
-        settings, seed = self.model_settings(client), self.settings["seed"]
+        settings, seed = self.model_settings(client), self.settings.split.seed
         if client is None:
             draw = generator(seed, "server weights")
         else:
             draw = generator(seed, Stream.INITIAL_WEIGHTS, 0 if settings.same_init else client)
         if is_own_model(settings.model):
-            return Plugged(settings, self.classes, self.image_size, int(draw.integers(2**63)))
+            return Plugged(settings, self.outputs, self.image_size, int(draw.integers(2**63)))
         if settings.model not in RESNETS:
-            return draw_defaults(model_to_load(settings, self.classes, self.image_size), draw)
+            return draw_defaults(model_to_load(settings, self.outputs, self.image_size), draw)
         pretrained = None
         if self.weights is not None:
             pretrained = {name: torch.from_numpy(self.weights[name]) for name in self.weights.names}
-        return build_model(settings, self.classes, self.image_size, draw, pretrained)
+        return build_model(settings, self.outputs, self.image_size, draw, pretrained)
 
     def trainer(self, client: int = 0, *, live_taps: bool = True) -> Trainer:
         """A trainer that holds this client's starting model."""
-        model, step = self.starting_model(client), StepSettings.pick(self.settings)
+        model, step = self.starting_model(client), self.settings.training
         return Trainer(model, step, self.device, live_taps=live_taps)
 
     def model_bytes(self, client: int | None = None) -> int:
         """What sending one model costs: its parameters and statistics, in fp32."""
-        model = model_to_load(self.model_settings(client), self.classes, self.image_size)
+        model = model_to_load(self.model_settings(client), self.outputs, self.image_size)
         return sum(v.nbytes for v in model.state_dict().values() if v.is_floating_point())

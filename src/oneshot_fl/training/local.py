@@ -1,23 +1,25 @@
 """A client that trains alone, and records what the server will need from it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_fl.config.settings import OneShotSettings, StepSettings, TrainingSettings
+from oneshot_fl.config.settings import RunSettings, TrainingSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.training.client import Client
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.loop import Trainer, check_finite
-from oneshot_fl.training.losses import client_loss
+from oneshot_fl.training.loop import Objective, Trainer, check_finite, named
 from oneshot_fl.training.sgd import scheduled
 from oneshot_fl.training.soup import SoupTrainer
 
 SaveWeights = Callable[[str, dict[str, Tensor]], None]
+OwnLoss = Callable[[Client], Objective]
 
 
 def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
@@ -25,26 +27,32 @@ def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
     return [*range(every, settings.epochs, every), settings.epochs]
 
 
-def _trainer(federation: Federation, client: int, labels: Tensor) -> Trainer:
-    values, model = federation.settings, federation.starting_model(client)
-    own, step = OneShotSettings.pick(values), StepSettings.pick(values)
-    loss = client_loss(own.softmax, labels, federation.classes)
-    if own.soup_members:
-        return SoupTrainer(model, step, federation.device, loss, own, values["epochs"])
-    return Trainer(model, step, federation.device, loss=loss)
+def _trainer(client: Client, settings: RunSettings, own_loss: OwnLoss | None) -> Trainer:
+    model, step, device = client.model, settings.training, client.device
+    if own_loss:
+        client.seed_torch("loss")
+        return Trainer(model, step, device, make_objective=partial(own_loss, client))
+    if settings.one_shot.soup_members:
+        return SoupTrainer(model, step, device, client.loss, settings.one_shot, step.epochs)
+    return Trainer(model, step, device, loss=client.loss)
 
 
 def train_alone(
-    federation: Federation, client: int, resume: Resume, save_weights: SaveWeights
+    federation: Federation,
+    index: int,
+    resume: Resume,
+    save_weights: SaveWeights,
+    own_loss: OwnLoss | None = None,
 ) -> dict[str, np.ndarray]:
     """Return the curves, and logits at each checkpoint and for the best-local model."""
-    settings = TrainingSettings.pick(federation.settings)
-    samples, own_holdout = federation.training_set(client), federation.holdout(client)
-    trainer = _trainer(federation, client, samples.labels)
+    settings = federation.settings.training
+    client = Client(federation, index, federation.starting_model(index))
+    samples, own_holdout = client.samples, client.holdout
+    trainer = _trainer(client, federation.settings, own_loss)
     scored = {"holdout": federation.holdout(), "test": federation.test_set()}
 
     def logits_of(images: Images) -> Tensor:
-        return trainer.predict(images).cpu() if len(images) else torch.empty(0, federation.classes)
+        return trainer.predict(images).cpu() if len(images) else torch.empty(0, federation.outputs)
 
     checkpoints = checkpoint_epochs(settings)
 
@@ -53,26 +61,31 @@ def train_alone(
     epochs_done, best_epoch = torch.tensor(0), torch.tensor(0)
     losses, accuracies = torch.zeros(2, settings.epochs, dtype=torch.float64)
     logits = {
-        part: torch.zeros(len(checkpoints), len(images), federation.classes)
+        part: torch.zeros(len(checkpoints), len(images), federation.outputs)
         for part, images in scored.items()
     }
     record = {"loss": losses, "holdout_accuracy": accuracies, "best_epoch": best_epoch}
     record |= {f"checkpoints/{part}": values for part, values in logits.items()}
+    of_loss = {name: value.detach() for name, value in trainer.objective_state.items()}
+    best_of_loss = {name: value.clone() for name, value in of_loss.items()}
+    record |= named("best_local/loss", best_of_loss)
     resume.track(trainer.state() | record | {"epochs_done": epochs_done})
     resume.track({f"best/{name}": value for name, value in best.items()})
 
     progress = Progress("epoch", settings.epochs)
     for epoch in range(int(epochs_done) + 1, settings.epochs + 1):
+        client.epoch.fill_(epoch - 1)
         lr = scheduled(settings.lr, settings.schedule, epoch - 1, settings.epochs)
-        order = federation.batch_order(client, epoch - 1)
+        order = federation.batch_order(index, epoch - 1)
         loss = float(trainer.train_epoch(samples, lr, order, resume.save_if_due))
         losses[epoch - 1] = check_finite(loss, f"the loss in epoch {epoch}", "lr")
         if len(own_holdout):
             accuracies[epoch - 1] = trainer.accuracy(own_holdout)
         if not len(own_holdout) or int(accuracies.argmax()) == epoch - 1:  # the first of equals
             best_epoch.fill_(epoch)
-            for name, value in weights.items():
-                best[name].copy_(value)
+            for kept, current in ((best, weights), (best_of_loss, of_loss)):
+                for name, value in current.items():
+                    kept[name].copy_(value)
         if epoch in checkpoints:
             for part, images in scored.items():
                 logits[part][checkpoints.index(epoch)] = logits_of(images)
@@ -92,5 +105,6 @@ def train_alone(
             if int(best_epoch) in checkpoints
             else logits_of(images)
         )
-    arrays = {name: value.numpy() for name, value in record.items()}
+    record |= named("final/loss", of_loss)
+    arrays = {name: value.cpu().numpy() for name, value in record.items()}
     return arrays | {"checkpoint_epochs": np.array(checkpoints)}

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from oneshot_fl.config.settings import StepSettings
@@ -20,6 +20,9 @@ from oneshot_fl.training.sgd import SGD
 
 Function = Callable[[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
+"""Of a batch's logits and labels."""
+Objective = Callable[[Tensor, Tensor], Tensor]
+"""Of a batch's inputs and labels. It runs the model itself, and may be a module."""
 
 
 class Samples(Protocol):
@@ -64,6 +67,10 @@ def named(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}/{name}": value for name, value in tensors.items()}
 
 
+def on_device(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
+    return {name: torch.tensor(value, device=device) for name, value in arrays.items()}
+
+
 def forward(model: Function, inputs: Tensor, precision: str) -> Tensor:
     if precision == "fp32":
         return model(inputs)
@@ -90,6 +97,15 @@ def scored(model: Function, samples: Samples, precision: str, lr_key: str) -> fl
     return 100 * int((predicted == true).sum()) / len(true)
 
 
+def _own_tensors(objective: object, model: nn.Module, device: torch.device) -> dict[str, Tensor]:
+    """An objective's parameters and buffers, less the model's, which it may also hold."""
+    if not isinstance(objective, nn.Module):
+        return {}
+    shared = set(map(id, model.state_dict(keep_vars=True).values()))
+    tensors = objective.to(device).state_dict(keep_vars=True)
+    return {name: value for name, value in tensors.items() if id(value) not in shared}
+
+
 class Trainer:
     """Takes over a model: moves it to the device, trains it by the epoch, and predicts with it."""
 
@@ -103,12 +119,18 @@ class Trainer:
         loss: Loss = F.cross_entropy,
         nesterov: bool = False,
         graph: bool = True,
+        make_objective: Callable[[], Objective] | None = None,
     ) -> None:
+        """`make_objective` is called once the model is ready, and its result replaces `loss`."""
         if live_taps and isinstance(model, ResNet):
             use_live_taps(model)
         self.model = placed(model, device)
         self.settings, self.device, self._loss = settings, device, loss
-        self.optimizer = SGD(model, settings, nesterov=nesterov)
+        self._objective = make_objective() if make_objective else None
+        self._is_seeded = model.is_plugin or bool(make_objective)
+        self.objective_state = _own_tensors(self._objective, model, device)
+        extra = [value for value in self.objective_state.values() if value.requires_grad]
+        self.optimizer = SGD(model, settings, nesterov=nesterov, extra=extra)
         self._batch_statistics = any(
             isinstance(module, _BatchNorm) and not getattr(module, "frozen", False)
             for module in model.modules()
@@ -118,6 +140,7 @@ class Trainer:
         self._step: replay.Step = self._eager_step
         if graph and not model.is_plugin and replay.wanted(device):
             changed = [self.optimizer.parameters, self.optimizer.velocities, [*model.buffers()]]
+            changed.append([v for v in self.objective_state.values() if not v.requires_grad])
             self._step = replay.Replayed(
                 self._eager_step, [*changed, [self._loss_sum]], settings.batch_size
             )
@@ -126,6 +149,7 @@ class Trainer:
         """Live views of all that training changes, even in the middle of an epoch."""
         return {
             **named("model", self.model.state_dict()),
+            **named("objective", {k: v.detach() for k, v in self.objective_state.items()}),
             **self.optimizer.state(),
             "steps_done": torch.from_numpy(self._steps_done),
             "loss_sum": self._loss_sum,
@@ -144,7 +168,7 @@ class Trainer:
             len(images), self.settings.batch_size, batch_statistics=self._batch_statistics
         )
         batches = images.shuffled(sizes, self.settings.augment, generator, int(self._steps_done))
-        seed = int(generator.spawn(1)[0].integers(2**62)) if self.model.is_plugin else None
+        seed = int(generator.spawn(1)[0].integers(2**62)) if self._is_seeded else None
         for inputs, labels in batches:
             before_step()
             if seed is not None:  # by position, so that a resumed job draws the same dropout
@@ -157,7 +181,15 @@ class Trainer:
         return mean_loss
 
     def _eager_step(self, inputs: Tensor, labels: Tensor, lr: float | Tensor) -> None:
-        loss = self._loss(forward(self.model, inputs, self.settings.precision), labels)
+        if (objective := self._objective) is None:
+            loss = self._loss(forward(self.model, inputs, self.settings.precision), labels)
+        else:
+            loss = forward(lambda x: objective(x, labels), inputs, self.settings.precision)
+            if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
+                raise UserError(
+                    f"A loss must be one number that depends on the model, not {loss!r:.60}. "
+                    "Return the batch's mean, as a tensor."
+                )
         self.optimizer.step(loss, lr)
         self._loss_sum.add_(loss.detach(), alpha=len(labels))
 

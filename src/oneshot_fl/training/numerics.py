@@ -1,9 +1,10 @@
 """Process-wide switches that decide which numbers come out."""
 
+from collections.abc import Mapping
+
 import torch
 
 from oneshot_fl.runtime.devices import open_device
-from oneshot_fl.runtime.task import Task
 
 
 def configure_numerics(threads: int) -> None:
@@ -15,6 +16,8 @@ def configure_numerics(threads: int) -> None:
     torch.backends.cudnn.benchmark = True
 
 
-def start_torch(task: Task) -> torch.device:
-    configure_numerics(task.threads)
-    return open_device(task.device, task.settings.get("precision", "fp32"), task.gpus)
+def start_torch(
+    device: str, precision: str, threads: int, gpus: Mapping[str, float]
+) -> torch.device:
+    configure_numerics(threads)
+    return open_device(device, precision, gpus)

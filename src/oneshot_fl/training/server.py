@@ -1,9 +1,10 @@
 """What a server has after one round of uploads: the clients' models, and no training image."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +14,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.seeds import generator
+from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.models.resnet import Network
-from oneshot_fl.models.watched import batch_norms, classifier
-from oneshot_fl.training.loop import forward, placed
+from oneshot_fl.models.watched import batch_norms, measured_size
+from oneshot_fl.training.exchange import Outcome
+from oneshot_fl.training.loop import classified, forward, placed
 
 
 class Teachers:
@@ -35,7 +38,7 @@ class Teachers:
 
     @cached_property
     def _classifiers(self) -> list[nn.Module]:
-        return [classifier(model) for model in self.models]
+        return [model.classifier for model in self.models]
 
     def with_activation(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The ensemble's logits, and the mean size of the features that its classifiers get."""
@@ -85,6 +88,8 @@ def _statistics_distance(norm: _BatchNorm, maps: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Server:
+    """The clients' models and uploads, a model of its own, and the test set to score one on."""
+
     teachers: Teachers
     student: Network
     """A model of the server's own, at its starting weights."""
@@ -99,6 +104,8 @@ class Server:
     device: torch.device
     channels: int = 3
     """One where the clients' images are grey. Models take three all the same."""
+    uploads: Sequence[Mapping[str, Tensor]] = ()
+    """What the method's `upload` returned, for each client. `upload_bytes` includes it."""
 
     @property
     def classes(self) -> int:
@@ -122,3 +129,17 @@ class Server:
     def predict(self, inputs: Tensor) -> Tensor:
         """The student's logits, without moving its statistics."""
         return forward(self.student.eval(), inputs, self.step.precision)
+
+    def outcome(self, model: nn.Module, **rest: Any) -> Outcome:
+        """Score a model that maps images to a score per class, store it, and count its size.
+
+        `rest` goes on to `Outcome`, as in `server.outcome(model, rounds=2)`.
+        """
+        model = model.to(self.device).eval()
+        return Outcome.of(
+            *classified(model, self.test_set, self.step.precision, "lr"),
+            rest.pop("upload_bytes", self.upload_bytes),
+            weights={name: value.numpy() for name, value in full_weights(model).items()},
+            size=measured_size(model, self.image_size, self.device),
+            **rest,
+        )

@@ -1,6 +1,7 @@
 """SGD with a rate and a decay per layer, and the affinity term folded into the update."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -44,7 +45,9 @@ class SGD:
         *,
         nesterov: bool = False,
         clip: float | None = None,
+        extra: Sequence[Tensor] = (),
     ) -> None:
+        """`extra` parameters train at the classifier's rate, with no weight decay."""
         self.momentum, self.affinity = settings.momentum, settings.affinity
         self.nesterov, self.clip = nesterov, clip
         layers = model.layers()
@@ -65,6 +68,8 @@ class SGD:
                 early = parameter.is_cpu and parameter.numel() >= LARGE and not clip
                 key = lr_factor, decay, id(parameter) if early else None
                 self._add(parameter, groups.setdefault(key, _Group(lr_factor, decay, early)))
+        for tensor in extra:
+            self._add(tensor, groups.setdefault((1, 0, None), _Group(1, 0, early=False)))
         self._groups = list(groups.values())
 
     def _add(self, parameter: Tensor, group: _Group) -> None:

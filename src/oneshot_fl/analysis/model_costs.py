@@ -1,0 +1,33 @@
+"""What a run's model costs to keep, to use and to train. It is counted, and not timed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.methods import DEFAULTS, METHODS
+from oneshot_fl.models.sizes import ModelSizes, Shape, Size, model_size
+
+
+def model_costs(
+    name: str, settings: Mapping[str, Any], counts: np.ndarray, info: Mapping[str, Any]
+) -> dict[str, int]:
+    """`counts` is samples per client and class. `info` has any sizes that a job measured."""
+    values, (clients, classes) = DEFAULTS | dict(settings), counts.shape
+    if "model_size" in info:
+        each = [Size(**info["model_size"])] * (clients + 1)
+    else:
+        each = [model_size(Shape.of(values, classes, client)) for client in (*range(clients), None)]
+    sizes, method = ModelSizes(values, classes, each[:-1], each[-1]), METHODS.get(name)
+    if "deployed_size" in info:
+        deployed, per_sample = Size(**info["deployed_size"]), sizes.per_sample
+    elif method and method.count:
+        deployed, per_sample = method.call(method.count, values, sizes)
+    else:
+        return {}
+    samples = counts.sum(axis=1) * (1 - values["holdout"])
+    return {
+        "parameters": deployed.parameters,
+        "inference_macs": deployed.multiply_adds,
+        "training_macs": round(samples @ per_sample),
+    }

@@ -1,1 +1,0 @@
-"""What each paper ran, found and claimed."""

@@ -1,1 +1,0 @@
-"""What each workflow rule does, as a function of a `Task`."""

@@ -1,0 +1,78 @@
+"""What FuseFL's jobs and its fused model cost."""
+
+from oneshot_fl.models.cuts import stage_epochs
+from oneshot_fl.models.sizes import (
+    FORWARD_AND_BACK,
+    Counted,
+    ModelSizes,
+    Shape,
+    Size,
+    classifier_size,
+    module_sizes,
+)
+from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
+from oneshot_fl.stages.cost import Cost, Work, Workload
+from oneshot_fl.stages.job import Job
+
+
+def _models(load: Workload) -> int:
+    return 12 + 4 * load.clients
+
+
+def cost_of_training(job: Job, device: str) -> Cost:
+    load, values = Workload(job), job.settings
+    shape, size, clients, batch = load.shape, load.size, load.clients, values["batch_size"]
+    stages, samples = values["fusefl.stages"], (load.train - load.held) / clients
+    modules = [adapter + units for adapter, units in module_sizes(shape, stages, clients)]
+    frozen, own = (
+        sum(part, Size()) for part in (modules[: values["stage"]], modules[values["stage"] :])
+    )
+    epochs, cached = values["epochs"] / stages, values["stage"] and values["augment"] == "none"
+    prefix = clients * frozen.multiply_adds * (1 if cached else epochs)
+    widest = clients * shape.width * shape.image_size**2  # of the maps side by side
+    kept = min(FEATURE_CACHE_BYTES, 4 * widest * samples * clients) if cached else 0
+    multiply_adds = samples * (prefix + 3 * epochs * own.multiply_adds)
+    activations = batch * (size.activations + widest)
+    work = Work(multiply_adds, epochs * samples / batch, activations, _models(load), 1, kept)
+    return load.cost(work, device)
+
+
+def cost_of_fusing(job: Job, device: str) -> Cost:
+    load, share = Workload(job), (job.settings["stage"] + 1) / job.settings["fusefl.stages"]
+    return load.cost(Work(models=_models(load), stored_models=load.clients * share**3), device)
+
+
+def _predicting(load: Workload, images: float, stored_models: float) -> Work:
+    drawn = 64 * load.classes * load.values.get("fusefl.calibration_samples", 0) * load.shape.width
+    multiply_adds = load.clients * load.size.multiply_adds * images
+    return Work(multiply_adds, 0, 256 * load.size.activations, _models(load), stored_models, drawn)
+
+
+def cost_of_summary(job: Job, device: str) -> Cost:
+    load = Workload(job)
+    return load.cost(
+        _predicting(load, (load.train - load.held) / load.clients, load.classes / 40), device
+    )
+
+
+def cost_of_finishing(job: Job, device: str) -> Cost:
+    load = Workload(job)
+    return load.cost(_predicting(load, load.test, load.clients), device)
+
+
+def fused_model(sizes: ModelSizes) -> Counted:
+    values = sizes.values
+    shapes = [Shape.of(values, sizes.classes, client) for client in range(len(sizes.clients))]
+    stages, classifier = values["fusefl.stages"], classifier_size(shapes[0])
+    adapted = len(shapes) if values["fusefl.adapter"] == "conv1x1" else 0
+    modules = [module_sizes(shape, stages, adapted) for shape in shapes]
+    frozen, per_sample = Size(), [0] * len(shapes)
+    for stage in range(stages):
+        epochs = len(stage_epochs(values["epochs"], stages, stage))
+        prefix = frozen.multiply_adds * (1 if values["augment"] == "none" else epochs)
+        for client, own in enumerate(modules):
+            trained = sum((units for _, units in own[stage:]), own[stage][0] + classifier)
+            per_sample[client] += prefix + FORWARD_AND_BACK * epochs * trained.multiply_adds
+        frozen = sum((size for own in modules for size in own[stage]), frozen)
+    calibration = frozen.multiply_adds * values["fusefl.calibrate"]
+    return frozen + classifier, [total + calibration for total in per_sample]

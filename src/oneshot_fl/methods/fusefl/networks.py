@@ -1,0 +1,156 @@
+"""FuseFL's networks: the clients' modules side by side, and what one client trains behind them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oneshot_fl.config.settings import ModelSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.architectures import client_model
+from oneshot_fl.models.build import draw_defaults, empty_model, load_weights
+from oneshot_fl.models.cuts import module_spans
+from oneshot_fl.models.resnet import Network, ResNet
+from oneshot_fl.models.units import channels_after, units_of
+from oneshot_fl.storage.results import Result
+
+
+class Part(nn.Module):
+    """One client's module for one stage. Its adapter, if it has one, freezes with it."""
+
+    def __init__(self, adapter: nn.Module, units: list[nn.Module]) -> None:
+        super().__init__()
+        self.adapter, self.units = adapter, nn.Sequential(*units)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.units(self.adapter(x))
+
+
+class SideBySide(nn.Module):
+    """Every client's modules for the first stages. Its output is what the next adapter gets."""
+
+    def __init__(self, stages: list[list[Part]], concatenate: bool) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(nn.ModuleList(parts) for parts in stages)
+        self.parts, self.concatenate = stages, concatenate
+
+    def merged(self, x: Tensor, stages: int) -> Tensor:
+        for parts in self.parts[:stages]:
+            outputs = [part(x) for part in parts]
+            x = torch.cat(outputs, 1) if self.concatenate else _sum(outputs) / len(outputs)
+        return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.merged(x, len(self.parts))
+
+
+class Fused(SideBySide):
+    """The deployed model: all stages, the clients' features summed, and one classifier."""
+
+    def __init__(self, stages: list[list[Part]], concatenate: bool, fc: nn.Linear) -> None:
+        super().__init__(stages, concatenate)
+        self.fc = fc
+
+    def features(self, x: Tensor) -> Tensor:
+        x = self.merged(x, len(self.parts) - 1)
+        return _sum([part(x) for part in self.parts[-1]])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fc(self.features(x))
+
+
+def _sum(outputs: list[Tensor]) -> Tensor:
+    return sum(outputs[1:], outputs[0])
+
+
+class Branch(Network):
+    """What a client trains in a stage: that stage's module, its later ones and its classifier."""
+
+    def __init__(self, resnet: ResNet, parts: list[Part], stage: int) -> None:
+        super().__init__()
+        self.parts = nn.ModuleDict({str(k): parts[k] for k in range(stage, len(parts))})
+        self.fc = resnet.fc
+        own = set(self.modules())
+        self._layers = [[m for m in layer if m in own] for layer in resnet.layers()]
+        self._layers[-1].append(parts[stage].adapter)  # new, so it trains as the classifier does
+
+    def layers(self) -> list[list[nn.Module]]:
+        """The whole network's layers, so that each keeps its depth. Frozen ones are empty."""
+        return self._layers
+
+    def forward(self, x: Tensor) -> Tensor:
+        for part in self.parts.values():
+            x = part(x)
+        return self.fc(x)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """The shape of a fused federation. Stages count from 0."""
+
+    model: ModelSettings
+    classes: int
+    image_size: int
+    clients: int
+    stages: int
+    concatenate: bool
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], classes: int) -> Self:
+        model = ModelSettings.pick({**settings, "width": settings["fusefl.width"]})
+        concatenate = settings.get("fusefl.adapter") != "average"  # stage 0 has no adapter
+        size, clients, stages = (settings[k] for k in ("image_size", "clients", "fusefl.stages"))
+        return cls(model, classes, size, clients, stages, concatenate)
+
+    def _empty(self, client: int) -> ResNet:
+        settings = self.model.model_copy(update={"model": client_model(self.model.model, client)})
+        return empty_model(settings, self.classes, self.image_size)
+
+    def _parts(self, resnet: ResNet, adapted: Collection[int]) -> list[Part]:
+        units, parts = units_of(resnet), []
+        for stage, span in enumerate(module_spans(resnet.name, self.stages)):
+            adapter: nn.Module = nn.Identity()
+            if stage and self.concatenate and stage in adapted:
+                channels = channels_after(units[span.start - 1])
+                adapter = nn.Conv2d(self.clients * channels, channels, 1, device="meta")
+            parts.append(Part(adapter, units[span]))
+        return parts
+
+    def first_branch(self, start: ResNet) -> Branch:
+        return Branch(start, self._parts(start, ()), 0)
+
+    def branch(
+        self, client: int, stage: int, kept: Mapping[str, np.ndarray], draw: np.random.Generator
+    ) -> Branch:
+        """The modules that a client `kept` from the stage before, behind a new adapter."""
+        resnet = self._empty(client)
+        parts = self._parts(resnet, [stage])
+        adapter = draw_defaults(parts[stage].adapter, draw).state_dict()
+        new = {f"parts.{stage}.adapter.{name}": value.numpy() for name, value in adapter.items()}
+        return load_weights(Branch(resnet, parts, stage), {**kept, **new})
+
+    def _stages(self, count: int) -> list[list[Part]]:
+        each = [self._parts(self._empty(c), range(count))[:count] for c in range(self.clients)]
+        return [list(parts) for parts in zip(*each, strict=True)]
+
+    def prefix(self, stages: int, weights: Mapping[str, np.ndarray]) -> SideBySide:
+        """Everyone's frozen modules of the first `stages` stages."""
+        prefix = SideBySide(self._stages(stages), self.concatenate)
+        return load_weights(prefix, weights).requires_grad_(False).eval()
+
+    def fused(self, weights: Mapping[str, np.ndarray]) -> Fused:
+        fused = Fused(self._stages(self.stages), self.concatenate, self._empty(0).fc)
+        return load_weights(fused, weights).requires_grad_(False).eval()
+
+
+def load_fused(path: Path | str) -> Fused:
+    """The deployed model in a `fusefl` result's `final.safetensors`, ready to predict."""
+    stored = Result(path)
+    if stored.info.get("settings", {}).get("method") != "fusefl":
+        raise UserError(f"{path} is not a fused model. Give a `fusefl` run's final.safetensors.")
+    blueprint = Blueprint.of(stored.info["settings"], len(stored.info["classes"]))
+    return blueprint.fused(stored.under(""))

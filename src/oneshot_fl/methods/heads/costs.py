@@ -1,0 +1,27 @@
+"""The sizes that the heads' jobs cost by."""
+
+from oneshot_fl.config.heads import MAX_DEPTHS, FeatureSettings
+from oneshot_fl.models.sizes import Shape, Size, classifier_size, model_size
+from oneshot_fl.stages.cost import HUB_BACKBONE, HUB_FEATURES, Workload
+from oneshot_fl.stages.job import Job
+
+
+class HeadWorkload(Workload):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.backbone: Size = HUB_BACKBONE
+        self.widths = [HUB_FEATURES] * MAX_DEPTHS
+        if "model" in job.settings:
+            shape = Shape.of(job.settings, classes=1)
+            self.backbone = model_size(shape)
+            self.widths = [classifier_size(shape).parameters >> d for d in range(MAX_DEPTHS)]
+        self.feature_bytes = (
+            4 * (self.widths[0] + 5 * sum(self.widths[1:])) * (self.train + self.test)
+        )
+
+    def features(self, settings: FeatureSettings) -> int:
+        earlier = sum(self.widths[1 : settings.depths]) * (4 if settings.quadrants else 1)
+        return self.widths[0] + earlier + settings.random_features
+
+    def memory_bytes(self, features: int) -> float:
+        return 1e9 + 2 * self.feature_bytes + 40 * features**2 + 32 * features * 4096

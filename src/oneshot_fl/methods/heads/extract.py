@@ -1,0 +1,90 @@
+"""Passes every image through a frozen backbone, once for all seeds and splits."""
+
+from oneshot_fl.config.datasets import BUILT_IN
+from oneshot_fl.config.heads import HUB_IMAGE_SIZE
+from oneshot_fl.config.identity import model_slug, result_name
+from oneshot_fl.config.settings import BACKBONE_KEYS, DATA_KEYS
+from oneshot_fl.methods.heads.costs import HeadWorkload
+from oneshot_fl.runtime.progress import Progress
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import CPU_FLOPS, GPU_FLOPS, START_SECONDS, Cost, estimate
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.planner import Inputs, Planner
+from oneshot_fl.stages.split import partition_dataset
+from oneshot_fl.stages.stage import register_stage
+
+_RESIZE_SECONDS = 5e-4
+
+
+def _stored_side(run: Planner) -> int:
+    """Small images are enlarged batch by batch. CIFAR-10 at 224 px would take 9 GB."""
+    side, dataset = run.values["image_size"] or HUB_IMAGE_SIZE, run.values["dataset"]
+    if dataset in BUILT_IN:
+        return min(side, BUILT_IN[dataset].image_size)
+    return min(side, max(run.jobs.dataset_source(dataset).get("side") or side, 16))
+
+
+def _plan(run: Planner) -> Inputs:
+    """The `dataset`, its `split`, and the `features` of each view of the images."""
+    data = partition_dataset.plan(run.changed(image_size=_stored_side(run)))
+    settings = run.only(DATA_KEYS | BACKBONE_KEYS | {"precision"})
+    name = result_name(settings, [settings["dataset"], *model_slug(settings)])
+    inputs = {"dataset": data["dataset"]} | run.start
+    views = ["plain", "mirrored"] if run.values[f"{run.method.name}.flips"] else ["plain"]
+    each = [(view, settings | {"mirrored": view == "mirrored"}) for view in views]
+    jobs = [
+        run.add(extract_features, name, own, inputs, part=view, threads=run.threads)
+        for view, own in each
+    ]
+    return data | {"features": jobs}
+
+
+def _cost(job: Job, device: str) -> Cost:
+    load, flops = HeadWorkload(job), GPU_FLOPS if device == "cuda" else CPU_FLOPS * job.threads
+    seconds = (load.train + load.test) * (_RESIZE_SECONDS + 2 * load.backbone.multiply_adds / flops)
+    memory = 4e9 + estimate(job.after[0], "cpu").disk_bytes + 3 * load.feature_bytes
+    return Cost(START_SECONDS + seconds, memory, load.feature_bytes)
+
+
+@register_stage("features", plan=_plan, cost=_cost, gpu="heavy")
+def extract_features(job: Job, resume: Resume) -> Product:
+    import torch
+
+    from oneshot_fl.heads.backbones import Backbone, describe_backbone
+    from oneshot_fl.training.numerics import start_torch
+
+    precision = job.settings.training.precision
+    device, dataset = (
+        start_torch(job.device, precision, job.threads, job.gpus),
+        job.input("dataset"),
+    )
+    weights = job.input("weights") if "weights" in job.inputs else None
+    description = describe_backbone(job.settings, weights.info if weights else {})
+    arrays = weights.under("") if weights else {}
+    backbone = Backbone(description, arrays, device, precision)
+
+    images = {part: dataset[f"{part}_images"] for part in ("train", "test")}
+    features = {
+        f"{part}/{name}": torch.zeros(len(pixels), one.shape[1])
+        for name, one in backbone(images["test"][:1]).items()
+        for part, pixels in images.items()
+    }
+    done = {part: torch.tensor(0) for part in images}
+    resume.track(features | done)
+    progress = Progress("image", sum(map(len, images.values())))
+    for part, pixels in images.items():
+        for start in range(int(done[part]), len(pixels), backbone.batch_size):
+            resume.save_if_due()
+            span = slice(start, start + backbone.batch_size)
+            for name, values in backbone(pixels[span], mirrored=job.settings["mirrored"]).items():
+                features[f"{part}/{name}"][span] = torch.from_numpy(values)
+            done[part] += len(pixels[span])
+            progress.update(sum(map(int, done.values())), part)
+
+    info = {
+        "backbone": description.model_dump(),
+        "parameters": backbone.parameters,
+        "multiply_adds": backbone.multiply_adds(),
+        "devices": [],
+    }
+    return Product({name: values.numpy() for name, values in features.items()}, info)

@@ -1,0 +1,49 @@
+"""How a head's settings are checked and filled in."""
+
+from functools import partial
+from typing import Any
+
+from oneshot_fl.config.checks import check_holdout
+from oneshot_fl.config.heads import RESNET_IMAGE_SIZE, HeadSettings
+from oneshot_fl.config.keys import DEFAULTS, Values
+from oneshot_fl.config.resolve import resolve_model
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.weights import (
+    check_transformers_installed,
+    is_transformers_model,
+    weights_kind,
+)
+from oneshot_fl.errors import UserError
+from oneshot_fl.methods.heads.solve import solve_head
+from oneshot_fl.methods.heads.summarize import HEAD_KEYS
+
+
+def as_head(name: str) -> dict[str, Any]:
+    """The arguments of `register_method` for a function from `Statistics` to a `Head`."""
+    own = {"settings": HeadSettings, "shared_keys": HEAD_KEYS, "resolve": partial(_resolve, name)}
+    return own | {"gets": solve_head, "needs": ["resnet"]}
+
+
+def _resolve(method: str, values: Values, config: Config) -> set[str]:
+    if values["model"] == "mixed":
+        raise UserError(
+            f"`{method}` needs one backbone for all clients, but model is mixed. Name one."
+        )
+    if values[f"{method}.tune_shrinkage"]:
+        check_holdout(f"{method}.tune_shrinkage", values)
+    if values["spurious_clients"]:
+        raise UserError(
+            f"`{method}` reads features of the clean images, so it cannot have `spurious_clients`. "
+            "Set that to 0 for it, under `special_cases`."
+        )
+    idle = [f"{method}.shrinkage"] if values[f"{method}.tune_shrinkage"] else []
+    idle += [f"{method}.quadrants"] if values[f"{method}.depths"] == 1 else []
+    values |= {key: DEFAULTS[key] for key in idle}
+    source = values["weights"]
+    if source not in ("imagenet", *config.pretrained) and is_transformers_model(source):
+        check_transformers_installed(source)
+        return {"model", "stem", "width"}
+    resolve_model(values, config)
+    if weights_kind(values["weights"]) != "pretrained":
+        values["image_size"] = values["image_size"] or RESNET_IMAGE_SIZE
+    return set()

@@ -1,0 +1,102 @@
+"""Adds up the clients' statistics, solves for the head and scores it."""
+
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.config.heads import FeatureSettings, HeadSettings
+from oneshot_fl.heads.features import labelled_batches
+from oneshot_fl.heads.linear import Head, score_shrinkages
+from oneshot_fl.heads.recipe import Recipe
+from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.heads.stored import save_head
+from oneshot_fl.methods.heads.costs import HeadWorkload
+from oneshot_fl.methods.heads.extract import extract_features
+from oneshot_fl.methods.heads.summarize import summarize_client
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import CPU_FLOPS, START_SECONDS, Cost
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.method import METHODS
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.server_step import as_product
+from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.storage.results import Result
+from oneshot_fl.training.exchange import Outcome
+
+
+def _plan(run: Planner) -> Job:
+    inputs = extract_features.plan(run)
+    return run.add_last(inputs | {"summaries": summarize_client.plan(run, inputs)})
+
+
+def _cost(job: Job, device: str) -> Cost:
+    load, own = HeadWorkload(job), job.settings.of(job.settings["method"], HeadSettings)
+    side = load.features(own)
+    operations = side**3 / 3 * (8 if own.tune_shrinkage else 1)
+    return Cost(START_SECONDS + 4 * operations / CPU_FLOPS, load.memory_bytes(side), 1e5)
+
+
+@register_stage("heads", plan=_plan, cost=_cost, runs=("method",))
+def solve_head(job: Job, resume: Resume) -> Product:
+    method, dataset = job.settings["method"], job.input("dataset")
+    own, classes = job.settings.of(method, HeadSettings), dataset.info["classes"]
+    head, choice = _fit(job, own, len(classes))
+
+    extracted = job.all_inputs("features")
+    recipe = Recipe(
+        backbone=extracted[0].info["backbone"],
+        features=FeatureSettings.pick(own.model_dump()),
+        seed=job.settings.split.seed,
+        stored_size=dataset["test_images"].shape[1],
+    )
+    save_head(job.path("final.safetensors"), head, recipe, classes, method)
+    views, labels = [result.under("test/") for result in extracted], dataset["test_labels"]
+    batches = labelled_batches(views, labels, np.arange(len(labels)), recipe.features, recipe.seed)
+    predictions = np.concatenate([head(features).argmax(1) for features, _ in batches])
+
+    clients = [Result(path).info for path in job.inputs["summaries"]]
+    outcome = Outcome.of(predictions, labels, sum(client["upload_bytes"] for client in clients))
+    info = {
+        "classes": classes,
+        "data_notes": dataset.info.get("notes"),
+        "train_size": len(dataset["train_labels"]),
+        "test_size": len(labels),
+        "weights_source": recipe.backbone.source,
+        "weights_digest": recipe.backbone.digest,
+        "devices": [name for result in extracted for name in result.info["devices"]],
+        "seconds": sum(job["seconds"] for job in (*clients, *(r.info for r in extracted))),
+        "footprint": _costs(head, recipe, extracted, len(dataset["train_labels"])),
+    }
+    return as_product(job, outcome, job.input("split")["class_counts"], {}, info | choice)
+
+
+def _fit(job: Job, settings: HeadSettings, classes: int) -> tuple[Head, dict[str, Any]]:
+    """The head of all the samples, and what the hold-out chose for it."""
+
+    def total(part: str) -> Statistics:
+        uploads = (Result(path).under(f"{part}/") for path in job.inputs["summaries"])
+        return reduce(add, (Statistics.received(upload, classes) for upload in uploads))
+
+    fit, trained = METHODS[job.settings["method"]].run, total("trained")
+    if not settings.tune_shrinkage:
+        return fit(trained, settings), {}
+    held = total("held")
+    scores = score_shrinkages(fit, trained, held, settings)
+    best = max(scores, key=scores.__getitem__)
+    print(f"Hold-out scores by shrinkage: {scores}. Chosen: {best}.", flush=True)
+    head = fit(trained + held, settings.model_copy(update={"shrinkage": best}))
+    return head, {"shrinkage": best, "holdout_score": scores[best]}
+
+
+def _costs(head: Head, recipe: Recipe, extracted: list[Result], samples: int) -> dict[str, int]:
+    first, features = extracted[0], recipe.features
+    pooled = sum(first[f"test/whole{depth}"].shape[1] for depth in range(features.depths))
+    projection = pooled * features.random_features
+    per_image = len(extracted) * first.info["multiply_adds"] + projection
+    return {
+        "parameters": first.info["parameters"] + projection + head.weight.size + head.bias.size,
+        "inference_macs": per_image + head.weight.size,
+        "training_macs": samples * (per_image + head.weight.shape[1] ** 2 // 2),
+    }

@@ -1,0 +1,49 @@
+"""What one client uploads for a head. It needs no torch."""
+
+import numpy as np
+
+from oneshot_fl.config.heads import FeatureSettings, HeadSettings
+from oneshot_fl.config.settings import BACKBONE_KEYS, SPLIT_KEYS
+from oneshot_fl.data.seeds import generator
+from oneshot_fl.heads.features import labelled_batches
+from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads.costs import HeadWorkload
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import CPU_FLOPS, START_SECONDS, Cost
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.planner import Inputs, Planner
+from oneshot_fl.stages.stage import register_stage
+
+HEAD_KEYS = SPLIT_KEYS | BACKBONE_KEYS | {"precision"}
+_SPELT_AS = "gaussian_head"  # one head's settings stand for any, so that all share these jobs
+
+
+def _plan(run: Planner, inputs: Inputs) -> list[Job]:
+    keys = (*FeatureSettings.model_fields, "tune_shrinkage")
+    own = {f"{_SPELT_AS}.{key}": run.values[f"{run.method.name}.{key}"] for key in keys}
+    return run.add_per_client(summarize_client, run.only(HEAD_KEYS) | own, lambda _: inputs)
+
+
+def _cost(job: Job, device: str) -> Cost:
+    load, own = HeadWorkload(job), job.settings.of(_SPELT_AS, HeadSettings)
+    side = load.features(own)
+    seconds = START_SECONDS + 4 * (side**2 * load.train / load.clients) / CPU_FLOPS
+    return Cost(seconds, load.memory_bytes(side), 4 * side**2 * (1 + own.tune_shrinkage))
+
+
+@register_stage("summaries", plan=_plan, cost=_cost)
+def summarize_client(job: Job, resume: Resume) -> Product:
+    split, dataset = job.settings.split, job.input("dataset")
+    own, labels = job.settings.of(_SPELT_AS, HeadSettings), dataset["train_labels"]
+    parts = {"trained": job.input("split")["owners"] == job.settings["client"]}
+    if own.tune_shrinkage:
+        # Drawn per sample and not per client, so that the choice is the same for any split.
+        held = generator(split.seed, "head hold-out").random(len(labels)) < split.holdout
+        parts = {"trained": parts["trained"] & ~held, "held": parts["trained"] & held}
+    views = [result.under("train/") for result in job.all_inputs("features")]
+    arrays: dict[str, np.ndarray] = {}
+    for part, chosen in parts.items():
+        batches = labelled_batches(views, labels, np.flatnonzero(chosen), own, split.seed)
+        upload = Statistics.of(batches, len(dataset.info["classes"])).upload()
+        arrays |= {f"{part}/{name}": value for name, value in upload.items()}
+    return Product(arrays, {"upload_bytes": sum(value.nbytes for value in arrays.values())})

@@ -1,0 +1,90 @@
+"""Estimates what a trained model's features hold at each depth (Figure 2 of Tang et al., 2024).
+
+This measures a model, and combines nothing. It reads every client's images.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from oneshot_fl.config.base import NUMBER, Integer, Real, Section
+from oneshot_fl.config.keys import Values
+from oneshot_fl.config.resolve import resolve_training
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.settings import CLIENT_KEYS
+from oneshot_fl.methods.fusefl.settings import (
+    FUSION_KEYS,
+    STAGE_KEYS,
+    WIDTH,
+    check_can_be_cut,
+    resolve_fusion,
+)
+from oneshot_fl.methods.probe.positions import PROBED
+from oneshot_fl.methods.probe.stage import train_probes
+from oneshot_fl.methods.register import register_method
+from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import Work, Workload
+from oneshot_fl.training.exchange import Outcome
+
+if TYPE_CHECKING:
+    from oneshot_fl.training.federation import Federation
+
+_KEYS = CLIENT_KEYS | {"checkpoint"} | FUSION_KEYS
+
+
+class ProbeSettings(Section):
+    of: Literal["isolated", "fused"] = "isolated"
+    """The model to probe: client 0's own, or the one that the `fusefl` settings fuse."""
+    epochs: Integer = Field(160, ge=1)
+    """Epochs of the two information probes."""
+    linear_epochs: Integer = Field(10, ge=1)
+    """Epochs of the linear probe."""
+    lr: Real = Field(0.01, gt=0)
+    """The probes' rate."""
+    batch_size: Integer = Field(128, ge=1)
+    """Samples per step."""
+    images: Annotated[int, Field(ge=1), NUMBER] | None = None
+    """Training images that the probes learn from, drawn at random. Unset: all of them."""
+
+
+def _resolve(values: Values, config: Config) -> set[str]:
+    """It depends on the settings of one of two models."""
+    check_can_be_cut("probe", values)
+    if values["probe.of"] == "fused":
+        return resolve_fusion(values, config) | (_KEYS - STAGE_KEYS - FUSION_KEYS)
+    return resolve_training(values, config) | FUSION_KEYS
+
+
+def _work(load: Workload, settings: ProbeSettings) -> Work:
+    """At each depth: the frozen model, a decoder and the remaining layers, each about a model."""
+    images, size, batch = (
+        min(settings.images or load.train, load.train),
+        load.size,
+        settings.batch_size,
+    )
+    trained = len(PROBED) * 2 * settings.epochs * images
+    multiply_adds = size.multiply_adds * (2 * trained + 2 * len(PROBED) * load.test)
+    kept = min(FEATURE_CACHE_BYTES, 4 * images * size.activations)
+    activations = 4 * max(batch, 256) * size.activations
+    return Work(multiply_adds, trained / batch, activations, 10 * len(PROBED), 0, kept)
+
+
+@register_method(
+    "probe",
+    gets=train_probes,
+    settings=ProbeSettings,
+    shared_keys=_KEYS,
+    needs=["resnet"],
+    resolve=_resolve,
+    width_key=WIDTH,
+    work=_work,
+    competes=False,
+)
+def run(
+    features: Callable, federation: "Federation", settings: ProbeSettings, resume: Resume
+) -> Outcome:
+    from oneshot_fl.methods.probe.estimates import estimate_all
+
+    return estimate_all(features, federation, settings, resume)

@@ -1,0 +1,120 @@
+"""How a method becomes known, whether it is built in or a user's own."""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any, Literal
+
+from oneshot_fl.config.base import Section
+from oneshot_fl.config.keys import DEFAULTS, add_method_settings
+from oneshot_fl.config.plugins import Function, add_function
+from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.settings import CLIENT_KEYS, EnsembleSettings, keys_of
+from oneshot_fl.errors import UserError
+from oneshot_fl.stages.aggregator import train_aggregator
+from oneshot_fl.stages.combination import combine_models
+from oneshot_fl.stages.global_model import train_global_model
+from oneshot_fl.stages.method import METHODS, Hook, Method
+from oneshot_fl.stages.stage import Stage
+
+_KINDS = {  # the stage, the shared settings that count, and further arguments
+    "predictions": (
+        train_aggregator,
+        CLIENT_KEYS | keys_of(EnsembleSettings),
+        {"device", "resume"},
+    ),
+    "models": (combine_models, CLIENT_KEYS | {"checkpoint"}, {"resume"}),
+    "samples": (train_global_model, CLIENT_KEYS, {"resume"}),
+}
+
+
+def register_method(
+    name: str,
+    *,
+    gets: Literal["predictions", "models", "samples"] | Stage = "predictions",
+    settings: type[Section] | None = None,
+    needs_holdout: bool = False,
+    loss: Hook | None = None,
+    loss_settings: type[Section] | None = None,
+    extra_outputs: int = 0,
+    upload: Hook | None = None,
+    upload_settings: type[Section] | None = None,
+    load: Hook | None = None,
+    **traits: Any,
+) -> Callable[[Function], Function]:
+    """Add a method. The decorated function is its server step, and returns an `Outcome`.
+
+        @register_method("first_client")
+        def first_client(ensemble: Ensemble) -> Outcome:
+            predictions = ensemble.test_logits[0].argmax(-1)
+            return Outcome.of(predictions, ensemble.test_labels, ensemble.upload_bytes)
+
+    Args:
+        name: What a study's `methods` calls it, and the prefix of its settings.
+        gets: The function's first argument: an `Ensemble` of predictions, a `Server` with the
+            models, or a `Federation` with the samples.
+        settings: The server step's settings. Changing one trains no client again.
+        needs_holdout: Whether to refuse `holdout: 0`.
+        loss: Given a `Client`, returns a function from a batch's images and labels to its loss.
+            If that is a `torch.nn.Module`, its parameters train with the model's.
+        loss_settings: The settings of `loss`. Changing one trains the clients again.
+        extra_outputs: Outputs that each model gets after those of the classes.
+        upload: Given a trained `Client`, returns a dict of tensors, which is sent and counted.
+        upload_settings: The settings of `upload`. Changing one trains no client again.
+        load: Rebuilds the stored model, so that it can label new images.
+        traits: Further fields of `Method`.
+    """
+    if isinstance(gets, Stage):
+        stage, keys, offered = gets, traits["shared_keys"], {"federation", "resume"}
+    elif gets in _KINDS:
+        stage, keys, offered = _KINDS[gets]
+    else:
+        raise UserError(f"`{name}` has gets={gets!r}. Choose from: {', '.join(_KINDS)}.")
+    if (loss or upload or extra_outputs) and stage not in (train_aggregator, combine_models):
+        raise UserError(
+            f"`{name}` has a `loss`, an `upload` or `extra_outputs`, which are for clients that "
+            'train alone. Give it gets="predictions" or gets="models".'
+        )
+    if not isinstance(extra_outputs, int) or extra_outputs < 0:
+        raise UserError(f"`{name}` has extra_outputs={extra_outputs!r}. Give a count, such as 1.")
+    hooks = {"loss": (loss, loss_settings, set()), "upload": (upload, upload_settings, {"resume"})}
+    group = _joined(name, [each for each in (settings, loss_settings, upload_settings) if each])
+
+    def register(function: Function) -> Function:
+        taken = {*METHODS, *DEFAULTS, *Config.model_fields}
+        add_function("method", name, function, taken, offered | _if_any(settings), first=1)
+        for kind, (hook, own, more) in hooks.items():
+            PLUGINS.pop(f"{kind}/{name}", None)
+            if hook:
+                add_function(kind, name, hook, (), more | _if_any(own), first=1)
+            elif own:
+                raise UserError(f"`{name}` has `{kind}_settings`, but no `{kind}`. Add one.")
+        fields = settings, loss, loss_settings, extra_outputs, upload, upload_settings, load
+        shared, rest = traits.get("shared_keys", keys), traits.keys() - {"shared_keys"}
+        METHODS[name] = Method(
+            name, function, stage, shared, *fields, needs_holdout, **{k: traits[k] for k in rest}
+        )
+        add_method_settings(name, group, built_in=f"method/{name}" in BUILT_IN_MODULES)
+        return function
+
+    return register
+
+
+def _if_any(group: type[Section] | None) -> set[str]:
+    return {"settings"} if group else set()
+
+
+def _joined(name: str, groups: list[type[Section]]) -> type[Section] | None:
+    """A config gives all of a method's settings under its name."""
+    if not all(issubclass(group, Section) for group in groups) or any(
+        field.is_required() for group in groups for field in group.model_fields.values()
+    ):
+        raise UserError(
+            f"The settings of `{name}` must subclass `Settings`, and all have defaults."
+        )
+    for first, second in combinations(groups, 2):
+        if shared := first.model_fields.keys() & second.model_fields.keys():
+            raise UserError(
+                f"`{name}` has `{min(shared)}` in two of its classes of settings. Rename one."
+            )
+    return type(name, tuple(groups), {}) if len(groups) > 1 else next(iter(groups), None)

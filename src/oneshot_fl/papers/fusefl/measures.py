@@ -1,0 +1,94 @@
+"""The quantities behind FuseFL's claims, each as one value per seed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import pandas as pd
+
+from oneshot_fl.analysis.claims import Evidence, NoEvidence, study_runs
+from oneshot_fl.analysis.columns import levels
+from oneshot_fl.analysis.convergence import curve_statistic
+from oneshot_fl.analysis.study import Studies
+from oneshot_fl.papers.fusefl.design import DESIGN
+
+Arm = Mapping[str, str | Sequence[str]]
+"""The runs that have one of these values in each of these columns."""
+_runs = partial(study_runs, DESIGN)
+_SPLIT = ["dataset", "alpha", "seed"]
+
+
+def _by_split(runs: pd.DataFrame, arm: Arm, value: str) -> pd.Series:
+    for key, wanted in arm.items():
+        wanted = [wanted] if isinstance(wanted, str) else wanted
+        if absent := [option for option in wanted if option not in set(runs[key])]:
+            raise NoEvidence(f"This run has no cell with {key} {', '.join(absent)}.")
+        runs = runs[runs[key].isin(wanted)]
+    return runs.groupby(_SPLIT)[value].agg(lambda values: values.mean(skipna=False))
+
+
+def compare(
+    runs: pd.DataFrame,
+    first: Arm,
+    second: Arm,
+    value: str = "accuracy",
+    by: Callable[[pd.Series, pd.Series], pd.Series] = pd.Series.sub,
+) -> Evidence:
+    """The two arms' difference on each split that both have, then its mean for each seed."""
+    pairs = _by_split(runs, first, value).align(_by_split(runs, second, value), join="inner")
+    differences = by(*pairs)
+    if differences.empty:
+        raise NoEvidence("The two arms share no split.")
+    datasets, alphas = (levels(differences.index.get_level_values(key)) for key in _SPLIT[:2])
+    per_seed = differences.groupby("seed").agg(lambda values: values.mean(skipna=False))
+    return Evidence(per_seed, f"{', '.join(datasets)}; α = {', '.join(alphas)}")
+
+
+def contrast(studies: Studies, name: str, first: Arm, second: Arm) -> Evidence:
+    return compare(_runs(studies, name), first, second)
+
+
+def cost_ratio(studies: Studies, columns: list[str]) -> Evidence:
+    """FuseFL's total of these costs, over that of one-shot averaging on the same split."""
+    runs = _runs(studies, "fusefl_costs")
+    runs = runs.assign(cost=runs[columns].sum(axis=1, skipna=False))
+    return compare(runs, {"method": "fusefl"}, {"method": "fedavg_oneshot"}, "cost", pd.Series.div)
+
+
+def probe_change(studies: Studies, curve: str, against: Arm) -> Evidence:
+    """A probe's mean over the depths: the fused model's minus the other's."""
+    runs = _runs(studies, "fusefl_probes")
+    means = curve_statistic(studies["fusefl_probes"], curve, pd.Series.mean)
+    runs = runs.assign(value=means.reindex(runs.index))
+    return compare(runs, {**fusing(runs), "method": "probe"}, against, "value")
+
+
+def fusing(runs: pd.DataFrame) -> Arm:
+    if stages := [value for value in levels(runs["fusefl.stages"]) if value != "1"]:
+        return {"method": "fusefl", "fusefl.stages": stages}
+    raise NoEvidence("This run has no cell with fusefl.stages above 1.")
+
+
+def fusion_gain(studies: Studies, calibrate: str) -> Evidence:
+    runs, alike = _runs(studies, "fusefl_ablation"), {"fusefl.calibrate": calibrate}
+    return compare(runs, {**fusing(runs), **alike}, {"fusefl.stages": "1", **alike})
+
+
+def calibration_gain(studies: Studies) -> Evidence:
+    runs = _runs(studies, "fusefl_ablation")
+    with_, without = ({**fusing(runs), "fusefl.calibrate": value} for value in ("true", "false"))
+    return compare(runs, with_, without)
+
+
+def stamp_loss(studies: Studies, arm: Arm | None) -> Evidence:
+    """Accuracy without stamps minus that with them, for this arm or else for the fused model."""
+    runs = _runs(studies, "fusefl_spurious")
+    stamped = [value for value in levels(runs["spurious_clients"]) if value != "0"]
+    if not stamped:
+        raise NoEvidence("This run has no cell with spurious_clients above 0.")
+    arm = arm or fusing(runs)
+    return compare(runs, {**arm, "spurious_clients": "0"}, {**arm, "spurious_clients": stamped})
+
+
+def stamp_protection(studies: Studies, against: Arm) -> Evidence:
+    other, fused = stamp_loss(studies, against), stamp_loss(studies, None)
+    return Evidence(other.values - fused.values, fused.scope)

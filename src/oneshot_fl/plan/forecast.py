@@ -1,0 +1,93 @@
+"""Why jobs would run and for how long, from what the store already holds."""
+
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.stages.cost import BASIS, estimate
+from oneshot_fl.stages.job import Job
+from oneshot_fl.storage.job_folder import RESULT
+from oneshot_fl.storage.results import Result
+
+_SAMPLES_PER_KIND = 60
+_CONTENT = {"dataset_digest": "the dataset's files changed", "weights": "the weights changed"}
+
+
+def _provenance(path: Path) -> dict[str, Any]:
+    with suppress(UserError):
+        return dict(Result(path).info["provenance"])
+    return {}
+
+
+def _kind(job: Job) -> tuple[Any, ...]:
+    return (
+        job.rule,
+        job.settings.get("model", job.settings.get("weights")),
+        job.settings.get("method"),
+    )
+
+
+class Forecast:
+    """The formula's times, corrected by how long finished jobs of the same kind took."""
+
+    def __init__(self, jobs: list[Job], device: str) -> None:
+        self.device = device
+        pairs: dict[tuple[Any, ...], list[tuple[float, float]]] = defaultdict(list)
+        for job in jobs:
+            if job.finished and job.gpu_load and len(pairs[_kind(job)]) < _SAMPLES_PER_KIND:
+                facts = _provenance(job.folder.result)
+                if facts and facts["device"].endswith(" CPU") == (device == "cpu"):
+                    pairs[_kind(job)].append((facts["job_seconds"], estimate(job, device).seconds))
+        self._factors = {
+            kind: sum(took for took, _ in times) / sum(guess for _, guess in times)
+            for kind, times in pairs.items()
+            if times
+        }
+        self.basis = f"from {BASIS[device]}."
+        if measured := sum(map(len, pairs.values())):
+            self.basis = (
+                f"from the times of {measured} finished jobs, for jobs of the same rule and model; "
+                f"otherwise {self.basis}"
+            )
+
+    def seconds(self, job: Job) -> float:
+        return estimate(job, self.device).seconds * self._factors.get(_kind(job), 1)
+
+
+class Reasons:
+    def __init__(self) -> None:
+        self._stored_like = cache(_stored_like)
+
+    def of(self, job: Job) -> str:
+        folder = job.folder
+        if folder.spare.exists():
+            return "finished, and only has to be restored from its spare link"
+        if folder.state.exists():
+            return "resumes from its saved state"
+        if folder.attempt.exists():
+            return "started, and not finished"
+        if folder.path.exists():
+            return "its result was deleted"
+        if any(other.result.exists() for other in folder.other_versions()):
+            return "the code changed (`keep_old_results: true` keeps the old results)"
+        differences = [
+            [(key, old.get(key), new) for key, new in job.settings.items() if old.get(key) != new]
+            for old in self._stored_like(folder.path.parent)
+        ]
+        changes = [
+            _CONTENT.get(key, f"{key} {old} → {new}")
+            for key, old, new in min(differences, key=len, default=[])
+            if key != "client"
+        ]
+        return f"differs from a stored result: {', '.join(changes)}" if changes else "new"
+
+
+def _stored_like(named: Path) -> list[dict[str, Any]]:
+    """The settings of stored results with the same slug and another hash."""
+    slug = named.name.rpartition("-")[0]
+    similar = named.parent.glob(f"{slug}-{'?' * 12}") if slug else ()
+    results = (next(folder.glob(f"*/{RESULT}"), None) for folder in similar)
+    return [facts["settings"] for path in results if path and (facts := _provenance(path))]

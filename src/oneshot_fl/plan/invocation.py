@@ -1,0 +1,186 @@
+"""One call of `snakemake`, as its main process lives it: plan, start, finish."""
+
+import os
+import shutil
+import sys
+import time
+import uuid
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from oneshot_fl.config.code import PACKAGE
+from oneshot_fl.config.root import Config
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.weight_warnings import weight_warnings
+from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.plan.cluster import Cluster
+from oneshot_fl.plan.events import LISTENING, Clock, JobName, say, send
+from oneshot_fl.plan.own_models import check_own_models
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.progress import failures
+from oneshot_fl.plan.report_jobs import plan_report_jobs
+from oneshot_fl.plan.schedule import Schedule
+from oneshot_fl.plan.submissions import Submission, plan_submissions, resolve_device
+from oneshot_fl.runtime.gpus import visible_gpus
+from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.pretraining import pretrain_model
+from oneshot_fl.stages.weights import fetch_weights
+from oneshot_fl.storage.files import write_text
+from oneshot_fl.storage.results import Result
+
+FROZEN_SCHEDULE = "ONESHOT_FL_SCHEDULE"
+PASSED_ON = (FROZEN_SCHEDULE, "PYTHONPATH")
+MAX_UNASKED_CPU_HOURS = 24
+PAPER_STUDIES = {"baselines", *(name for names in PAPER_TARGETS.values() for name in names)}
+
+
+class Invocation:
+    def __init__(self, config: Config, cluster: Cluster | None) -> None:
+        if cluster and (unsafe := set(str(config.results_dir)) & set("'\"`$\\")):
+            raise UserError(
+                f"results_dir contains {min(unsafe)}, which Snakemake would hand to a cluster "
+                "job's shell unquoted. Choose a path without quotes, $ or backslashes."
+            )
+        self.plan = plan = Plan(config)
+        self.device = resolve_device(config.device, cluster)
+        scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+        submissions = plan_submissions(plan, cluster, self.device, scratch)
+        self._forced: set[Job] = set()
+        self.schedule = Schedule(plan.root, scratch, cluster, submissions)
+        self.report_jobs = plan_report_jobs(plan, plan.root)
+        self._add_report_jobs()
+        self._lock: IO[str] | None = None
+        self._warned: set[str] = set()
+        if unlisted := [
+            name for name in config.studies if name not in (*config.run, *PAPER_STUDIES)
+        ]:
+            say(f"Not listed in `run`, so not built: {', '.join(unlisted)}.")
+        for reason in {row.missing for s in plan.studies.values() for row in s.rows} - {None}:
+            say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
+
+    def force(self, names: Collection[str]) -> None:
+        """Run these rules or results again, and what follows from them."""
+        self._forced, schedule = self.plan.forced(names), self.schedule
+        schedule.submissions |= plan_submissions(
+            self.plan, schedule.cluster, self.device, schedule.scratch, self._forced
+        )
+
+    def _add_report_jobs(self) -> None:
+        # An input that is newer than everything tells Snakemake to remake an outdated job.
+        changed = self.plan.store / "stamps" / "config-or-code-changed"
+        if any(job.outdated for job in self.report_jobs):
+            write_text(changed, uuid.uuid4().hex)
+        for job in self.report_jobs:
+            inputs = {"files": job.inputs + [str(changed)] * job.outdated}
+            fields = ("function", "arguments", "outputs", "stamp", "digest")
+            frozen = {name: getattr(job, name) for name in fields}
+            self.schedule.submissions.setdefault(job.rule, {})[job.name] = Submission(
+                inputs, frozen
+            )
+
+    def start(self, jobs: Iterable[JobName], *, elsewhere: bool = False) -> None:
+        """Last checks, then freeze the schedule. `jobs` are the rules and names that will run.
+
+        `elsewhere` says that they run on other machines than this one.
+        """
+        jobs, schedule = list(jobs), self.schedule
+        submissions = {
+            (rule, name): schedule.submissions[rule][name]
+            for rule, name in jobs
+            if rule in schedule.submissions
+        }
+        self._check_hardware(list(submissions.values()), elsewhere)
+        check_own_models(job for job in self.plan.jobs() if (job.rule, job.name) in submissions)
+        self._lock = try_lock(self.plan.store / "workflow.lock")
+        if not self._lock:
+            raise UserError(
+                f"Another workflow is writing to {self.plan.root}. Wait for it, stop it, "
+                "or set another `results_dir`."
+            )
+        will_run = set(jobs)
+        for job in self._forced:
+            if (job.rule, job.name) in will_run:  # the result goes too, in case the run is cut off
+                job.folder.spare.unlink(missing_ok=True)
+                job.folder.result.unlink(missing_ok=True)
+        frozen = schedule.scratch.absolute() / "schedule.json"
+        schedule.freeze(frozen, jobs)
+        os.environ[FROZEN_SCHEDULE] = str(frozen)
+        # Jobs run the planned code, in a conda environment too. A link spares them its neighbours.
+        folder = PACKAGE.parent
+        if folder.name != "src":
+            folder = frozen.parent
+            with suppress(OSError):  # with no links, only a conda environment will miss it
+                (folder / PACKAGE.name).symlink_to(PACKAGE)
+        paths = [str(folder), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        self._clock = Clock(
+            {job: submissions[job].seconds if job in submissions else 0 for job in jobs}
+        )
+        send("start", log=(self.plan.root / "logs" / "snakemake.log").absolute())
+        self._warn_about_weights()
+
+    def job_started(self, job: JobName) -> None:
+        self._clock.start(job)
+        send("progress", **self._clock.reading())
+
+    def job_finished(self, job: JobName) -> None:
+        self._clock.finish(job)
+        send("progress", **self._clock.reading())
+        if job[0] in (fetch_weights.rule, pretrain_model.rule):
+            self._warn_about_weights()
+
+    def job_failed(self, job: JobName, logs: Iterable[str]) -> None:
+        self._clock.stop(job)
+        send("say", message=f"An attempt at {job[0]} failed. Its log: {', '.join(logs)}")
+
+    def _warn_about_weights(self) -> None:
+        """As soon as the weights are there, and so before their clients have trained."""
+        starts = {
+            (row.weights, *map(row.run.settings.get, ("norm", "rescale"))): row.run.settings
+            for study in self.plan.studies.values()
+            for row in study.rows
+            if row.job and not row.job.finished
+        }
+        for (weights, *_), settings in starts.items():
+            with suppress(UserError):  # not there yet, or damaged, which its jobs will report
+                for warning in weight_warnings(Result(weights.result), settings) if weights else ():
+                    if warning not in self._warned:
+                        self._warned.add(warning)
+                        say(f"Warning: {warning}")
+
+    def _check_hardware(self, submissions: list[Submission], elsewhere: bool) -> None:
+        if self.schedule.cluster:
+            return
+        unasked = (self.plan.config.device, self.device) == ("auto", "cpu")
+        if elsewhere and unasked:
+            say("This machine has no GPU, so jobs train on CPUs. For GPUs, set `device: cuda`.")
+        if any(each.gpu for each in submissions) and not elsewhere and not visible_gpus():
+            raise UserError("device is cuda, but `nvidia-smi` shows no GPU. Set `device: cpu`.")
+        hours = sum(each.seconds * each.threads for each in submissions) / 3600
+        if unasked and hours > MAX_UNASKED_CPU_HOURS:
+            raise UserError(
+                f"This machine has no GPU, and the plan has {len(submissions):,} jobs that would "
+                f"take about {hours:,.0f} CPU-hours. Choose one:\n"
+                "  a smaller run    --configfile config/demo.yaml (or quick.yaml, laptop.yaml)\n"
+                "  a cluster        --profile profiles/slurm\n"
+                "  this CPU anyway  --config device=cpu"
+            )
+
+    def finish(self, *, succeeded: bool, has_report: bool = False) -> None:
+        shutil.rmtree(self.schedule.scratch, ignore_errors=True)
+        if succeeded:
+            root = self.plan.root.absolute()
+            table = root / next(iter(self.plan.studies)) / "summary.md"
+            send("end", report=has_report and root / "report.html", table=table)
+            if has_report and LISTENING not in os.environ:
+                say(f"Report: {root / 'report.html'}")
+            return
+        for failure in failures(self.plan.jobs()):
+            print(f"\n{failure}", file=sys.stderr, flush=True)
+
+
+def frozen_schedule() -> Schedule:
+    return Schedule.thaw(Path(os.environ[FROZEN_SCHEDULE]))

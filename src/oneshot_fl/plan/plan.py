@@ -1,0 +1,104 @@
+"""The jobs behind every run. Runs that need the same work share its job."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cache
+
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.weights import PRETRAINED, weights_kind
+from oneshot_fl.methods import METHODS
+from oneshot_fl.plan.studies import Run, expand_studies
+from oneshot_fl.runtime.hub import why_unreachable
+from oneshot_fl.stages.backbone import fetch_backbone
+from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.planner import JobSet, Planner
+from oneshot_fl.stages.pretraining import pretrain_model
+from oneshot_fl.stages.weights import fetch_weights
+
+
+@dataclass(frozen=True)
+class Row:
+    """A run with the job that gives its result, or the reason why it has none."""
+
+    run: Run
+    job: Job | None
+    missing: str | None = None
+    weights: Job | None = None
+
+
+@dataclass(frozen=True)
+class PlannedStudy:
+    axes: list[str]
+    rows: list[Row]
+
+
+class Plan:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.root = config.results_dir
+        self.store = self.root / "store"
+        self._jobs = JobSet(config)
+        self._why_unreachable = cache(why_unreachable)
+        self.studies = {
+            name: PlannedStudy(study.axes, [self._row(run) for run in study.runs])
+            for name, study in expand_studies(config, self._clients_in).items()
+        }
+
+    def jobs(self, *studies: str, descend: Callable[[Job], bool] = lambda job: True) -> list[Job]:
+        """The jobs of these studies, or of all, each after those that it needs."""
+        found: dict[Job, None] = {}
+
+        def visit(job: Job) -> None:
+            if job not in found:
+                for earlier in job.after if descend(job) else ():
+                    visit(earlier)
+                found[job] = None
+
+        for name in studies or self.studies:
+            for row in self.studies[name].rows:
+                if row.job:
+                    visit(row.job)
+        return list(found)
+
+    def pending(self, *studies: str) -> list[Job]:
+        """The jobs that would run. A deleted file is not remade while nothing needs it."""
+        needed = self.jobs(*studies, descend=lambda job: not job.finished)
+        return [job for job in needed if not job.finished]
+
+    def forced(self, names: Collection[str]) -> set[Job]:
+        """The jobs that these rule names or result paths name, and all that follow from them."""
+        forced: set[Job] = set()
+        for job in self.jobs():
+            if job.rule in names or job.result in names or not forced.isdisjoint(job.after):
+                forced.add(job)
+        return forced
+
+    def _clients_in(self, dataset: str) -> int:
+        return self._jobs.dataset_source(dataset).get("clients", 0)
+
+    def _row(self, run: Run) -> Row:
+        method = METHODS[run.method]
+        values = self._jobs.with_content(run.settings)
+        planner = _with_start(Planner(self._jobs, method, values, run.threads))
+        job, weights = method.stage.plan(planner), planner.start.get("weights")
+        may_skip = self.config.if_hub_unreachable == "skip" and not job.finished
+        if may_skip and weights and not weights.finished:
+            name = run.settings["weights"]
+            if weights_kind(name) == "hub" and (reason := self._why_unreachable(name)):
+                return Row(run, None, reason)
+        return Row(run, job, weights=weights)
+
+
+def _with_start(run: Planner) -> Planner:
+    """With the job that gives the starting weights, and with their content for their name."""
+    if run.values["weights"] == "random":
+        return run
+    if "pretraining" in run.values:
+        job = pretrain_model.plan(run)
+        values = {key: value for key, value in run.values.items() if key != "pretraining"}
+        values["weights"] = PRETRAINED + job.name.partition("/")[0]
+        return replace(run, values=values, start={"weights": job})
+    if source := run.jobs.weights_source(run.values["weights"]):
+        run = run.changed(weights=f"file:{source['digest']}")
+    stage = fetch_weights if "model" in run.values else fetch_backbone
+    return replace(run, start={"weights": stage.plan(run, source)})

@@ -1,0 +1,159 @@
+"""The jobs that make tables, figures and the page.
+
+Their paths are fixed, so each leaves a stamp: a digest of its arguments, its code and the jobs
+before it. A job is remade when that digest changes.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from oneshot_fl.config.code import assets_digest, code_digest
+from oneshot_fl.config.identity import digest
+from oneshot_fl.config.registry import is_own_model
+from oneshot_fl.methods import METHODS
+from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.plan.plan import Plan, Row
+
+
+def _files(stems: str, suffixes: str) -> list[str]:
+    return [f"{{name}}/{stem}.{suffix}" for stem in stems.split() for suffix in suffixes.split()]
+
+
+REPORT_RULES = {  # rule: (its function, its outputs below the results folder)
+    "collect_metrics": (
+        "oneshot_fl.analysis.collect:collect_metrics",
+        _files("metrics curves splits confusion", "csv") + _files("study", "json"),
+    ),
+    "plot_study": (
+        "oneshot_fl.report.study:plot_study",
+        _files("accuracy confusion", "pdf png"),
+    ),
+    "tabulate_study": (
+        "oneshot_fl.report.study:tabulate_study",
+        _files("summary classes", "csv md tex"),
+    ),
+    "plot_partition": (
+        "oneshot_fl.report.partition:plot_partition",
+        _files("partition", "pdf png"),
+    ),
+    "plot_synthesis": (
+        "oneshot_fl.report.synthesis:plot_synthesis",
+        _files("synthesis", "pdf png"),
+    ),
+    "plot_figure": (
+        "oneshot_fl.report.paper:plot_figure",
+        ["figures/{name}.pdf", "figures/{name}.png", "figures/{name}.csv"],
+    ),
+    "tabulate_table": (
+        "oneshot_fl.report.paper:tabulate_table",
+        ["tables/{name}.csv", "tables/{name}.md", "tables/{name}.tex"],
+    ),
+    "report": ("oneshot_fl.report.page:write_report", ["report.html"]),
+}
+
+
+def output_files(rule: str, root: Path, name: str) -> list[str]:
+    return [str(root / file.format(name=name)) for file in REPORT_RULES[rule][1]]
+
+
+def rule_of_target(target: str) -> str:
+    return "plot_figure" if "_fig" in target else "tabulate_table"
+
+
+@dataclass(eq=False)
+class ReportJob:
+    rule: str
+    name: str
+    root: Path
+    arguments: dict[str, Any]
+    after: list["ReportJob"] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+
+    @property
+    def function(self) -> str:
+        return REPORT_RULES[self.rule][0]
+
+    @property
+    def outputs(self) -> list[str]:
+        return output_files(self.rule, self.root, self.name)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*self.results, *(output for job in self.after for output in job.outputs)]
+
+    @property
+    def stamp(self) -> Path:
+        return self.root / "store" / "stamps" / f"{self.rule}.{self.name}"
+
+    @cached_property
+    def digest(self) -> str:
+        code = code_digest(self.function.partition(":")[0])
+        assets = "" if self.rule == "collect_metrics" else assets_digest(["papers", "report"])
+        return digest([_portable(self.arguments), code, assets, [v.digest for v in self.after]])
+
+    @cached_property
+    def outdated(self) -> bool:
+        """Whether it has outputs that other settings or other code made."""
+        current = self.stamp.exists() and self.stamp.read_text() == self.digest
+        return not current and any(Path(output).exists() for output in self.outputs)
+
+    def will_run(self, pending_results: set[str]) -> bool:
+        missing = not all(Path(output).exists() for output in self.outputs)
+        waits = not pending_results.isdisjoint(self.results)
+        return (
+            missing
+            or self.outdated
+            or waits
+            or any(v.will_run(pending_results) for v in self.after)
+        )
+
+
+def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments without the results folder's own path, so that moving it remakes nothing."""
+    portable = {key: value for key, value in arguments.items() if not isinstance(value, Path)}
+    if "rows" in portable:
+        portable["rows"] = [
+            row | {"result": Path(row["result"]).parts[-3:]} for row in portable["rows"]
+        ]
+    return portable
+
+
+def _row(row: Row, finished_only: bool) -> dict[str, Any]:
+    missing = row.missing
+    if finished_only and row.job and not row.job.finished:
+        missing = "not finished yet"
+    return {
+        "columns": row.run.columns,
+        "settings": row.run.settings,
+        "result": row.job.result if row.job else "",
+        "missing": missing,
+        "own_model": is_own_model(row.run.settings.get("model", "")),
+    }
+
+
+def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> list[ReportJob]:
+    """Every job of the plan's studies, each after those that it reads."""
+    collected = {}
+    jobs = []
+    for name, study in plan.studies.items():
+        rows = [_row(row, finished_only) for row in study.rows]
+        arguments = {"study": name, "axes": study.axes, "rows": rows, "folder": root / name}
+        results = list(dict.fromkeys(row["result"] for row in rows if not row["missing"]))
+        collected[name] = ReportJob("collect_metrics", name, root, arguments, results=results)
+        jobs.append(collected[name])
+        rules = ["plot_study", "tabulate_study", "plot_partition"]
+        rules += ["plot_synthesis"] * any(METHODS[row.run.method].distils for row in study.rows)
+        jobs += [
+            ReportJob(r, name, root, {"folder": root / name}, [collected[name]]) for r in rules
+        ]
+    targets = []
+    for target, needed in PAPER_TARGETS.items():
+        if studies := [name for name in needed if name in collected]:
+            arguments = {"name": target, "results": root, "studies": studies}
+            after = [collected[name] for name in studies]
+            jobs.append(ReportJob(rule_of_target(target), target, root, arguments, after))
+            targets.append(target)
+    arguments = {"results": root, "studies": list(collected), "targets": targets}
+    return [*jobs, ReportJob("report", "report", root, arguments, jobs)]

@@ -1,0 +1,121 @@
+"""Answers a rule's questions about its jobs. Cluster jobs get a frozen copy, not the config."""
+
+import json
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from string import digits
+from typing import Any, NoReturn, Self
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.plan.cluster import Cluster
+from oneshot_fl.plan.report_jobs import REPORT_RULES
+from oneshot_fl.plan.submissions import TORCH_CHECKED, Submission, Submissions
+from oneshot_fl.storage.files import write_text
+
+RuleFunction = Callable[[Any], Any]
+
+
+def stop(message: object) -> NoReturn:
+    """End the process with a message. Snakemake would wrap an exception in a traceback."""
+    sys.exit(f"\nError: {message}\n")
+
+
+@contextmanager
+def stopping_on_user_error() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        stop(error)
+
+
+@dataclass
+class Schedule:
+    root: Path
+    scratch: Path
+    cluster: Cluster | None
+    submissions: Submissions
+
+    def freeze(self, path: Path, jobs: Iterable[tuple[str, str]]) -> None:
+        kept: dict[str, dict[str, Any]] = {}
+        for rule, name in jobs:
+            if rule not in REPORT_RULES and rule in self.submissions:
+                kept.setdefault(rule, {})[name] = vars(self.submissions[rule][name])
+        cluster = self.cluster and self.cluster.model_dump()
+        frozen = {"root": self.root, "scratch": self.scratch, "cluster": cluster, "jobs": kept}
+        write_text(path, json.dumps(frozen, default=str))
+
+    @classmethod
+    def thaw(cls, path: Path) -> Self:
+        frozen = json.loads(path.read_text(encoding="utf-8"))
+        submissions = {
+            rule: {name: Submission(**fields) for name, fields in named.items()}
+            for rule, named in frozen["jobs"].items()
+        }
+        cluster = frozen["cluster"] and Cluster(**frozen["cluster"])
+        return cls(Path(frozen["root"]), Path(frozen["scratch"]), cluster, submissions)
+
+    def _of(self, wildcards: Any) -> Submission:
+        """A name ends in a token of its stage's code, so no two stages share one."""
+        for named in self.submissions.values():
+            if wildcards.name in named:
+                return named[wildcards.name]
+        stop(f"This config has no job named {wildcards.name!r}. Check the target's path.")
+
+    def inputs(self, names: Collection[str], ancient: RuleFunction) -> RuleFunction:
+        """`names` are those that the rule declares. Snakemake's `ancient` hides their times."""
+
+        def named_inputs(wildcards: Any) -> dict[str, Any]:
+            found = self._of(wildcards)
+            given = {name.rstrip(digits) for name in found.inputs} - {TORCH_CHECKED}
+            if names and not given.issubset(names):
+                stop(f"The rule of {wildcards.name} must name the inputs {sorted(given)}.")
+            if found.forced:
+                return found.inputs
+            return {name: ancient(paths) for name, paths in found.inputs.items()}
+
+        return named_inputs
+
+    def job(self, wildcards: Any) -> Any:
+        return self._of(wildcards).job
+
+    def threads(self, wildcards: Any) -> int:
+        return self._of(wildcards).threads
+
+    def priority(self, wildcards: Any) -> int:
+        return self._of(wildcards).priority
+
+    def report_inputs(self, rule: str) -> RuleFunction:
+        def files(wildcards: Any) -> list[str]:
+            if (name := wildcards.get("name", rule)) in self.submissions.get(rule, {}):
+                return self.submissions[rule][name].inputs["files"]
+            if name in PAPER_TARGETS:
+                stop(f"{name} needs the study {' or '.join(PAPER_TARGETS[name])}. Add it to `run`.")
+            stop(
+                f"This config has no {rule} job for {name!r}. If that is a study, add it to `run`."
+            )
+
+        return files
+
+    def report_job(self, wildcards: Any, output: list[str]) -> dict[str, Any]:
+        named = (self.submissions.get(rule, {}) for rule in REPORT_RULES)
+        found = (
+            each[name].job for each in named if (name := wildcards.get("name", "report")) in each
+        )
+        return next(job for job in found if output[0] in job["outputs"])
+
+    def resources(self) -> dict[str, Callable[[Any, int], Any]]:
+        def resource(key: str) -> Callable[[Any, int], Any]:
+            return lambda wildcards, attempt: (
+                self._of(wildcards).resources(wildcards.name, attempt, self.cluster).get(key)
+            )
+
+        # Snakemake inspects each function anew for each job, so leave out those that stay empty.
+        placements = (
+            [self.cluster.placement(gpus, 0) for gpus in ([], ["any"])] if self.cluster else []
+        )
+        keys = [key for placement in placements for key, value in placement.items() if value]
+        return {key: resource(key) for key in ("mem_mb", "runtime", "gpu", *keys)}

@@ -1,0 +1,265 @@
+"""Expands a study's grid into runs: one per cell and method."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from oneshot_fl.config.base import suggest
+from oneshot_fl.config.checks import check_own_clients
+from oneshot_fl.config.keys import (
+    DEFAULTS,
+    Values,
+    check_key,
+    checked,
+    checked_all,
+    flatten,
+    is_unset,
+)
+from oneshot_fl.config.resolve import pretraining_settings
+from oneshot_fl.config.root import Config, SpecialCase
+from oneshot_fl.errors import UserError
+from oneshot_fl.methods import METHODS
+from oneshot_fl.plan.resolve import resolve
+
+MAX_CELLS = 20_000
+STANDARD_COLUMNS = ("dataset", "model", "weights", "clients", "alpha", "seed")
+_RESERVED_FOLDERS = {"store", "logs", "benchmarks", "figures", "tables", "partial", "report.html"}
+_RESERVED_COLUMNS = {
+    *("study", "method", "variant", "accuracy", "accuracy_best_on_test", "skew", "seconds"),
+    *("upload_bytes", "download_bytes", "rounds", "curve", "step", "value"),
+    *("balanced_accuracy", "holdout_score", "result_folder"),
+    *("parameters", "inference_macs", "training_macs"),
+    *("mean", "std", "seeds", "planned", "run_id", "missing"),
+}
+
+Axis = dict[Any, Values]
+"""Maps each label of an axis to the settings that it stands for."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One row of `metrics.csv`."""
+
+    method: str
+    columns: Values
+    settings: Values
+    threads: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    fixed: Values
+    axes: dict[str, Axis]
+    special_cases: list[SpecialCase]
+    methods: list[str]
+
+
+@dataclass(frozen=True)
+class ExpandedStudy:
+    axes: list[str]
+    runs: list[Run]
+
+
+def expand_studies(
+    config: Config, clients_in: Callable[[str], int] = lambda dataset: 0
+) -> dict[str, ExpandedStudy]:
+    """Check every study, and expand those that `run` names.
+
+    `clients_in` counts the clients that a dataset names itself.
+    """
+    grids = {name: _grid(name, config) for name in config.studies}
+    _check_bundle_overrides(config, grids)
+    for name in config.pretrained:
+        pretraining_settings(name, config)
+    if not config.run:
+        raise UserError("`run` is empty. List the studies to build, as in `run: [mine]`.")
+    for name in config.run:
+        if name not in grids:
+            raise UserError(f"run names {name!r}, which is not a study. {suggest(name, grids)}")
+    return {name: _expand(name, grids[name], config, clients_in) for name in config.run}
+
+
+def _as_list(values: Any, where: str) -> list[Any]:
+    if values == []:
+        raise UserError(f"{where} is an empty list. Give it a value, or remove it with `null`.")
+    return values if isinstance(values, list) else [values]
+
+
+def _axis(key: str, values: Any, where: str) -> Axis:
+    if key in DEFAULTS or not isinstance(values, dict):
+        labels = [checked(key, value, where) for value in _as_list(values, f"{where}.{key}")]
+        return {label: {key: label} for label in labels}
+    if key in _RESERVED_COLUMNS:
+        raise UserError(f"{where}.{key} is a column of metrics.csv. Give the axis another name.")
+    if not values or not all(isinstance(bundle, dict | None) for bundle in values.values()):
+        raise UserError(
+            f"{where}.{key} is not a setting, so it must name bundles of settings, as in "
+            "`{base: {}, frozen: {freeze: 0.25}}`."
+        )
+    return {
+        label: checked_all(values[label] or {}, f"{where}.{key}.{label}")
+        for label in sorted(values)
+    }
+
+
+def _keys(axis: Axis) -> set[str]:
+    return {key for bundle in axis.values() for key in bundle}
+
+
+def _grid(name: str, config: Config) -> Grid:
+    study, where = config.studies[name], f"studies.{name}"
+    if name.lower() in _RESERVED_FOLDERS or re.search(r"^\.|[/\\{}\x00-\x1f]|^$|.{101}", name):
+        raise UserError(
+            f"A study's name is its folder, so it cannot be {name!r}. Choose up to 100 characters "
+            f"without slashes or braces, and none of: {', '.join(sorted(_RESERVED_FOLDERS))}."
+        )
+    for method in study.methods:
+        _check_method(method, f"{where}.methods")
+    own = checked_all(study.set, f"{where}.set")
+    axes = {
+        key: _axis(key, values, f"{where}.vary")
+        for key, values in flatten(study.vary).items()
+        if values is not None
+    }
+    # A bundle may replace a value from `set`; a plain axis or another bundle may not.
+    for key, axis in axes.items():
+        if key in own:
+            raise UserError(
+                f"{where} has `{key}` in both `set` and `vary`. Keep one; "
+                f"`{key}: null` removes one that is inherited from another file."
+            )
+        for other in axes:
+            if other < key and (shared := _keys(axis) & _keys(axes[other])):
+                raise UserError(
+                    f"{where}.vary sets `{min(shared)}` in both `{other}` and `{key}`. Keep one."
+                )
+    fixed = checked_all(config.defaults, "defaults") | own
+    overridden = set()
+    for key, value in flatten(config.override).items():
+        if key in DEFAULTS and not is_unset(key, value):
+            _override(key, value, fixed, axes)
+            overridden.add(key)
+        elif key in axes and value is not None:
+            labels = [str(label) for label in _as_list(value, f"override.{key}")]
+            if unknown := [label for label in labels if label not in axes[key]]:
+                raise UserError(
+                    f"override.{key} names {unknown[0]!r}. {suggest(unknown[0], axes[key])}"
+                )
+            axes[key] = {label: axes[key][label] for label in labels}
+    ordered = sorted(axes, key=lambda key: (key == "seed", key == "alpha", key))
+    cases = [
+        _special_case(case, axes, overridden, f"{where}.special_cases")
+        for case in study.special_cases
+    ]
+    methods = list(dict.fromkeys(study.methods))
+    return Grid(fixed, {key: axes[key] for key in ordered}, cases, methods)
+
+
+def _check_method(method: Any, where: str) -> str:
+    if not isinstance(method, str) or method not in METHODS:
+        raise UserError(f"{where} names {method!r}. {suggest(method, METHODS)}")
+    return method
+
+
+def _special_case(
+    case: SpecialCase, axes: dict[str, Axis], overridden: set[str], where: str
+) -> SpecialCase:
+    """The case with every value checked, and a list for each key of its condition."""
+    condition = {
+        key: [
+            _check_method(value, f"{where}.where.method")
+            if key == "method"
+            else checked(key, value, f"{where}.where")
+            for value in _as_list(values, f"{where}.where.{key}")
+        ]
+        for key, values in flatten(case.where).items()
+    }
+    own = {k: v for k, v in checked_all(case.set, f"{where}.set").items() if k not in overridden}
+    if varied := [key for axis in axes.values() for key in _keys(axis) & own.keys()]:
+        raise UserError(f"{where} sets `{varied[0]}`, which the study varies. Keep one.")
+    return case.model_copy(update={"where": condition, "set": own})
+
+
+def _for_method(cell: Values, method: str, grid: Grid) -> Values:
+    run, special = cell | {"method": method}, dict(cell)
+    for case in grid.special_cases:
+        if all(run[key] in values for key, values in case.where.items()):
+            special |= case.set
+    return special
+
+
+def _override(key: str, value: Any, fixed: Values, axes: dict[str, Axis]) -> None:
+    for name in [name for name in axes if name != key and key in _keys(axes[name])]:
+        # Bundles that differed only in this key would now repeat each other.
+        distinct: Axis = {}
+        for label, bundle in axes[name].items():
+            rest = {k: v for k, v in bundle.items() if k != key}
+            if rest not in distinct.values():
+                distinct[label] = rest
+        axes[name] = distinct
+    axis = _axis(key, value, "override")
+    if key in axes or len(axis) > 1:
+        axes[key] = axis
+    else:
+        (fixed[key],) = axis
+
+
+def _check_bundle_overrides(config: Config, grids: dict[str, Grid]) -> None:
+    for key in flatten(config.override):
+        if not any(key in grid.axes for grid in grids.values()):
+            check_key(key, "override")
+
+
+def _expand(
+    name: str, grid: Grid, config: Config, clients_in: Callable[[str], int]
+) -> ExpandedStudy:
+    cells = math.prod(len(axis) for axis in grid.axes.values())
+    if cells > MAX_CELLS:
+        raise UserError(
+            f"studies.{name} has {cells:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Vary fewer values."
+        )
+    runs: dict[tuple[Any, ...], Run] = {}
+    for labels in itertools.product(*grid.axes.values()):
+        chosen = dict(zip(grid.axes, labels, strict=True))
+        cell = DEFAULTS | grid.fixed
+        for key, label in chosen.items():
+            cell |= grid.axes[key][label]
+        for method in grid.methods:
+            values = _for_method(cell, method, grid)
+            try:
+                if values["partition"] == "natural" and METHODS[method].uses("clients"):
+                    values["clients"] = check_own_clients(values, clients_in(values["dataset"]))
+                settings = resolve(values, METHODS[method], config)
+            except UserError as error:
+                raise UserError(f"In study {name}, {error}") from None
+            columns = _columns(name, method, values, settings, chosen, grid)
+            runs.setdefault(
+                tuple(columns.values()), Run(method, columns, settings, values["threads"])
+            )
+    return ExpandedStudy(list(grid.axes), list(runs.values()))
+
+
+def _columns(
+    study: str, method: str, cell: Values, used: Values, chosen: Values, grid: Grid
+) -> Values:
+    """A row's labels. What the method does not use stays empty, so that such rows merge."""
+    standard = {key: cell[key] if key in used else None for key in STANDARD_COLUMNS}
+    others = {
+        key: label if used.keys() & _keys(grid.axes[key]) else None
+        for key, label in chosen.items()
+        if key not in standard
+    }
+    variant = ", ".join(
+        f"{key}={_spell(label)}" if key in DEFAULTS else str(label)
+        for key, label in others.items()
+        if label is not None or key in used
+    )
+    return {"study": study, **standard, "method": method, "variant": variant, **others}
+
+
+def _spell(value: Any) -> str:
+    return "unset" if value is None else str(value).removesuffix(".0")

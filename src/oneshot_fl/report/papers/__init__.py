@@ -1,1 +1,0 @@
-"""Each paper's figures and tables."""

@@ -1,0 +1,28 @@
+"""Fetches a transformers model."""
+
+from oneshot_fl.config.identity import model_slug, result_name
+from oneshot_fl.config.settings import BACKBONE_KEYS
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import HUB_BACKBONE, Cost
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.stage import register_stage
+
+
+def _plan(run: Planner, source: dict[str, str]) -> Job:
+    settings = run.only(BACKBONE_KEYS)
+    name = result_name(settings, model_slug(settings))
+    return run.add(fetch_backbone, name, settings, {}, source=source)
+
+
+def _cost(job: Job, device: str) -> Cost:
+    return Cost(20, 3e9, 4 * HUB_BACKBONE.parameters)
+
+
+@register_stage("backbones", plan=_plan, cost=_cost, local=True)
+def fetch_backbone(job: Job, resume: Resume) -> Product:
+    from oneshot_fl.heads.hub_backbones import fetch
+
+    source = job.source.get("path", job.settings.model.weights)
+    weights, described = fetch(source)
+    return Product(weights, {"source": source, "transformers": described})

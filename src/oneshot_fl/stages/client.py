@@ -1,0 +1,36 @@
+"""Trains one client, alone."""
+
+from functools import partial
+
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import Cost, Workload
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.method import METHODS
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.split import partition_dataset
+from oneshot_fl.stages.stage import register_stage
+
+
+def _plan(run: Planner) -> list[Job]:
+    inputs = partition_dataset.plan(run) | run.start
+    modules = ["oneshot_fl.training.soup"] * bool(run.values["soup_members"])
+    return run.add_per_client(train_client, run.client_settings, lambda _: inputs, modules=modules)
+
+
+def _cost(job: Job, device: str) -> Cost:
+    load = Workload(job)
+    work = load.training_alone(2 + load.checkpoints * job.settings["keep_checkpoints"])
+    return load.cost(work, device, (load.checkpoints + 1) * load.logit_bytes)
+
+
+@register_stage("clients", plan=_plan, cost=_cost, gpu="heavy", runs=("model", "loss"), long=True)
+def train_client(job: Job, resume: Resume) -> Product:
+    from oneshot_fl.stages.federation import describe_federation, open_federation
+    from oneshot_fl.training.local import train_alone
+
+    federation, client = open_federation(job), job.settings["client"]
+    info, own_loss = describe_federation(federation, client), None
+    if (method := METHODS.get(job.settings.get("loss", ""))) and method.loss:
+        own_loss = partial(method.call, method.loss, job.settings)
+    save = partial(job.save_weights, classes=info["classes"])
+    return Product(train_alone(federation, client, resume, save, own_loss), info)

@@ -1,0 +1,29 @@
+"""Reads the models that clients stored beside their results."""
+
+from pathlib import Path
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.build import load_weights, model_to_load
+from oneshot_fl.models.resnet import Network
+from oneshot_fl.stages.job import Job
+from oneshot_fl.storage.results import Result
+from oneshot_fl.training.federation import Federation
+
+
+def client_models(job: Job, name: str, federation: Federation) -> list[Network]:
+    """Those of the clients in the job's input `name`, at the run's `checkpoint`."""
+    file = f"{job.settings.ensemble.checkpoint}.safetensors"
+    paths = [Path(result).with_name(file) for result in job.inputs[name]]
+    if gone := [path for path in paths if not path.exists()]:
+        method = job.settings.get("method") or job.settings["upload"]
+        raise UserError(
+            f"`{method}` needs the clients' weights, but {gone[0]} was deleted. "
+            f"Restore it, or delete {gone[0].parents[1]} to train these clients again."
+        )
+    size = federation.outputs, federation.image_size
+    return [
+        load_weights(
+            model_to_load(federation.model_settings(client), *size), Result(path).under("")
+        )
+        for client, path in enumerate(paths, job.settings.get("client", 0))
+    ]

@@ -1,0 +1,48 @@
+"""Decodes a dataset once, into uint8 arrays that every job memory-maps."""
+
+from pathlib import Path
+
+from oneshot_fl.config.identity import result_name
+from oneshot_fl.config.settings import DATA_KEYS
+from oneshot_fl.data.detect import OFFICIAL_FORMATS
+from oneshot_fl.errors import UserError
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import cost_of_reading
+from oneshot_fl.stages.download import download_dataset
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.stage import register_stage
+
+
+def _plan(run: Planner) -> Job:
+    settings, dataset = run.only(DATA_KEYS), run.values["dataset"]
+    source = run.jobs.dataset_source(dataset)
+    inputs = {} if source or dataset == "digits" else {"download": download_dataset.plan(run)}
+    reader = source.get("format") or OFFICIAL_FORMATS.get(dataset, "digits")
+    name, modules = result_name(settings, [dataset]), [f"oneshot_fl.data.readers.{reader}"]
+    return run.add(prepare_dataset, name, settings, inputs, modules=modules, source=source)
+
+
+@register_stage("datasets", plan=_plan, cost=cost_of_reading)
+def prepare_dataset(job: Job, resume: Resume) -> Product:
+    from oneshot_fl.data.prepare import prepare
+
+    path = None
+    if job.source:
+        path = Path(job.source["path"])
+    elif "download" in job.inputs:
+        folder = Path(job.inputs["download"]).parent
+        path = folder / "files"
+        if not any(path.glob("*")):
+            raise UserError(f"The download in {path} is gone. Delete {folder} to fetch it again.")
+    settings = job.settings.data
+    assert settings.image_size  # planning has filled it in
+    arrays, info = prepare(
+        settings.dataset,
+        path=path,
+        format=job.source.get("format"),
+        train_size=settings.train_size,
+        test_size=settings.test_size,
+        image_size=settings.image_size,
+    )
+    return Product(arrays, info | {"digest": job.source.get("digest")})

@@ -1,0 +1,70 @@
+"""Gathers the clients' predictions, and scores their ensembles at each checkpoint."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.config.identity import run_name
+from oneshot_fl.config.registry import BUILT_IN_MODULES
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.client import train_client
+from oneshot_fl.stages.cost import cost_of_gathering
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.method import fixed_mixes
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.split import partition_dataset
+from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.storage.results import Result
+
+
+def _plan(run: Planner) -> Job:
+    return run.add(
+        ensemble_checkpoints,
+        run_name(run.client_settings),
+        run.client_settings,
+        lambda: partition_dataset.plan(run) | {"clients": train_client.plan(run)},
+        modules=[BUILT_IN_MODULES[f"method/{name}"] for name in fixed_mixes()],
+    )
+
+
+@register_stage("ensembles", plan=_plan, cost=cost_of_gathering)
+def ensemble_checkpoints(job: Job, resume: Resume) -> Product:
+    dataset, split = job.input("dataset"), job.input("split")
+    held, test_labels = split["held"] == 1, dataset["test_labels"]
+    weights = {name: rule(split["train_counts"]) for name, rule in fixed_mixes().items()}
+    combined: dict[str, Any] = defaultdict(float)
+    gathered: dict[str, list[np.ndarray]] = defaultdict(list)
+    seconds, devices, model_bytes = 0.0, [], []
+    for index, path in enumerate(job.inputs["clients"]):  # one at a time: there may be thousands
+        client = Result(path)
+        for name, weight in weights.items():
+            combined[name] += weight[index] * client["checkpoints/test"][..., : weight.shape[1]]
+        for part in ("holdout", "test"):
+            gathered[f"final/{part}"].append(client[f"checkpoints/{part}"][-1].copy())
+        for name in (
+            "best_local/holdout",
+            "best_local/test",
+            "loss",
+            "holdout_accuracy",
+            "best_epoch",
+        ):
+            gathered[name].append(client[name].copy())
+        seconds += client.info["seconds"]
+        devices += client.info["devices"]
+        model_bytes.append(client.info["model_bytes"])
+
+    arrays = {name: np.stack(values) for name, values in gathered.items()}
+    for name, logits in combined.items():
+        correct = np.sum(logits.argmax(-1) == test_labels, axis=1)
+        arrays[f"checkpoint_accuracy/{name}"] = 100 * correct / len(test_labels)
+    arrays |= {
+        "checkpoint_epochs": client["checkpoint_epochs"],
+        "holdout_labels": dataset["train_labels"][held],
+        "holdout_owners": split["owners"][held],
+        "test_labels": test_labels,
+        "train_counts": split["train_counts"],
+        "class_counts": split["class_counts"],
+    }
+    totals = {"seconds": seconds, "devices": devices, "model_bytes": float(np.mean(model_bytes))}
+    return Product(arrays, client.info | totals)

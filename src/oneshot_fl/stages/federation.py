@@ -1,0 +1,42 @@
+"""What the jobs that train with torch share."""
+
+from typing import Any
+
+from oneshot_fl.config.registry import is_own_model
+from oneshot_fl.models.build import model_to_load
+from oneshot_fl.models.watched import measured_size
+from oneshot_fl.models.weight_warnings import weight_warnings
+from oneshot_fl.stages.job import Job
+from oneshot_fl.storage.results import Result
+from oneshot_fl.training.federation import Federation
+from oneshot_fl.training.numerics import start_torch
+
+
+def open_federation(job: Job) -> Federation:
+    device = start_torch(job.device, job.settings.training.precision, job.threads, job.gpus)
+    weights = job.input("weights") if "weights" in job.inputs else None
+    return Federation(job.input("dataset"), job.input("split"), weights, job.settings, device)
+
+
+def starting_weights(earlier: Result) -> dict[str, Any]:
+    """For a job that carries on from a trained model, and so never opens them itself."""
+    return {key: earlier.info[key] for key in ("weights_source", "weights_digest")}
+
+
+def describe_federation(federation: Federation, client: int | None = None) -> dict[str, Any]:
+    weights = federation.weights.info if federation.weights else {}
+    own = {}
+    if is_own_model(federation.settings.model.model):  # no formula gives its size
+        model = model_to_load(federation.settings.model, federation.outputs, federation.image_size)
+        own["model_size"] = vars(measured_size(model, federation.image_size))
+    return own | {
+        "classes": federation.dataset.info["classes"],
+        "data_notes": federation.dataset.info.get("notes"),
+        "train_size": len(federation.dataset["train_labels"]),
+        "test_size": len(federation.dataset["test_labels"]),
+        "model_bytes": federation.model_bytes(client),
+        "weights_source": weights.get("source", "random"),
+        "weights_digest": weights.get("fingerprint"),
+        "warnings": federation.weights and weight_warnings(federation.weights, federation.settings),
+        "devices": [],  # the runner fills in its own
+    }

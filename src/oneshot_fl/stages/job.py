@@ -1,0 +1,141 @@
+"""A `Job` is one stage with its settings and inputs. The same object is planned, frozen and run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import numpy as np
+
+from oneshot_fl.config.settings import RunSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.stages.stage import Load, Stage
+from oneshot_fl.storage.digests import content_digest
+from oneshot_fl.storage.job_folder import JobFolder
+from oneshot_fl.storage.results import Result, save_result
+
+
+def _member(result: str) -> str:
+    """Such as `stages/stage0_client03`: a client's part, whichever code made it."""
+    folder = Path(result).parent
+    return f"{folder.parents[1].name}/{folder.name.rpartition('-')[0]}"
+
+
+@dataclass(eq=False)
+class Job:
+    stage: Stage
+    name: str
+    """The folder's path below the stage's part of the store, and the rule's wildcard."""
+    store: Path
+    settings: RunSettings
+    """Only the settings in the result's name, so no other setting can change the result."""
+    inputs: dict[str, Any]
+    """By name, the path of a result or a list of them."""
+    modules: list[str]
+    plugins: list[str]
+    """The user's own functions that the job runs, as keys of `PLUGINS`."""
+    source: dict[str, Any]
+    """Where a user's files are. Their content is in the result's name; their place is not."""
+    threads: int
+    after: list["Job"] = field(default_factory=list)
+    """The jobs that make its inputs. A frozen job has only their paths."""
+
+    code: str | None = None
+    """The digest that its code had when the run began. None accepts any."""
+    plugin_sources: list[str] = field(default_factory=list)
+    device: str = "cpu"
+    gpus: dict[str, float] = field(default_factory=dict)
+    """The GPUs asked of Slurm, with their compute capability."""
+    save_every_seconds: float = 300
+
+    def frozen(self) -> dict[str, Any]:
+        """As plain data, for a process that never reads the config."""
+        own = {each.name: getattr(self, each.name) for each in _FIELDS if each.name != "after"}
+        stage = f"{self.stage.module}:{self.rule}"
+        return own | {"stage": stage, "store": str(self.store), "settings": dict(self.settings)}
+
+    @classmethod
+    def thaw(cls, frozen: dict[str, Any]) -> Self:
+        kinds: dict[str, Any] = {"stage": resolve_name, "store": Path, "settings": RunSettings}
+        return cls(**frozen | {name: kind(frozen[name]) for name, kind in kinds.items()})
+
+    @property
+    def rule(self) -> str:
+        return self.stage.rule
+
+    @property
+    def token(self) -> str:
+        return self.name.rpartition("-")[2]
+
+    @property
+    def gpu_load(self) -> Load:
+        return self.stage.gpu(self) if callable(self.stage.gpu) else self.stage.gpu
+
+    @cached_property
+    def folder(self) -> JobFolder:
+        return JobFolder(self.store / self.stage.folder / self.name)
+
+    @cached_property
+    def result(self) -> str:
+        return str(self.folder.result)
+
+    @cached_property
+    def finished(self) -> bool:
+        """Whether the result existed when this was first asked. One that exists is whole."""
+        return self.folder.result.exists()
+
+    def input(self, name: str) -> Result:
+        return Result(self.inputs[name])
+
+    def all_inputs(self, name: str) -> list[Result]:
+        return [Result(path) for path in self.inputs.get(name, [])]
+
+    def made_from(self) -> dict[str, str]:
+        """Fingerprints of everything upstream, after checking that the inputs agree on them.
+
+        They can differ when `keep_old_results` keeps clients whose split newer code has remade,
+        or when deleted clients were trained again on a GPU. An input named `other_…` belongs to
+        another dataset or split, so what it was made from is not compared.
+        """
+        known: dict[str, tuple[str, str]] = {}
+        for name, value in self.inputs.items():
+            for index, path in enumerate(value if isinstance(value, list) else [value]):
+                info = Result(path).info
+                own = {_member(path) if isinstance(value, list) else name: info["fingerprint"]}
+                parts = info["made_from"] | own
+                if name.startswith("other_"):
+                    parts = {f"{name}/{index}": info["fingerprint"]}
+                for part, fingerprint in parts.items():
+                    expected, witness = known.setdefault(part, (fingerprint, path))
+                    if fingerprint != expected:
+                        raise UserError(
+                            f"{witness} and {path} come from different versions of the {part}. "
+                            "Set `keep_old_results: false` if it is on. Otherwise delete that "
+                            "federation's folders under the store, so that it is made anew."
+                        )
+        return {part: fingerprint for part, (fingerprint, _) in known.items()}
+
+    def path(self, name: str) -> Path:
+        return self.folder.path / name
+
+    def save_weights(self, name: str, weights: Mapping[str, Any], classes: list[str]) -> None:
+        """Store a plain state dict beside the result."""
+        arrays = {key: np.asarray(value) for key, value in weights.items()}
+        header = {"classes": classes, "settings": self.settings}
+        save_result(self.path(f"{name}.safetensors"), arrays, header)
+
+    def check_source_unchanged(self) -> None:
+        source = self.source
+        if source and content_digest(source["files"], source["cache"]) != source["digest"]:
+            raise UserError(f"{source['path']} changed after this run began. Start the run again.")
+
+
+_FIELDS = fields(Job)
+
+
+@dataclass(frozen=True)
+class Product:
+    arrays: dict[str, np.ndarray]
+    info: dict[str, Any]

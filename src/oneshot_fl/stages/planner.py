@@ -1,0 +1,156 @@
+"""Makes each job once, and names it by its settings, its code and the jobs before it."""
+
+from collections.abc import Callable, Iterable, Set
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from oneshot_fl.config.identity import digest, run_name
+from oneshot_fl.config.keys import Values
+from oneshot_fl.config.plugins import job_code
+from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.settings import CLIENT_KEYS, RunSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.method import Method
+from oneshot_fl.stages.sources import dataset_source, weights_source
+from oneshot_fl.stages.stage import Stage
+from oneshot_fl.storage.job_folder import JobFolder
+
+MAX_JOBS = 200_000
+Inputs = dict[str, Any]
+"""By name, a job or a list of jobs."""
+
+
+class JobSet:
+    """The jobs of all runs, so that runs which need the same work share it."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.store = config, config.results_dir / "store"
+        digests = self.store / "digests"
+        self.dataset_source = cache(lambda name: dataset_source(name, config, digests))
+        self.weights_source = cache(lambda name: weights_source(name, digests))
+        self.made: dict[tuple[Stage, str, str], Job] = {}
+
+    def with_content(self, values: Values) -> Values:
+        """A user's dataset enters names by its content."""
+        source = self.dataset_source(values["dataset"])
+        if not source:
+            return dict(values)
+        content = source.get("identity", source["digest"])
+        return values | {"dataset_digest": f"{source['format']}:{content}"}
+
+
+@dataclass(frozen=True)
+class Planner:
+    """One run, while its stages add their jobs."""
+
+    jobs: JobSet
+    method: Method
+    values: Values
+    threads: int
+    start: Inputs = field(default_factory=dict)
+    """The job that gives the starting `weights`. Random ones need none."""
+
+    def changed(self, **values: Any) -> Self:
+        return replace(self, values=self.values | values)
+
+    def only(self, keys: Set[str]) -> Values:
+        """These settings, and the dataset's content if its name is among them."""
+        keys = keys | {"dataset_digest"} if "dataset" in keys else keys
+        return {key: value for key, value in self.values.items() if key in keys}
+
+    @property
+    def client_settings(self) -> Values:
+        method = self.method
+        return self.only(CLIENT_KEYS | method.keys(method.loss_settings)) | method.client_traits
+
+    def add(
+        self,
+        stage: Stage,
+        name: str,
+        settings: Values,
+        inputs: Inputs | Callable[[], Inputs],
+        *,
+        part: str = "code",
+        modules: Iterable[str] = (),
+        source: dict[str, Any] | None = None,
+        threads: int = 1,
+    ) -> Job:
+        """`modules` are those that it runs although its stage does not import them."""
+        made = self.jobs.made
+        if known := made.get((stage, name, part)):
+            return known
+        if len(made) >= MAX_JOBS:
+            raise UserError(
+                f"This config needs more than {MAX_JOBS:,} jobs, which is the limit. "
+                "List fewer studies in `run`, or vary fewer values."
+            )
+        paths: dict[str, Any] = {}
+        after: list[Job] = []
+        for key, given in (inputs() if callable(inputs) else inputs).items():
+            paths[key] = [job.result for job in given] if isinstance(given, list) else given.result
+            after += given if isinstance(given, list) else [given]
+        called = [f"{kind}/{settings.get(kind)}" for kind in stage.runs]
+        plugins = [key for key in called if key in PLUGINS]
+        code = [stage.module] * stage.has_code
+        code += [BUILT_IN_MODULES[key] for key in called if key in BUILT_IN_MODULES]
+        code += [*modules, *["oneshot_fl.data.stamps"] * bool(settings.get("spurious_clients"))]
+        token = digest([job_code(code, plugins), *sorted({job.token for job in after})], 8)
+        store, version = self.jobs.store, f"{part}-{token}"
+        if self.jobs.config.keep_old_results:
+            version = _furthest_version(JobFolder(store / stage.folder / name / version)).path.name
+        own = RunSettings(settings)
+        job = Job(
+            stage, f"{name}/{version}", store, own, paths, code, plugins, source or {}, threads
+        )
+        job.after = after
+        return made.setdefault((stage, name, part), job)
+
+    def add_per_client(
+        self,
+        stage: Stage,
+        settings: Values,
+        inputs: Callable[[int], Inputs],
+        *,
+        name: str | None = None,
+        prefix: str = "",
+        modules: Iterable[str] = (),
+    ) -> list[Job]:
+        name = name or run_name(settings)
+        return [
+            self.add(
+                stage,
+                name,
+                settings | {"client": client},
+                inputs(client),
+                part=f"{prefix}client{client:02}",
+                modules=modules,
+                threads=self.threads,
+            )
+            for client in range(settings["clients"])
+        ]
+
+    def add_last(self, inputs: Inputs, threads: int | None = None, **more: Any) -> Job:
+        """The job that calls the method, and gives the run's result."""
+        method = self.method
+        settings = self.values | method.client_traits | {"method": method.name} | more
+        name = run_name(settings, method.name)
+        return self.add(method.stage, name, settings, inputs, threads=threads or self.threads)
+
+
+def _furthest_version(current: JobFolder) -> JobFolder:
+    """A finished folder before a started one; the current code's, or else the newest."""
+    others = current.other_versions()
+    for files in (lambda f: (f.result, f.spare), lambda f: (f.state,)):
+        found: list[tuple[Path, JobFolder]] = [
+            (file, folder)
+            for folder in (current, *others)
+            for file in files(folder)
+            if file.exists()
+        ]
+        if found:
+            return max(found, key=lambda pair: (pair[1] is current, pair[0].stat().st_mtime))[1]
+    return current

@@ -1,0 +1,51 @@
+"""An entry under `pretrained`: pooled training on another dataset, as starting weights."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.config.identity import run_name
+from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.config.settings import RunSettings
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import Cost, Workload
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.split import partition_dataset
+from oneshot_fl.stages.stage import register_stage
+
+
+def _plan(run: Planner) -> Job:
+    settings = run.jobs.with_content(run.values["pretraining"])
+    data = partition_dataset.plan(replace(run, values=settings))
+    inputs = {f"other_{name}": job for name, job in data.items()}
+    return run.add(pretrain_model, run_name(settings), settings, inputs, threads=run.threads)
+
+
+def _cost(job: Job, device: str) -> Cost:
+    load = Workload(job)
+    return load.cost(load.training_alone(), device)
+
+
+@register_stage("pretrained", plan=_plan, cost=_cost, gpu="heavy")
+def pretrain_model(job: Job, resume: Resume) -> Product:
+    from oneshot_fl.training.federation import Federation
+    from oneshot_fl.training.local import train_alone
+    from oneshot_fl.training.numerics import start_torch
+
+    dataset, split = job.input("other_dataset"), job.input("other_split")
+    values = RunSettings(DEFAULTS | job.settings, checkpoint_every=job.settings.training.epochs)
+    device = start_torch(job.device, values.training.precision, job.threads, job.gpus)
+    federation, weights = Federation(dataset, split, None, values, device), {}
+
+    def keep(name: str, state: dict[str, Any]) -> None:
+        if name == "final":
+            weights.update({key: value.float().numpy().copy() for key, value in state.items()})
+
+    record = train_alone(federation, 0, resume, keep)
+    correct = record["checkpoints/test"][-1].argmax(-1) == dataset["test_labels"]
+    accuracy = 100 * float(np.mean(correct))
+    print(f"Test accuracy on {values['dataset']}: {accuracy:.1f}%.", flush=True)
+    info = {"source": f"pre-trained on {values['dataset']}", "normalize": values["normalize"]}
+    return Product(weights, info | {"accuracy": accuracy})

@@ -1,0 +1,133 @@
+"""Runs a job once: under a lock, into its log, resuming where an earlier attempt stopped."""
+
+import gc
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from oneshot_fl.config.plugins import job_code, load_plugins
+from oneshot_fl.errors import DamagedFileError, UserError
+from oneshot_fl.runtime import machine
+from oneshot_fl.runtime.gpus import least_busy_gpu
+from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.job import Job
+from oneshot_fl.storage.results import Result, fingerprint, save_result
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+@contextmanager
+def logged(log: str) -> Iterator[None]:
+    """Send all output to the log. A failure also leaves its cause on the console, and exits."""
+    Path(log).parent.mkdir(parents=True, exist_ok=True)
+    console = os.dup(2)
+    with Path(log).open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    except Exception as error:
+        os.write(console, f"\nError: {describe(error)}\nLog: {log}\n\n".encode(errors="replace"))
+        with suppress(OSError):  # the disk may be full
+            details = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
+            print(details, flush=True)
+        sys.exit(1)
+
+
+def load(frozen: dict[str, Any]) -> Job:
+    """Thaw a job, and import what it runs."""
+    job = Job.thaw(frozen)
+    for module in job.modules:
+        import_module(module)
+    if job.plugins:
+        load_plugins(job.plugin_sources)
+    if job.gpu_load:  # so that jobs which fork from here share it
+        import_module("oneshot_fl.stages.federation")
+    return job
+
+
+def run_job(frozen: dict[str, Any], log: str) -> None:
+    with logged(log):
+        job = load(frozen)
+        folder = job.folder
+        gc.freeze()  # or each collection, and the exit, walks all that importing torch made
+        if not (lock := try_lock(folder.lock)):
+            print("Another process is on this job, from an earlier run. Waiting.", flush=True)
+            lock = try_lock(folder.lock, wait=True)
+        with lock or nullcontext():
+            if _is_whole(folder.spare):
+                print("An earlier attempt finished this job.", flush=True)
+            else:
+                _attempt(job, log)
+            folder.publish()
+            folder.state.unlink(missing_ok=True)
+            folder.attempt.unlink(missing_ok=True)
+
+
+def _is_whole(path: Path) -> bool:
+    with suppress(DamagedFileError):
+        return path.exists() and bool(Result(path).info)
+    return False
+
+
+def _attempt(job: Job, log: str) -> None:
+    folder = job.folder
+    record = {"host": socket.gethostname(), "slurm_job": os.environ.get("SLURM_JOB_ID"), "log": log}
+    folder.remove_leftovers()
+    folder.note_attempt(record)
+    try:
+        compute(job)
+    except Exception as error:
+        with suppress(UserError):
+            folder.note_attempt(record | {"error": describe(error)})
+        raise
+
+
+def compute(job: Job) -> None:
+    code, folder = job_code(job.modules, job.plugins), job.folder
+    if job.code not in (None, code):
+        raise UserError(
+            "The code of this job was edited after the run began. Undo the edit, or start the "
+            "run again; `keep_old_results: true` keeps what has finished."
+        )
+    machine.keep_freed_memory()
+    made_from = job.made_from()
+    resume = Resume(folder.state, job.save_every_seconds, made_from, lambda: _device_name(job))
+    assigned = job.device != "cuda" or job.gpus
+    with nullcontext() if assigned else least_busy_gpu(), resume.handling_signals():
+        product = job.stage.run(job, resume)
+        job.check_source_unchanged()
+        provenance = {
+            "settings": job.settings,
+            "versions": machine.versions(),
+            "device": _device_name(job),
+            "threads": job.threads,
+            "code": code,
+            "job_seconds": resume.seconds,
+        }
+        seconds = resume.seconds + product.info.get("seconds", 0)  # a job adds its inputs' time
+        info = product.info | {"seconds": seconds, "provenance": provenance}
+        info |= {"made_from": made_from, "fingerprint": fingerprint(product.arrays)}
+        if "devices" in info:
+            info["devices"] = sorted(set(info["devices"]) or resume.devices)
+        save_result(folder.spare, product.arrays, info)
+    print(f"Finished in {resume.seconds:.1f} s.", flush=True)
+
+
+def _device_name(job: Job) -> str:
+    if job.device == "cpu":
+        return machine.cpu_name()
+    from oneshot_fl.runtime.devices import gpu_name
+
+    return gpu_name()

@@ -1,0 +1,45 @@
+"""Fetches a ResNet's starting weights."""
+
+from oneshot_fl.config.identity import model_slug, result_name
+from oneshot_fl.config.settings import BACKBONE_KEYS
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.sizes import Shape, model_size
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.cost import Cost
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.stage import register_stage
+
+
+def _plan(run: Planner, source: dict[str, str]) -> Job:
+    norm = run.values.get("norm", "group")  # a head takes either, as does a model with GroupNorm
+    settings = run.only(BACKBONE_KEYS) | {
+        "norm": norm,
+        "width": run.method.client_width(run.values),
+    }
+    name = result_name(settings, model_slug(settings))
+    return run.add(fetch_weights, name, settings, {}, source=source)
+
+
+def _cost(job: Job, device: str) -> Cost:
+    weights = 4 * model_size(Shape.of(job.settings | {"image_size": 32}, classes=1)).parameters
+    return Cost(10, 1e9 + 4 * weights, weights)
+
+
+@register_stage("weights", plan=_plan, cost=_cost, local=True)
+def fetch_weights(job: Job, resume: Resume) -> Product:
+    """Store the weights in fp32, after checking that they fit, so that no client starts if not."""
+    from oneshot_fl.models.build import empty_model, usable_weights
+    from oneshot_fl.models.fetch import fetch, stored_form
+
+    settings = job.settings.model
+    source = job.source.get("path", settings.weights)
+    notes: list[str] = []
+    weights = fetch(source, settings.model, notes.append)
+    print(*notes)
+    try:
+        usable_weights(empty_model(settings, classes=1, image_size=32), weights)
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+    arrays, info = stored_form(source, weights)
+    return Product(arrays, info | {"notes": notes})

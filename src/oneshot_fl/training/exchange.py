@@ -1,0 +1,107 @@
+"""What a method is given, and what it returns. Imports no torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.errors import UserError
+from oneshot_fl.models.sizes import Size
+
+COUNT_BYTES = 8
+Curves = dict[str, tuple[np.ndarray, np.ndarray]]
+"""By name: the steps, and the value at each."""
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The trained clients, as their predictions. Logits are (clients, samples, classes)."""
+
+    holdout_logits: np.ndarray
+    holdout_labels: np.ndarray
+    holdout_owners: np.ndarray
+    test_logits: np.ndarray
+    test_labels: np.ndarray
+    """For scoring only. Nothing may be chosen by them."""
+    train_counts: np.ndarray
+    """Training samples per client and class. Hold-outs do not count."""
+    model_bytes: float
+    """The mean over the clients, whose models may differ."""
+    seed: int
+    uploads: Sequence[Mapping[str, np.ndarray]] = ()
+    """What the method's `upload` returned, for each client."""
+
+    @property
+    def clients(self) -> int:
+        return len(self.test_logits)
+
+    @property
+    def upload_bytes(self) -> int:
+        """Every client sends its model, and what the method's `upload` returned."""
+        extra = sum(value.nbytes for upload in self.uploads for value in upload.values())
+        return round(self.clients * self.model_bytes) + extra
+
+    @property
+    def exchange_bytes(self) -> int:
+        """To run all the models on its hold-out, each client downloads the others'."""
+        return (self.clients - 1) * round(self.clients * self.model_bytes)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A method's result. `Outcome.of` and `Server.outcome` make one."""
+
+    accuracy: float
+    upload_bytes: int
+    download_bytes: int = 0
+    rounds: int = 1
+    test_curve: tuple[np.ndarray, np.ndarray] | None = None
+    """Epochs or rounds, and the test accuracy after each."""
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    """The trained model or aggregator, if there is one."""
+    curves: Curves = field(default_factory=dict)
+    """Whatever else goes into `curves.csv`."""
+    confusion: np.ndarray | None = None
+    """As `count_confusion` gives it."""
+    size: Size | None = None
+    """Of the deployed model, where it was measured."""
+
+    @classmethod
+    def of(
+        cls, predictions: np.ndarray, labels: np.ndarray, upload_bytes: int, **rest: Any
+    ) -> "Outcome":
+        """Score the class predicted for each test sample. Several rows of them are pooled."""
+        predictions = np.asarray(predictions)
+        if predictions.shape[-1:] != labels.shape or predictions.dtype.kind not in "iu":
+            raise UserError(
+                f"Predictions must be one class number for each of the {len(labels):,} test "
+                f"samples, not {predictions.dtype} of shape {predictions.shape}. Take the argmax."
+            )
+        accuracy = 100 * int((predictions == labels).sum()) / predictions.size
+        return cls(accuracy, upload_bytes, confusion=count_confusion(predictions, labels), **rest)
+
+
+def count_confusion(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A row of (true class, predicted class, count) for each pair that occurs."""
+    pairs = np.stack(np.broadcast_arrays(labels, predictions), axis=-1).reshape(-1, 2)
+    return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).astype(np.int64)
+
+
+def numbered(accuracies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(1, len(accuracies) + 1), accuracies
+
+
+def class_shares(counts: np.ndarray) -> np.ndarray:
+    """Each client's share of each class. Where no client has one, the shares are equal."""
+    totals = counts.sum(axis=0)
+    return np.where(totals > 0, counts / np.maximum(totals, 1), 1 / len(counts))
+
+
+def weighted_logits(weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """The clients' logits, summed with a weight per client and class."""
+    return np.einsum("mc,mnc->nc", weights, logits, dtype=np.float64)
+
+
+def weighted_accuracy(weights: np.ndarray, logits: np.ndarray, labels: np.ndarray) -> float:
+    return Outcome.of(weighted_logits(weights, logits).argmax(-1), labels, 0).accuracy

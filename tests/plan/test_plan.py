@@ -1,0 +1,251 @@
+import ast
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from checkout import ROOT, tiny
+
+from oneshot_fl.config.code import PACKAGE, source_files
+from oneshot_fl.config.load import parse_config
+from oneshot_fl.errors import UserError
+from oneshot_fl.methods import DEFAULTS, METHODS
+from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.plan.cluster import load_cluster
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.submissions import plan_submissions
+from oneshot_fl.report.paper import FIGURES, TABLES
+from oneshot_fl.stages.stage import STAGES
+
+CLUSTER = load_cluster(ROOT / "profiles/slurm/cluster.yaml")
+BASE = {"model": "resnet18", "width": 64, "weights": "a/b", "weight_decay": 0.1, "epochs": 50}
+OTHER_VALUES = {
+    **{
+        "dataset": "mnist",
+        "model": "resnet50",
+        "norm": "group",
+        "weights": "a/resnet18_b",
+        "rescale": 1,
+    },
+    **{"image_size": 64, "normalize": "none", "augment": "crop", "precision": "bf16"},
+    **{"checkpoint": "best_local", "stem": "cifar", "alpha": 2, "clients": 4},
+    **{"fusefl.stages": 2, "fusefl.adapter": "average", "fusefl.width": 8},
+    **{"partition": "quantity", "softmax": "present"},
+    **{"feddf.dataset": "svhn", "feddf.images": 9, "probe.images": 9},
+}
+
+
+HEADS = ["gaussian_head", "ridge_head"]
+# What has to be set for a setting to count at all.
+PRECONDITIONS = {
+    "shards_per_client": {"partition": "shards"},
+    **{f"soup_{name}": {"soup_members": 2} for name in ("affinity", "diversity")},
+    **{f"selector_{name}": {"checkpoint": "learned"} for name in ("first_seed", "seeds")},
+    **{f"{head}.quadrants": {f"{head}.depths": 2} for head in HEADS},
+}
+
+
+def plan(methods=("average", "nn"), **override):
+    top = {"studies": {"mine": {"methods": list(methods)}}, "results_dir": "/nowhere"}
+    return Plan(parse_config(tiny(top, **BASE | override)))
+
+
+def renamed(methods, key, **start):
+    """The methods whose result gets another name when `key` changes."""
+    start |= {"fusefl.width": 64} if key in ("weights", "rescale") else {"weights": "random"}
+    start |= {"norm": "batch"} | PRECONDITIONS.get(key, {})
+    if key == "weights":  # for a head, a Hub id that names no ResNet is a transformers model
+        start["weights"] = "a/resnet18"
+    value = (tiny()["override"] | BASE).get(key, DEFAULTS[key])
+    if key in OTHER_VALUES:
+        other = OTHER_VALUES[key]
+    elif isinstance(value, str):
+        other = {"cosine": "constant", "constant": "cosine"}[value]
+    else:
+        other = {bool: not value, int: value + 1, float: value / 2 or 0.5}[type(value)]
+    before, after = (
+        plan(methods, **start | new).studies["mine"].rows for new in ({}, {key: other})
+    )
+    pairs = zip(before, after, strict=True)
+    return {old.run.method for old, new in pairs if old.job.result != new.job.result}
+
+
+@pytest.mark.parametrize("key", [key for key in DEFAULTS if key != "probe.of"])
+def test_a_setting_renames_exactly_the_results_that_use_it(key):
+    refused = {"adi", "dense"} if key == "norm" else set()
+    refused |= set(HEADS) if key == "spurious_clients" else set()
+    if key.startswith("selector"):
+        refused = {
+            name for name, method in METHODS.items() if method.stage.rule == "combine_models"
+        }
+    methods = [name for name in METHODS if name not in {"probe", *refused}]
+    found = renamed(methods, key)
+    assert found == {name for name in methods if METHODS[name].uses(key)}
+    assert found or key == "threads" or key.startswith("probe.")
+    probed_models = {"isolated": "isolated", "fused": "fusefl"}
+    for probed, method in probed_models.items() if not key.startswith("selector") else ():
+        follows = (method in found and "calibrat" not in key) or key.startswith("probe.")
+        assert bool(renamed(["probe"], key, **{"probe.of": probed})) == follows
+
+
+def test_the_students_share_their_clients_and_fusions_share_what_they_can():
+    students = ["average", "fedavg_oneshot", "feddf", "dafl", "adi", "dense", "coboosting"]
+    varied = {"fusefl.adapter": ["conv1x1", "average"], "fusefl.calibrate": [False, True]}
+    jobs = plan([*students, "fusefl"], weights="random", norm="batch", **varied).jobs()
+    rules = Counter(job.rule for job in jobs)
+    assert (rules["train_client"], rules["combine_models"]) == (2, 6)
+    # Four stages, of which the first has no adapter. Calibration comes after them all.
+    assert (rules["train_stage"], rules["fuse_stage"]) == (2 * (1 + 2 * 3), 1 + 2 * 3)
+    assert (rules["summarize_features"], rules["finish_fusion"]) == (2 * 2, 4)
+
+
+def test_released_names_stay_as_they_are():
+    """Otherwise an upgrade would retrain everything, even with `keep_old_results`."""
+    assert [job.name.split("/")[0] for job in plan().jobs()[:7]] == [
+        "digits-e3c52cf802aa",
+        "digits-m2-a1-s90-fafcf860b5e7",
+        "resnet18-b-ceae46dad26d",
+        "digits-resnet18-b-m2-a1-s90-2a572bf65d4d",
+        "digits-resnet18-b-m2-a1-s90-2a572bf65d4d",
+        "digits-resnet18-b-m2-a1-s90-2a572bf65d4d",
+        "average-digits-resnet18-b-m2-a1-s90-b2c266d53938",
+    ]
+
+
+def test_a_clients_code_covers_training_and_not_figures_or_methods():
+    files = {str(path.relative_to(PACKAGE)) for path in source_files("oneshot_fl.stages.client")}
+    assert {"training/sgd.py", "models/small_maps.py", "data/augment.py", "data/seeds.py"} <= files
+    assert not any(name.startswith(("report", "analysis", "methods", "plan")) for name in files)
+
+
+def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
+    copy = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name)
+    code = "from oneshot_fl.config.code import *; print(code_digest('oneshot_fl.stages.client'))"
+
+    def digest(name="group_norm.c", old="", new=""):
+        file = copy / "models/kernels" / name
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+        return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+
+    first = digest()
+    assert digest(old="total = 0;", new="total=0; /* a\nnote */ // another") == first
+    second = digest(old="+ eps", new="- eps")
+    assert len({first, second, digest("linked_products.c", "ROWS = 6", "ROWS = 5")}) == 3
+
+
+@pytest.mark.parametrize(
+    ("file", "method", "settings", "covered"),
+    [
+        ("stages/cost.py", "fusefl", {}, False),
+        ("methods/shared/costs.py", "dense", {}, False),
+        ("methods/dense/images.py", "dense", {}, True),
+        ("methods/dense/images.py", "coboosting", {}, False),
+        ("data/stamps.py", "average", {}, False),
+        ("data/stamps.py", "average", {"spurious_clients": 1}, True),
+        ("training/soup.py", "average", {}, False),
+        ("training/soup.py", "average", {"soup_members": 2}, True),
+        ("partition/by_shards.py", "average", {}, False),
+        ("partition/by_dirichlet.py", "average", {}, True),
+        ("training/sgd.py", "gaussian_head", {}, False),
+        ("methods/ridge_head.py", "gaussian_head", {}, False),
+        ("models/generator.py", "adi", {}, False),
+        ("models/generator.py", "dense", {}, True),
+        ("methods/probe/positions.py", "fusefl", {}, False),
+        ("methods/fusefl/calibration.py", "probe", {"probe.of": "fused"}, False),
+    ],
+)
+def test_code_counts_only_for_the_runs_that_use_it(file, method, settings, covered):
+    jobs = plan([method], weights="random", norm="batch", **settings).jobs()
+    assert any(PACKAGE / file in source_files(*job.modules) for job in jobs) == covered
+
+
+def test_the_workflow_and_the_report_agree_on_the_papers_targets():
+    assert (FIGURES | TABLES).keys() == PAPER_TARGETS.keys()
+
+
+def client_step(cluster=CLUSTER, **override):
+    steps = plan_submissions(plan(**override), cluster, "cuda", Path("scratch"))
+    return next(iter(steps["train_client"].values()))
+
+
+def test_time_and_memory_follow_the_jobs_size_and_stop_at_the_clusters_limits():
+    paper = {
+        "dataset": "cifar10",
+        "train_size": None,
+        "test_size": None,
+        "clients": 20,
+        "epochs": 500,
+    }
+    steps = [client_step(), client_step(**paper), client_step(**paper, model="resnet50")]
+    for key in ("runtime", "mem_mb"):
+        sizes = [step.resources("job", 1, CLUSTER)[key] for step in steps]
+        assert sizes == sorted(set(sizes))
+    assert steps[1].seconds * 20 / 3600 == pytest.approx(2.5, rel=0.05)  # the report's hours
+    assert steps[2].seconds * 20 / 3600 == pytest.approx(4, rel=0.05)
+    last = steps[2].resources("job", 20, CLUSTER)
+    assert (last["runtime"], last["mem_mb"]) == (24 * 60, 120_000)
+
+
+def test_bf16_with_only_v100s_is_refused():
+    with pytest.raises(UserError, match="no GPU under `heavy`"):
+        client_step(CLUSTER.model_copy(update={"heavy": ["v100"]}), precision="bf16")
+
+
+def test_a_job_that_cannot_get_its_memory_is_refused():
+    with pytest.raises(UserError, match="`max_memory_gb`"):
+        client_step(CLUSTER.model_copy(update={"max_memory_gb": 1}))
+
+
+def test_a_misspelt_gpu_is_refused(tmp_path):
+    (tmp_path / "cluster.yaml").write_text("{gpus: {a100: 8}, heavy: [a10], light: [a100]}")
+    with pytest.raises(UserError, match="Did you mean `a100`"):
+        load_cluster(tmp_path / "cluster.yaml")
+
+
+def test_planning_and_jobs_that_train_nothing_do_not_import_torch(tmp_path):
+    code = f"""
+import sys
+import oneshot_fl.api, oneshot_fl.plan.invocation, oneshot_fl.report.page, oneshot_fl.sites.combine
+from oneshot_fl.config.load import parse_config
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.stages.runner import load
+
+plan = Plan(parse_config({tiny({"results_dir": str(tmp_path)})!r}))
+for job in plan.jobs():
+    if not job.gpu_load:
+        load(job.frozen())
+print("torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def texts_outside(*folders):
+    """Each string in the package's code and docstrings, with its file."""
+    for path in PACKAGE.rglob("*.py"):
+        if not (file := path.relative_to(PACKAGE).as_posix()).startswith(folders):
+            nodes = ast.walk(ast.parse(path.read_bytes()))
+            strings = (n.value for n in nodes if isinstance(n, ast.Constant))
+            yield from ((file, text) for text in strings if isinstance(text, str))
+
+
+def test_only_methods_and_papers_name_a_method():
+    name = re.compile(rf"(^|`)({'|'.join(METHODS)})(\.\w+)?($|`)")
+    assert [pair for pair in texts_outside("methods/", "papers/") if name.search(pair[1])] == []
+    assert any(name.search(text) for _, text in texts_outside("papers/"))
+
+
+def test_no_file_spells_a_stages_rule():
+    assert [pair for pair in texts_outside() if pair[1] in STAGES] == []
+
+
+def test_the_workflow_has_a_rule_for_each_stage_with_its_folder():
+    text = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
+    rules = re.findall(
+        r"as (\w+) with:\n( +localrule)?(?:(?!use rule).)*?STORE}/(\w+)/", text, re.S
+    )
+    expected = {rule: (stage.local, stage.folder) for rule, stage in STAGES.items()}
+    assert {rule: (bool(local), folder) for rule, local, folder in rules} == expected

@@ -1,0 +1,40 @@
+# What the rules share. Each names only its inputs, its outputs and itself.
+
+
+rule stage:
+    """A job of the store. Its wildcard is the result's name: its settings, and a token of its code."""
+    pathvars:
+        rule="stage",
+    params:
+        job=schedule.job,
+    threads: schedule.threads
+    priority: schedule.priority
+    resources:
+        **schedule.resources(),
+    log:
+        f"{RESULTS}/logs/<rule>/{{name}}.log",
+    benchmark:
+        f"{RESULTS}/benchmarks/<rule>/{{name}}.tsv"
+    conda:
+        "../../envs/gpu.yaml"
+    script:
+        "../scripts/run_job.py"
+
+
+rule summary:
+    """A job that makes tables or figures. Its wildcard is a study, or one of the papers' targets."""
+    localrule: True
+    pathvars:
+        rule="summary",
+    wildcard_constraints:
+        name="[^/]+",
+    params:
+        job=schedule.report_job,
+    log:
+        f"{RESULTS}/logs/<rule>/{{name}}.log",
+    benchmark:
+        f"{RESULTS}/benchmarks/<rule>/{{name}}.tsv"
+    conda:
+        "../../envs/cpu.yaml"
+    script:
+        "../scripts/run_report_job.py"

@@ -1,0 +1,180 @@
+"""Loads and checks the config. This is the only file that reaches into Snakemake's settings."""
+
+import argparse
+import os
+import signal
+import sys
+from pathlib import Path
+
+from snakemake.common import NOTHING_TO_BE_DONE_MSG
+from snakemake.logging import logger
+from snakemake.settings.enums import RerunTrigger
+
+CHECKOUT = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parents[1]
+IS_MODULE = not workflow.modifier.is_main_snakefile()
+sys.path.insert(0, str(CHECKOUT / "src"))  # this checkout's code, whichever one is installed
+
+from oneshot_fl.config.load import load_config
+from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.plan.cluster import load_cluster
+from oneshot_fl.plan.invocation import PASSED_ON, Invocation, frozen_schedule
+from oneshot_fl.plan.schedule import stopping_on_user_error
+from oneshot_fl.plan.report_jobs import output_files, rule_of_target
+
+
+def planned(*names):
+    """A job's inputs. They count by name and not by time, since a name holds all that matters."""
+    return schedule.inputs(names, ancient)
+
+
+def reported(stem, kinds, category):
+    return [report(f"{stem}.{kind}", category=category) for kind in kinds.split()]
+
+
+def all_outputs(wildcards):
+    return [output for job in invocation.report_jobs for output in job.outputs]
+
+
+def profile_cluster():
+    """The cluster.yaml beside the profile, which Snakemake does not name to a workflow."""
+    from snakemake.cli import get_profile_dir
+
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--profile", action="append")
+    profiles = parser.parse_known_args()[0].profile or [os.getenv("SNAKEMAKE_PROFILE")]
+    for found in map(get_profile_dir, filter(None, reversed(profiles))):
+        if found and (found[0] / "cluster.yaml").exists():
+            return load_cluster(found[0] / "cluster.yaml")
+
+
+def retry_preempted_jobs():
+    """The plugin waits for Slurm to requeue a PREEMPTED job, but in squeue that state is final."""
+    import snakemake_executor_plugin_slurm as plugin
+
+    query = plugin.query_job_status
+
+    async def query_with_preemption_as_failure(command, logger):
+        states, seconds = await query(command, logger)
+        if states and command.startswith("squeue"):
+            states = {job: state.replace("PREEMPTED", "CANCELLED") for job, state in states.items()}
+        return states, seconds
+
+    plugin.query_job_status = query_with_preemption_as_failure
+
+
+job_names = {}  # by Snakemake's id
+
+
+def watch_log(record):
+    """Snakemake has no hook for a job's start and end, nor for a run with nothing to do."""
+    event = getattr(record, "event", None)
+    if event == "job_started" and job_names:
+        for job in filter(None, map(job_names.get, record.jobs)):
+            invocation.job_started(job)
+    elif event == "job_finished" and record.job_id in job_names:
+        invocation.job_finished(job_names[record.job_id])
+    elif event == "job_error" and getattr(record, "jobid", None) in job_names:
+        invocation.job_failed(job_names[record.jobid], record.log)
+    elif record.msg == NOTHING_TO_BE_DONE_MSG and not workflow.dryrun:
+        finish_run(succeeded=True)
+    return True
+
+
+def our_rules():
+    """By the name that Snakemake knows, which a workflow that imports this one may have changed."""
+    return {renamed(rule): rule for rule in schedule.submissions}
+
+
+def start_run():
+    rules = our_rules()
+    for job in workflow.dag.needrun_jobs():
+        rule = rules.get(job.rule.name, job.rule.name)
+        job_names[job.jobid] = rule, job.wildcards.get("name", rule)
+    with stopping_on_user_error():
+        invocation.start(job_names.values(), elsewhere=workflow.non_local_exec)
+    workflow.scheduler.print_progress = True  # for `watch_log`; `--quiet` still hides the text
+    if schedule.cluster:
+        retry_preempted_jobs()
+    else:
+        workflow.register_envvars(*PASSED_ON)  # not every cluster hands a job its environment
+    if not IS_MODULE:
+        # Cluster jobs would read these again, after any edit. They get the frozen schedule instead.
+        workflow.config_settings.configfiles = []
+        workflow.config_settings.config_args = []
+
+
+def finish_run(succeeded):
+    has_report = any(job.rule.name == renamed("report") for job in workflow.dag.jobs)
+    invocation.finish(succeeded=succeeded, has_report=has_report)
+
+
+def call_before(handler, ours):
+    """Snakemake ignores the `onstart`, `onsuccess` and `onerror` of a module."""
+    theirs = getattr(workflow, handler)
+    setattr(workflow, handler, lambda log: (ours(), theirs(log)))
+
+
+def ignore_records_of(rules):
+    """The importing workflow's own rules still re-run when their code or parameters change."""
+    from snakemake.jobs import Job
+
+    def unless_ours(check):
+        return lambda job, **options: job.rule.name not in rules and check(job, **options) or []
+
+    for what in ("params", "input", "code", "software_stack"):
+        check = getattr(workflow.persistence, f"{what}_changed")
+        setattr(workflow.persistence, f"{what}_changed", unless_ours(check))
+    older_than_script = Job.outputs_older_than_script_or_notebook
+
+    async def older_unless_ours(job):
+        if job.rule.name not in rules:
+            async for output in older_than_script(job):
+                yield output
+
+    Job.outputs_older_than_script_or_notebook = older_unless_ours
+
+
+def prepare_dag(*args, **options):
+    """Snakemake only attaches its settings after it has read this file, so they change here.
+
+    A result's path holds its settings and code, and it appears whole or not at all. Snakemake's
+    own records could only cause needless re-runs, and its lock would outlive a killed workflow.
+    """
+    settings, rules = workflow.dag_settings, our_rules()
+    forced = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+    if forced := rules.keys() if settings.forceall else forced:
+        with stopping_on_user_error():
+            invocation.force({rules.get(name, name) for name in forced})
+    scheduling = workflow.scheduling_settings
+    if scheduling and (limit := scheduling.max_jobs_per_timespan):
+        # Under any rate limit each finished job leaves a timer that wakes the scheduler for ever,
+        # until it takes a whole core. So the default limit goes; one that the user chose stays.
+        if (limit.max_jobs, limit.timespan) == (100, 1):
+            scheduling.max_jobs_per_timespan = None
+    if not IS_MODULE:
+        settings.rerun_triggers = frozenset([RerunTrigger.MTIME])
+        options |= {"ignore_incomplete": True, "nolock": True}
+    type(workflow)._prepare_dag(workflow, *args, **options)
+    if IS_MODULE:
+        ignore_records_of(rules)
+    call_before("_onstart", start_run)
+    call_before("_onsuccess", lambda: finish_run(succeeded=True))
+    call_before("_onerror", lambda: finish_run(succeeded=False))
+
+
+renamed = workflow.modifier.modify_rulename
+if workflow.is_main_process:
+    files, overrides = workflow.config_settings.configfiles, workflow.config_settings.config
+    if IS_MODULE:
+        files, overrides = [], config
+    with stopping_on_user_error():
+        checked_config = load_config([CHECKOUT / "config" / "config.yaml", *files], overrides)
+        invocation = Invocation(checked_config, profile_cluster())
+    schedule = invocation.schedule
+    workflow._prepare_dag = prepare_dag
+    logger.addFilter(watch_log)
+else:
+    schedule = frozen_schedule()
+    # Slurm's warning before the time limit is for the script. It would kill Snakemake itself.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+RESULTS, STORE = schedule.root, schedule.root / "store"
