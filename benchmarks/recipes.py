@@ -114,6 +114,7 @@ def main(path: Path, names: list[str]) -> None:
     recipe = dict(DEFAULTS)
     for run in expand_studies(config)["fusefl_costs"].runs:
         recipe |= run.settings
+    recipe["dense.generator_lr"] = DEFAULTS["dense.generator_lr"]  # the authors'
     sizes = {"train_size": recipe["train_size"] + VALIDATION, "test_size": 10}
     arrays, _ = prepare(
         "fashion_mnist", path=path, format=None, image_size=recipe["image_size"], **sizes

@@ -23,9 +23,9 @@ override:
   batch_size: 32
 
   # Each student takes 840 steps of 32 images. Each data-free method has 420 steps to make them.
-  # Temperatures are the full-size ones. So are the rates, except that at 0.1 this student diverges.
+  # Temperatures are the full-size ones. So are the rates, except for three that the docs explain.
   feddf: {epochs: 14, batch_size: 32, steps: 60, dataset: cifar10, images: 4000}
   dafl: {epochs: 14, batch_size: 32, steps: 60, student_steps: 2, generator_width: 32, lr: 0.01}
   adi: {epochs: 14, batch_size: 32, steps: 60, image_steps: 30, lr: 0.01}
-  dense: &generated {epochs: 14, batch_size: 32, passes: 8, generator_steps: 30, generator_width: 32}
-  coboosting: *generated
+  coboosting: &generated {epochs: 14, batch_size: 32, passes: 8, generator_steps: 30, generator_width: 32}
+  dense: {<<: *generated, generator_lr: 0.01}

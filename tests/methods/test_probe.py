@@ -43,7 +43,7 @@ def run(federation, settings, resume):
 
 
 def test_the_estimates_follow_what_the_features_hold(federation, monkeypatch):
-    monkeypatch.setattr(probe, "PROBED", (BLANK, LABEL, IMAGE))
+    monkeypatch.setattr("oneshot_fl.methods.probe.estimates.PROBED", (BLANK, LABEL, IMAGE))
     curves = run(federation, ProbeSettings(epochs=5, batch_size=16, lr=0.03), Resume())
     of_input, of_label, separability = (curves[name][1] for name in CURVES)
     bit = math.log(2)
@@ -56,7 +56,7 @@ def test_the_estimates_follow_what_the_features_hold(federation, monkeypatch):
 
 
 def test_probes_resume_bit_for_bit(federation, monkeypatch, tmp_path):
-    monkeypatch.setattr(probe, "PROBED", (LABEL, IMAGE))
+    monkeypatch.setattr("oneshot_fl.methods.probe.estimates.PROBED", (LABEL, IMAGE))
     settings = ProbeSettings(epochs=2, linear_epochs=1, batch_size=8, images=16)
     resumed = run_interrupted(lambda resume: run(federation, settings, resume), tmp_path / "s", 6)
     np.testing.assert_equal(resumed, run(federation, settings, Resume()))

@@ -131,7 +131,7 @@ def test_a_partial_run_marks_its_gaps(tmp_path, pdf_text):
     assert "differs in" in build(tmp_path, studies).read_text()
     table = (tmp_path / "tables/fusefl_table2.md").read_text()
     assert "Not run: MNIST" in table
-    assert "svhn, resnet18 at width 32 or 64, 50000 training images, 5 clients, 8 local" in table
+    assert "svhn, resnet18 at width 32 or 64, 73257 training images, 5 clients, 8 local" in table
     assert "(2 of 3 seeds) | not run | not run |" in table
     assert "no result" in pdf_text(tmp_path / "figures/fusefl_fig2.pdf")
     assert "is not in this run" in pdf_text(tmp_path / "figures/fusefl_fig_spurious.pdf")

@@ -88,8 +88,8 @@ def our_rules():
 def start_run():
     rules = our_rules()
     for job in workflow.dag.needrun_jobs():
-        rule = rules.get(job.rule.name, job.rule.name)
-        job_names[job.jobid] = rule, job.wildcards.get("name", rule)
+        ours = rules.get(job.rule.name, job.rule.name)
+        job_names[job.jobid] = ours, job.wildcards.get("name", ours)
     with stopping_on_user_error():
         invocation.start(job_names.values(), elsewhere=workflow.non_local_exec)
     workflow.scheduler.print_progress = True  # for `watch_log`; `--quiet` still hides the text

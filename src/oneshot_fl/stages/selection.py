@@ -12,7 +12,6 @@ from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.exchange import class_shares
-from oneshot_fl.training.selector import describe_checkpoints, train_selector
 
 
 def _trained(run: Planner) -> Inputs:
@@ -33,6 +32,8 @@ def _plan_selection(run: Planner) -> Job:
 
 
 def _features(job: Job) -> np.ndarray:
+    from oneshot_fl.training.selector import describe_checkpoints
+
     counts = job.input("split")["train_counts"]
     pairs = zip(job.inputs["clients"], counts, strict=True)
     mean_size = counts.sum() / len(counts)
@@ -59,6 +60,8 @@ def score_checkpoints(job: Job, resume: Resume) -> Product:
 @register_stage("selections", plan=_plan_selection, cost=cost_of_gathering)
 def select_checkpoints(job: Job, resume: Resume) -> Product:
     """Each client's logits at the checkpoint that a network, trained on other seeds, picks."""
+    from oneshot_fl.training.selector import train_selector
+
     others = job.all_inputs("other_scores")
     features, gains = (np.concatenate([o[name] for o in others]) for name in ("features", "gains"))
     expected = train_selector(features, gains, job.settings.split.seed)(_features(job))
