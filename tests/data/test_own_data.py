@@ -17,6 +17,7 @@ from PIL import Image
 
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.data.detect import detect_format
+from oneshot_fl.data.manifest import read_manifest
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.plan import Plan
 
@@ -335,3 +336,14 @@ def test_too_many_classes_or_clients_are_refused_in_the_plan(copy, tmp_path, mon
     for path in (copy, tmp_path / "m.csv"):
         with pytest.raises(UserError, match=r"has 3 classes .* the limit is 2"):
             planned(path, tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("label", ["≥65", "€5", "é", "Łódź", "20°C", "中文", "it’s"])
+def test_a_label_that_is_no_word_keeps_its_spelling(tmp_path, encoding, label):
+    label = label.encode(encoding, "replace").decode(encoding)
+    for index in range(20):
+        (tmp_path / f"{index}.png").touch()
+    text = "path,label\n" + "".join(f"{index}.png,{label}\n" for index in range(20))
+    entries = read_manifest(tmp_path / "list.csv", text.encode(encoding)).entries
+    assert [entry.label for entry in entries] == [label] * 20

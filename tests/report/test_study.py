@@ -4,6 +4,7 @@ from markdown_it import MarkdownIt
 
 from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.analysis.study import Study
+from oneshot_fl.report.latex import escape
 from oneshot_fl.report.partition import plot_partition
 from oneshot_fl.report.study import plot_study, study_table, tabulate_study
 from oneshot_fl.report.style import looks
@@ -97,3 +98,11 @@ def test_names_stay_text_in_tables(tmp_path, pdf_text, compile_tables):
     text = pdf_text(compile_tables([short / "summary.tex", long / "summary.tex"]))
     for word in (HOSTILE[0], "=1+1", "b&c%", r"\input{x}", "*(U+4E2D)*", "a---b"):
         assert text.count(word) >= 6, word
+
+
+def test_every_character_compiles(tmp_path, compile_tables, pdf_text):
+    characters = map(chr, [*range(0x500), *range(0x2000, 0x2300)])
+    (tmp_path / "all.tex").write_text(" ".join(map(escape, characters)), encoding="utf-8")
+    text = pdf_text(compile_tables([tmp_path / "all.tex"]))
+    for shown in ("[ \\ ]", "; < = > ?", "{ | }", "α β", "≤ ≥", "(U+0416)"):
+        assert shown in text

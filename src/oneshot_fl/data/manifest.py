@@ -10,11 +10,14 @@ from functools import cache
 from itertools import islice, pairwise
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.parts import composed, role_of
 from oneshot_fl.errors import UserError
 
 _COLUMNS = ("path", "label", "client", "split")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS, _MOST_NAMED = 50, 1000
 
@@ -37,15 +40,11 @@ class Manifest:
 
 
 def _text(content: bytes) -> str:
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16")
-    if b"\0" in (head := content[:400]):  # UTF-16 with no byte-order mark
-        little = head[1::2].count(0) > head[::2].count(0)
-        return content.decode("utf-16-le" if little else "utf-16-be")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
+    # A table is no prose, so none is too untidy. The ranking alone misreads UTF-8 such as "≥65".
+    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
+    return str(
+        max(readings, key=lambda r: r.encoding == "utf_8" and r.multi_byte_usage, default="")
+    )
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]] | None:
@@ -66,7 +65,7 @@ def _lines(content: bytes) -> list[str]:
 def is_manifest(content: bytes) -> bool:
     try:
         return _header(_lines(content)) is not None
-    except (UnicodeDecodeError, csv.Error):
+    except csv.Error:
         return False
 
 
@@ -84,12 +83,12 @@ def _rows(path: Path, content: bytes) -> tuple[list[str], list[tuple[int, list[s
             first = next((line.strip() for line in lines if line.strip()), "")
             raise UserError(
                 f"{path} has no row with the columns `path` and `label`; it starts with "
-                f"{first!r:.100}. Give it that header."
+                f"{first!r:.100}. Give it that header, and save it as CSV in UTF-8."
             )
         index, delimiter, names = header
         reader = csv.reader(lines[index + 1 :], delimiter=delimiter, skipinitialspace=True)
         rows = [(index + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except (UnicodeDecodeError, csv.Error) as error:
+    except csv.Error as error:
         raise UserError(f"{path} is not a readable CSV file ({error}). Save it as CSV.") from None
     ends = [index + 1, *(line for line, _ in rows)]
     for start, end in pairwise(ends):

@@ -6,9 +6,8 @@ import sys
 import time
 import uuid
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO
 
 from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.root import Config
@@ -52,7 +51,7 @@ class Invocation:
         self.schedule = Schedule(plan.root, scratch, cluster, submissions)
         self.report_jobs = plan_report_jobs(plan, plan.root)
         self._add_report_jobs()
-        self._lock: IO[str] | None = None
+        self._lock: ExitStack | None = None
         self._warned: set[str] = set()
         if unlisted := [
             name for name in config.studies if name not in (*config.run, *PAPER_STUDIES)

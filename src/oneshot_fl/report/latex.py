@@ -1,42 +1,27 @@
 """Tables as LaTeX that plain pdflatex compiles, whatever text is in them."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
+
+from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 Rows = Sequence[Sequence[str]]
 _PAGE_ROWS = 40
 _PAGE_CHARACTERS = 70
-_SYMBOLS = {
-    **{char: "\\" + char for char in "&%$#_{}"},
-    # Braced, because these would start an argument of `\\` or form a ligature.
-    **{char: "{" + char + "}" for char in "[]*`"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r'\texttt{"}',
-    "α": r"$\alpha$",
-    "λ": r"$\lambda$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "−": "$-$",
-    "’": "'",
-}
+# pylatexenc knows many more, but pdflatex stops at a character that its default fonts lack.
+_NOT_IN_THE_FONTS = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ω±−’–—≤≥°µ]")
+# These would start an argument of `\\`, form a ligature or print as another character.
+_LITERAL = {char: f"{{{char}}}" for char in "[]*`"} | {'"': r'\texttt{"}', "|": r"\textbar"}
+_ENCODER = UnicodeToLatexEncoder(
+    conversion_rules=[UnicodeToLatexConversionRule(RULE_DICT, str.maketrans(_LITERAL)), "defaults"]
+)
 
 
 def escape(text: str) -> str:
     composed = unicodedata.normalize("NFC", " ".join(text.split()))
-    return "".join(map(_character, composed)).replace("--", "-{}-{}")
-
-
-def _character(char: str) -> str:
-    if char in _SYMBOLS:
-        return _SYMBOLS[char]
-    if " " <= char <= "~" or ("À" <= char <= "ÿ" and char not in "ÐðÞþ"):
-        return char
-    return f"(U+{ord(char):04X})"  # pdflatex stops at a character that its fonts lack
+    printable = _NOT_IN_THE_FONTS.sub(lambda char: f"(U+{ord(char[0]):04X})", composed)
+    return _ENCODER.unicode_to_latex(printable).replace("--", "-{}-{}")
 
 
 def to_latex(
