@@ -48,7 +48,7 @@ bench:
 	$(BARE) benchmarks/speed.py
 
 reference: install
-	$(BIN)/python -m oneshot_fl.cli.reference
+	$(BIN)/python docs/generate.py
 
 revisions: install
 	$(BIN)/python -m oneshot_fl.plan.revisions $(CHANGED)

@@ -1,4 +1,4 @@
-"""The Python interface: plug-ins, and a real federation. docs/python.md describes it.
+"""The Python interface: plug-ins, and a real federation. docs/api.md lists every name.
 
 Importing it does not import torch.
 """

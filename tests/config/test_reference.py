@@ -1,24 +1,38 @@
 import json
+import re
+import runpy
 
 import jsonschema
 import pytest
 import yaml
 from checkout import ROOT
 
-from oneshot_fl.cli import reference
+from oneshot_fl.cli.schema import schema
 from oneshot_fl.config.load import load_config
 from oneshot_fl.methods import DEFAULTS
 from oneshot_fl.plan.studies import expand_studies
 
 
-def test_the_schema_and_the_page_are_current():
-    assert (ROOT / reference.SCHEMA).read_text() == reference.schema(), "run `make reference`"
-    assert (ROOT / reference.PAGE).read_text() == reference.page(), "run `make reference`"
+def test_the_generated_files_are_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["FILES"].items():
+        assert (ROOT / path).read_text() == text(), "run `make reference`"
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_the_links_of_a_page_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.name)
 def test_every_shipped_config_is_valid(path):
-    jsonschema.validate(yaml.safe_load(path.read_text()), json.loads(reference.schema()))
+    jsonschema.validate(yaml.safe_load(path.read_text()), json.loads(schema()))
     under = [ROOT / "config/beyond.yaml"] * path.stem.endswith("_beyond")
     assert expand_studies(load_config([ROOT / "config/config.yaml", *under, path]))
 
@@ -26,7 +40,7 @@ def test_every_shipped_config_is_valid(path):
 @pytest.mark.parametrize("config", [{"override": {"epocs": 1}}, {"defaults": {"alpha": 0}}])
 def test_the_schema_lets_no_mistake_through(config):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(config, json.loads(reference.schema()))
+        jsonschema.validate(config, json.loads(schema()))
 
 
 def test_no_released_default_has_changed():

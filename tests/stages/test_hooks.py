@@ -17,7 +17,7 @@ from torch import nn
 
 from oneshot_fl import api
 from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.cli.reference import schema
+from oneshot_fl.cli.schema import schema
 from oneshot_fl.config import plugins
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.data.images import Images

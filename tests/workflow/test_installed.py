@@ -76,8 +76,7 @@ def blocks(page, language):
 def follow(page, installed, folder):
     for text in blocks(page, "yaml"):
         (folder / text.split()[1]).write_text(text, encoding="utf-8")
-    (script,) = blocks(page, "sh")
-    return installed.run(script, folder)
+    return installed.run("".join(blocks(page, "sh")), folder)
 
 
 def column(path, name):
@@ -142,6 +141,27 @@ def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
     shutil.copy(ROOT / "examples/vote.py", folder)
     assert "train_client" not in follow("docs/python.md", installed, folder)
     assert column(folder / "results/mine/metrics.csv", "method").count("vote") == 2
+
+
+def test_the_tutorial_trains_its_clients_once(installed, tmp_path):
+    assert follow("docs/tutorial.md", installed, tmp_path).count("Report: ") == 2
+    assert column(tmp_path / "results/first/skew/metrics.csv", "method")[-1] == "nn"
+    second_run = (tmp_path / "results/first/logs/snakemake.log").read_text().split("Job stats")[-1]
+    assert "train_aggregator" in second_run
+    assert "train_client" not in second_run
+
+
+def test_the_page_on_a_method_builds_the_example_and_runs_it(installed, tmp_path):
+    source = "\n\n".join(blocks("docs/own_method.md", "python"))
+    assert (ROOT / "examples/prototypes.py").read_text().endswith(source)
+    (tmp_path / "prototypes.py").write_text(source)
+    follow("docs/own_method.md", installed, tmp_path)
+    metrics = tmp_path / "results/mine/metrics.csv"
+    assert column(metrics, "method").count("prototypes") == 2
+    assert "prototypes.pull" in (tmp_path / "schema.json").read_text()
+    write_digits(tmp_path / "new", range(3), 1)
+    model = f"results/{column(metrics, 'result_folder')[-1]} --plugin prototypes.py"
+    assert "3 images" in installed.run(f"oneshot-fl predict {model} new --out a", tmp_path)
 
 
 def test_the_page_on_own_data(installed, birds):

@@ -96,12 +96,12 @@ def report(configfile: ConfigFiles = None, config: Overrides = None, more: More 
 @app.command()
 def schema(configfile: ConfigFiles = None, config: Overrides = None, more: More = None) -> None:
     """Print a JSON schema for your editor, with the names and settings of the config's plug-ins."""
-    from oneshot_fl.cli import reference
     from oneshot_fl.cli.arguments import config_from_arguments
+    from oneshot_fl.cli.schema import schema as editor_schema
 
     with explained():
         config_from_arguments(configfile or [], config or [], more or [])
-        print(reference.schema(), end="")
+        print(editor_schema(), end="")
 
 
 for command in (federation.contribute, federation.combine, federation.predict):

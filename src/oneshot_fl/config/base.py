@@ -26,7 +26,7 @@ Real = Annotated[float, NUMBER]
 
 
 class Section(BaseModel):
-    """An immutable group of keys that refuses unknown ones."""
+    """An immutable group of settings that refuses unknown keys. It is a pydantic model."""
 
     model_config = ConfigDict(
         extra="forbid",

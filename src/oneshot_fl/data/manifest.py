@@ -42,9 +42,8 @@ class Manifest:
 def _text(content: bytes) -> str:
     # A table is no prose, so none is too untidy. The ranking alone misreads UTF-8 such as "≥65".
     readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
-    return str(
-        max(readings, key=lambda r: r.encoding == "utf_8" and r.multi_byte_usage, default="")
-    )
+    best = max(readings, key=lambda r: r.encoding == "utf_8" and r.multi_byte_usage, default="")
+    return str(best)
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]] | None:

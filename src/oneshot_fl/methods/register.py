@@ -49,6 +49,9 @@ def register_method(
             predictions = ensemble.test_logits[0].argmax(-1)
             return Outcome.of(predictions, ensemble.test_labels, ensemble.upload_bytes)
 
+    After its first argument, each function may name `settings`. The server step and `upload` may
+    also name `resume`, and a server step that gets predictions may name `device`.
+
     Args:
         name: What a study's `methods` calls it, and the prefix of its settings.
         gets: The function's first argument: an `Ensemble` of predictions, a `Server` with the
@@ -61,7 +64,10 @@ def register_method(
         extra_outputs: Outputs that each model gets after those of the classes.
         upload: Given a trained `Client`, returns a dict of tensors, which is sent and counted.
         upload_settings: The settings of `upload`. Changing one trains no client again.
-        load: Rebuilds the stored model, so that it can label new images.
+        load: Rebuilds the stored model, so that it can label new images. With `gets="models"` it
+            may take `models`, `student`, `weights` and `settings`, and returns a module with the
+            stored one's structure. With predictions it may take `weights`, `train_counts` and
+            `settings`, and returns a function from the clients' logits to scores.
         traits: Further fields of `Method`.
     """
     if isinstance(gets, Stage):

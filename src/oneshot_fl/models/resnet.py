@@ -74,7 +74,7 @@ class Block(nn.Module):
 
 
 class Network(nn.Module):
-    """What the training loop takes."""
+    """A client's or a server's model. Calling it maps images to logits."""
 
     classes: int
     image_size: int

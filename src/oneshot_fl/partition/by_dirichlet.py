@@ -19,7 +19,10 @@ def dirichlet(
     min_size: int = MIN_CLIENT_SAMPLES,
     max_draws: int = MAX_DRAWS,
 ) -> list[np.ndarray]:
-    """Deal each class by Dirichlet(alpha) shares, until every client has `min_size` samples."""
+    """Deal each class by Dirichlet(alpha) shares, until every client has `min_size` samples.
+
+    For example, `dirichlet(labels, clients=20, alpha=0.1, seed=90)` gives 20 arrays of indices.
+    """
     labels = np.asarray(labels)
     check_alpha(alpha)
     check_clients(labels, clients, min_size)

@@ -8,6 +8,7 @@ from oneshot_fl.partition.sizes import check_clients
 
 
 def shards(labels: ArrayLike, clients: int, shards_per_client: int, seed: int) -> list[np.ndarray]:
+    """Sort the samples by class, cut them into equal runs, and deal those at random."""
     samples, count = check_clients(labels, clients), clients * shards_per_client
     if not 1 <= count <= samples:
         raise UserError(

@@ -26,9 +26,10 @@ class Stopped(UserError):
 
 
 class Resume:
-    """With no path it saves nothing, which suits a call from Python.
+    """Saves a long job's tensors, so that it can carry on after it was stopped.
 
-    `made_from` identifies the job's inputs; a state saved from others is not used.
+    With no path it saves nothing, which suits a call from Python. `made_from` identifies the job's
+    inputs; a state saved from others is not used.
     """
 
     def __init__(
@@ -75,7 +76,10 @@ class Resume:
         return arrays
 
     def track(self, tensors: Mapping[str, Any], *, optional: bool = False) -> None:
-        """`optional` ones are records that a state from an earlier release may lack."""
+        """Save these tensors from now on, and fill them in from an earlier attempt, if any.
+
+        `optional` ones are records that a state from an earlier release may lack.
+        """
         self._tracked |= tensors
         if self._saved is None or self.path is None:
             return
@@ -92,6 +96,7 @@ class Resume:
             tensor.copy_(tensor.new_tensor(saved))
 
     def save_if_due(self) -> None:
+        """Call it wherever the tracked tensors agree with each other, such as between steps."""
         due = self._save_requested or time.monotonic() - self._last_save >= self.every_seconds
         if not due or self.path is None:
             return

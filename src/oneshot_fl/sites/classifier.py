@@ -15,14 +15,19 @@ Scores = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Classifier:
+    """A stored model, as `load_model` returns it."""
+
     classes: list[str]
+    """The name of each output."""
     image_size: int
+    """The side of the images that it takes, in pixels."""
     scores: Scores
     """From uint8 images of shape (N, image_size, image_size, 3), a score per image and class."""
     has_logits: bool = True
-    """Otherwise the scores are regressions on one-hot labels."""
+    """Whether the scores are logits, and not regressions on one-hot labels."""
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
+        """A probability per class for uint8 images of shape (N, image_size, image_size, 3)."""
         scores = self.scores(pixels).astype(np.float64)
         if self.has_logits:
             return softmax(scores, axis=1)

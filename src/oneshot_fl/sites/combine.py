@@ -25,9 +25,13 @@ from oneshot_fl.storage.results import save_result, sealed
 
 @dataclass(frozen=True)
 class Combined:
+    """What `combine` made."""
+
     path: Path
     method: str
+    """How the files were combined."""
     classes: list[str]
+    """The names of all the sites' classes."""
     counts: np.ndarray
     """Images per site and class."""
 
@@ -46,7 +50,12 @@ def combine(
     method: str | None = None,
     shrinkage: float = 0.05,
 ) -> Combined:
-    """Classes are matched by name. The order of the files changes nothing."""
+    """Make one model from the sites' files, and write it to `out`.
+
+        api.combine(["north.safetensors", "south.safetensors"], "model.safetensors")
+
+    Classes are matched by name. The order of the files changes nothing.
+    """
     out, settings = Path(out), checked_section(HeadSettings, shrinkage=shrinkage)
     check_output(out, has_kind(out, COMBINED))
     sites = _agreeing([Path(file) for file in files])

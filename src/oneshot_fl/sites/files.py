@@ -37,15 +37,21 @@ class Header(Section):
 
 @dataclass(frozen=True)
 class Contribution:
+    """One site's file."""
+
     path: Path
     header: Header
+    """Its `kind`, `classes`, `counts` and `recipe`."""
     arrays: Arrays
+    """Its statistics or weights, by name."""
 
     def save(self) -> None:
+        """Write it to `path`, with a checksum."""
         save_result(self.path, self.arrays, sealed(self.arrays, self.header.model_dump()))
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read one, and refuse it if it is damaged."""
         stored = open_stored(path)
         if stored.info.get("kind") not in CONTRIBUTIONS:
             raise UserError(f"{path} is not a file from `oneshot-fl contribute`. Leave it out.")

@@ -25,7 +25,10 @@ from oneshot_fl.training.exchange import weighted_logits
 def load_model(
     path: Path | str, *, backbone: str | None = None, device: str = "auto"
 ) -> Classifier:
-    """`path` is a model file, or a run's `result_folder`. `backbone` is a copy of a head's."""
+    """Open a model file, or a run's `result_folder`, ready to label images.
+
+    `backbone` is a copy of a head's backbone. For a model of your own, call `load_plugins` first.
+    """
     path, where = Path(path).expanduser(), start_device(device)
     if path.is_dir() or path.name == RESULT:
         folder = path if path.is_dir() else path.parent

@@ -21,16 +21,19 @@ class Client:
 
     _federation: Federation
     index: int
+    """Its number, from 0."""
     model: Network
     """For a loss, the model in training. For an upload, the trained one, in evaluation mode."""
     _loss_state: Arrays = field(default_factory=dict)
 
     @property
     def classes(self) -> int:
+        """The number of classes in the whole federation."""
         return self._federation.classes
 
     @property
     def device(self) -> torch.device:
+        """Where its model and samples are."""
         return self._federation.device
 
     @cached_property
@@ -40,6 +43,7 @@ class Client:
 
     @cached_property
     def holdout(self) -> Images:
+        """The images that it sets aside and does not train on."""
         return self._federation.holdout(self.index)
 
     @cached_property
@@ -61,5 +65,6 @@ class Client:
         return on_device(self._loss_state, self.device)
 
     def seed_torch(self, purpose: str) -> None:
+        """Seed torch's generator for this client and purpose. Hooks start with it seeded."""
         draw = generator(self._federation.settings.split.seed, purpose, self.index)
         torch.manual_seed(draw.integers(2**62))

@@ -19,9 +19,13 @@ class Ensemble:
     """The trained clients, as their predictions. Logits are (clients, samples, classes)."""
 
     holdout_logits: np.ndarray
+    """Of every model, on the pooled hold-outs."""
     holdout_labels: np.ndarray
+    """The class of each held-out sample."""
     holdout_owners: np.ndarray
+    """The client of each held-out sample."""
     test_logits: np.ndarray
+    """Of every model, on the test set."""
     test_labels: np.ndarray
     """For scoring only. Nothing may be chosen by them."""
     train_counts: np.ndarray
@@ -29,11 +33,13 @@ class Ensemble:
     model_bytes: float
     """The mean over the clients, whose models may differ."""
     seed: int
+    """The run's seed."""
     uploads: Sequence[Mapping[str, np.ndarray]] = ()
     """What the method's `upload` returned, for each client."""
 
     @property
     def clients(self) -> int:
+        """The number of clients."""
         return len(self.test_logits)
 
     @property
@@ -53,9 +59,13 @@ class Outcome:
     """A method's result. `Outcome.of` and `Server.outcome` make one."""
 
     accuracy: float
+    """On the test set, in %."""
     upload_bytes: int
+    """What all the clients sent."""
     download_bytes: int = 0
+    """What they received."""
     rounds: int = 1
+    """How often they uploaded."""
     test_curve: tuple[np.ndarray, np.ndarray] | None = None
     """Epochs or rounds, and the test accuracy after each."""
     weights: dict[str, np.ndarray] = field(default_factory=dict)
@@ -63,7 +73,7 @@ class Outcome:
     curves: Curves = field(default_factory=dict)
     """Whatever else goes into `curves.csv`."""
     confusion: np.ndarray | None = None
-    """As `count_confusion` gives it."""
+    """A row of (true class, predicted class, count) for each pair that occurs."""
     size: Size | None = None
     """Of the deployed model, where it was measured."""
 

@@ -26,6 +26,7 @@ class Federation:
     split: Result
     weights: Result | None
     settings: RunSettings
+    """The run's settings, as in `settings.training.lr` or `settings["lr"]`."""
     device: torch.device
 
     def __post_init__(self) -> None:
@@ -33,10 +34,12 @@ class Federation:
 
     @property
     def clients(self) -> int:
+        """The number of clients."""
         return len(self.split["class_counts"])
 
     @property
     def classes(self) -> int:
+        """The number of classes."""
         return len(self.dataset.info["classes"])
 
     @property
@@ -46,6 +49,7 @@ class Federation:
 
     @property
     def image_size(self) -> int:
+        """The side of the images, in pixels."""
         return self.dataset["train_images"].shape[1]
 
     @property
@@ -65,6 +69,7 @@ class Federation:
         return Images(pixels, labels, self.settings.training.normalize, self.device)
 
     def training_set(self, client: int) -> Images:
+        """A client's images, without its hold-out."""
         return self._training_images((self.split["owners"] == client) & (self.split["held"] == 0))
 
     def holdout(self, client: int | None = None) -> Images:
@@ -81,10 +86,12 @@ class Federation:
         return self._training_images(ranks < (size or samples))
 
     def test_set(self) -> Images:
+        """For scoring only. Nothing may be chosen by it."""
         pixels, labels = self.dataset["test_images"], self.dataset["test_labels"]
         return Images(pixels, labels, self.settings.training.normalize, self.device)
 
     def batch_order(self, client: int, epoch: int) -> np.random.Generator:
+        """The generator that shuffles and augments one epoch of a client."""
         return generator(self.settings.split.seed, Stream.BATCHES, client, epoch)
 
     def model_settings(self, client: int | None = None) -> ModelSettings:
@@ -93,6 +100,7 @@ class Federation:
         return self.settings.model.model_copy(update={"model": model})
 
     def starting_model(self, client: int | None) -> Network:
+        """A client's model or, for None, the server's, at its starting weights."""
         settings, seed = self.model_settings(client), self.settings.split.seed
         if client is None:
             draw = generator(seed, "server weights")

@@ -91,6 +91,7 @@ class Server:
     """The clients' models and uploads, a model of its own, and the test set to score one on."""
 
     teachers: Teachers
+    """The clients' models, which `teachers.models` lists. Calling it gives their mean logits."""
     student: Network
     """A model of the server's own, at its starting weights."""
     test_set: Images
@@ -100,8 +101,11 @@ class Server:
     step: StepSettings
     """How the clients made their batches."""
     upload_bytes: int
+    """What all the clients sent."""
     seed: int
+    """The run's seed."""
     device: torch.device
+    """Where its models and images are."""
     channels: int = 3
     """One where the clients' images are grey. Models take three all the same."""
     uploads: Sequence[Mapping[str, Tensor]] = ()
@@ -109,16 +113,20 @@ class Server:
 
     @property
     def classes(self) -> int:
+        """The number of outputs of each model."""
         return self.student.classes
 
     @property
     def image_size(self) -> int:
+        """The side of the models' images, in pixels."""
         return self.student.image_size
 
     def random(self, purpose: str, *position: int) -> np.random.Generator:
+        """A generator that depends only on the run's seed, the purpose and the position."""
         return generator(self.seed, purpose, *position)
 
     def noise(self, shape: tuple[int, ...], purpose: str, *position: int) -> Tensor:
+        """Standard normal values on the device, drawn as `random` says."""
         values = self.random(purpose, *position).standard_normal(shape, np.float32)
         return torch.from_numpy(values).to(self.device)
 
