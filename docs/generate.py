@@ -23,7 +23,6 @@ from oneshot_fl.models.resnet import Network
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.combine import Combined
 from oneshot_fl.sites.files import Contribution
-from oneshot_fl.stages.stage import STAGES
 
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _RETURNED = (Network, Contribution, Combined, Classifier)
@@ -107,6 +106,11 @@ def _command(name: str, command: Any) -> str:
     return "\n".join(lines)
 
 
+def _rules() -> list[str]:
+    files = (Path(__file__).parents[1] / "workflow/rules").glob("*.smk")
+    return sorted(re.findall(r"use rule \w+ as (\w+)", "".join(f.read_text() for f in files)))
+
+
 def _hooks_first(name: str) -> tuple[bool, bool]:
     return not name.startswith("register"), name.islower()
 
@@ -116,7 +120,7 @@ def api_page() -> str:
         "# Commands and Python\n\nGenerated from the code by `make reference`.\n\n## Commands",
         *(_command(*each) for each in get_command(app).commands.items()),
         "## Rules\n\n`--forcerun` and `--set-resources` take these names: "
-        + f"{', '.join(f'`{rule}`' for rule in sorted(STAGES))}.",
+        + f"{', '.join(f'`{rule}`' for rule in _rules())}.",
         "## oneshot_fl.api",
         *(_entry(name, getattr(api, name)) for name in sorted(api.__all__, key=_hooks_first)),
         "## Objects that you are given",
