@@ -1,5 +1,6 @@
 """A method's own client loss, upload and model."""
 
+import ast
 import json
 from collections import Counter
 from copy import deepcopy
@@ -20,10 +21,12 @@ from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.cli.schema import schema
 from oneshot_fl.config import plugins
 from oneshot_fl.config.load import parse_config
+from oneshot_fl.config.syntax import without_planning
 from oneshot_fl.data.images import Images
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import load_weights, model_to_load
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs, plugins_to_load
 from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result
@@ -128,6 +131,112 @@ def test_a_change_reruns_from_the_step_that_it_belongs_to(tmp_path, old, new, se
     assert Counter(job.rule for job in jobs if job.result not in known) == rerun
 
 
+PROPERTY = "    @property\n    def weight(self):\n        return 2 * self.pull\n\n\nclass ServerSet"
+WRAPPED = """
+def scaled(loss, factor):
+    @functools.wraps(loss, updated=())
+    def make(client, settings):
+        return lambda *batch: factor * loss(client, settings)(*batch)
+
+    return make
+
+
+@register_method("""
+LAYOUTS = {
+    "a property of the settings": (
+        EXAMPLE.replace("\nclass ServerSet", PROPERTY), "2 * self.pull", "9 * self.pull", CLIENTS,
+    ),
+    "an upload under no_grad": (
+        EXAMPLE.replace("def class_means", "@torch.no_grad()\ndef class_means"),
+        "members.sum(0)", "members.sum(dim=0)", UPLOADS,
+    ),
+    "a loss that is made in the call": (
+        "import functools\n" + EXAMPLE.replace("@register_method(", WRAPPED)
+        .replace("loss=PulledLoss", "loss=scaled(PulledLoss, 2)"),
+        "PulledLoss, 2", "PulledLoss, 3", CLIENTS,
+    ),
+    "a loss in another file": (
+        EXAMPLE.replace("loss=PulledLoss", "loss=plain")
+        .replace("import torch\n", "import torch\nfrom my_losses import plain\n"),
+        "logsumexp(0)", "amax(0)", SERVER,
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_edit_is_followed_in_other_layouts(tmp_path, layout):
+    text, old, new, rerun = LAYOUTS[layout]
+    (tmp_path / "my_losses.py").write_text("def plain(client):\n    return None\n")
+    known = {job.result for job in planned(tmp_path, text).jobs()}
+    jobs = planned(tmp_path, text.replace(old, new)).jobs()
+    assert Counter(job.rule for job in jobs if job.result not in known) == rerun
+
+
+def test_a_built_in_methods_private_hook_is_part_of_its_code():
+    text = "def _a(): 1 + x\ndef _b(): 1 + y\n@register_method('m', loss=_a, work=_b)\ndef run(): z"
+    kept = ast.unparse(without_planning(ast.parse(text)))
+    assert "1 + x" in kept
+    assert "1 + y" not in kept
+
+
+def test_a_resnet_is_counted_as_the_built_in_methods_count_it(tmp_path):
+    text = "from oneshot_fl.api import *\n@register_method('fresh', gets='models')\n"
+    text += "def fresh(server):\n    return server.outcome(server.student)\n"
+    plan = planned(tmp_path, text, ["fresh", "fedavg_oneshot"], model="resnet10", epochs=1)
+    make_figures(run_plan(plan), *REPORT_RULES.keys() - {"collect_metrics"})
+    assert read_csv(tmp_path / "mine/metrics.csv")["inference_macs"].nunique() == 1
+
+
+def test_a_server_step_starts_with_torch_seeded(tmp_path):
+    text = "import torch\nfrom oneshot_fl.api import *\n@register_method('guess')\ndef guess(e):\n"
+    text += "    return Outcome.of(torch.randint(10, (40,)).numpy(), e.test_labels, 0)\n"
+    plan = run_plan(planned(tmp_path, text, ["guess"], epochs=1))
+    (job,), first = of_rule(plan, "train_aggregator"), results(plan)[0]["confusion"].copy()
+    again = job.stage.run(job, Resume()).arrays["confusion"]
+    np.testing.assert_equal(again, first)
+
+
+def test_how_a_method_is_shown_remakes_its_tables_and_reaches_their_jobs(tmp_path):
+    def stamps(plan):
+        return {job.rule: job.digest for job in plan_report_jobs(plan, tmp_path)}
+
+    before = stamps(plan := planned(tmp_path))
+    assert plugins_to_load(plan) == []
+    plan = planned(tmp_path, EXAMPLE.replace("    load=", "    label='Ours',\n    load="))
+    assert plugins_to_load(plan) == [str(tmp_path / "mine.py")]
+    assert set(stamps(plan).values()).isdisjoint(before.values())
+    planned(tmp_path)
+
+
+def test_an_extra_output_is_no_class(tmp_path):
+    """Neither for `softmax`, nor for the choice of checkpoints, nor as a prediction."""
+    learned = {"checkpoint": "learned", "checkpoint_every": 1, "selector_seeds": 2, "epochs": 2}
+    text = OPEN_SET.replace("upload=sizes, upload_settings=Sent, ", "").replace("assert", "#")
+    plan = planned(tmp_path, text, ["open_set"], softmax="present", **learned)
+    (chosen,) = of_rule(run_plan(plan), "select_checkpoints")
+    assert Result(chosen.result)["learned/test"].shape == (2, 40, 11)
+    text = text.replace("logits[..., :-1].sum(0)", "logits.sum(0) + 99 * (np.arange(11) > 9)")
+    with pytest.raises(UserError, match="predicted class 10, but the last is 9"):
+        run_plan(planned(tmp_path, text, ["open_set"], softmax="present", **learned))
+
+
+def test_a_servers_model_is_scored_on_the_classes_alone(tmp_path):
+    text = EXAMPLE.replace("    load=NearestPrototype,", "    extra_outputs=1,")
+    text = text[: text.index("    sent = ")] + "    server.student.fc.bias.data[10] = 1e6\n"
+    text += "    return server.outcome(server.student)\n"
+    (result,) = results(run_plan(planned(tmp_path, text, ["prototypes"], epochs=1)))
+    assert result["confusion"][:, 1].max() < 10
+
+
+def test_an_upload_can_send_what_the_loss_learned(tmp_path):
+    text = EXAMPLE.replace('"counts": counts}', '"counts": counts, **client.loss_state}')
+    plan = run_plan(planned(tmp_path, text, ["prototypes"], epochs=1))
+    client, upload = (
+        Result(of_rule(plan, r)[1].result) for r in ("train_client", "compute_upload")
+    )
+    np.testing.assert_equal(upload["centres"], client["final/loss/centres"])
+
+
 def test_an_upload_alone_shares_the_clients_of_other_methods(tmp_path):
     text = EXAMPLE.replace("    loss=PulledLoss,\n    loss_settings=ClientSettings,\n", "")
     counts = [len(of_rule(planned(tmp_path, each), "train_client")) for each in (EXAMPLE, text)]
@@ -213,6 +322,7 @@ def test_a_loss_with_noise_and_state_resumes_bit_for_bit(tmp_path):
         ("temperature: float", "pull: float", {}, "`pull` in two of its classes"),
         ("    loss=PulledLoss,\n", "", {}, "has `loss_settings`, but no `loss`"),
         ("def class_means(client)", "def class_means(client, data)", {}, "takes `data`"),
+        ("loss=PulledLoss", "loss=nn.CrossEntropyLoss()", {}, "Give a function or a class"),
         ("", "", {"soup_members": 2}, "has a loss of its own"),
         ("self.pull * distance", "self.centres", {}, "A loss must be one number"),
         ("counts.clamp(min=1)", "(0 * counts)", {}, "NaN or infinity in 'means'"),

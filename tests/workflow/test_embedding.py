@@ -17,8 +17,8 @@ use rule * from fl as fl_*
 rule first_lines:
     input: "results/mine/metrics.csv"
     output: "lines.txt"
-    params: count=config["lines"]
-    shell: "head -n {params.count} {input} > {output}"
+    params: lines=config["lines"]
+    shell: "head -n {params.lines} {input} > {output}"
 
 onsuccess:
     print("the host's own handler")

@@ -37,13 +37,13 @@ def test_a_nan_loss_names_its_cause_and_fix(checkout):
     )
 
 
-def test_both_papers_are_planned_but_not_started_on_a_cpu(checkout):
+def test_both_papers_are_planned_but_not_even_one_study_starts_on_a_cpu(checkout):
     checkout.env["CUDA_VISIBLE_DEVICES"] = ""
     papers = Path("config/config.yaml")
     jobs = checkout.jobs(papers)
     assert (jobs["plot_figure"], jobs["tabulate_table"]) == (6 + 3, 5 + 4)
     assert f"{sum(jobs.values()):,} jobs" in (ROOT / "docs/config.md").read_text()
-    output = checkout.run(papers, fails=True)
+    output = checkout.run({"run": ["affinity"]}, fails=True)
     assert re.search(r"no GPU, and the plan has [\d,]+ jobs.*config/demo.yaml", output, re.DOTALL)
     assert not (checkout.path / "results").exists()
 

@@ -1,4 +1,4 @@
-# What the rules share. Each names only its inputs, its outputs and itself.
+# What the rules share. Each names its inputs, its outputs and itself. `localrule` is not inherited.
 
 
 rule stage:
@@ -23,7 +23,6 @@ rule stage:
 
 rule summary:
     """A job that makes tables or figures. Its wildcard is a study, or one of the papers' targets."""
-    localrule: True
     pathvars:
         rule="summary",
     wildcard_constraints:

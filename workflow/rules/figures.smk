@@ -1,5 +1,6 @@
 # One row per run and method.
 use rule summary as collect_metrics with:
+    localrule: True
     pathvars:
         rule="collect_metrics",
     input:
@@ -14,6 +15,7 @@ use rule summary as collect_metrics with:
 
 # The default plots of any study.
 use rule summary as plot_study with:
+    localrule: True
     pathvars:
         rule="plot_study",
     input:
@@ -25,6 +27,7 @@ use rule summary as plot_study with:
 
 # The default tables of any study.
 use rule summary as tabulate_study with:
+    localrule: True
     pathvars:
         rule="tabulate_study",
     input:
@@ -36,6 +39,7 @@ use rule summary as tabulate_study with:
 
 # Samples by class and client.
 use rule summary as plot_partition with:
+    localrule: True
     pathvars:
         rule="plot_partition",
     input:
@@ -46,6 +50,7 @@ use rule summary as plot_partition with:
 
 # The synthesis losses and the students' agreement with the ensemble, by epoch.
 use rule summary as plot_synthesis with:
+    localrule: True
     pathvars:
         rule="plot_synthesis",
     input:
@@ -56,6 +61,7 @@ use rule summary as plot_synthesis with:
 
 # One of the papers' figures.
 use rule summary as plot_figure with:
+    localrule: True
     pathvars:
         rule="plot_figure",
     input:
@@ -66,6 +72,7 @@ use rule summary as plot_figure with:
 
 # One of the papers' tables.
 use rule summary as tabulate_table with:
+    localrule: True
     pathvars:
         rule="tabulate_table",
     input:
@@ -76,6 +83,7 @@ use rule summary as tabulate_table with:
 
 # One self-contained page.
 use rule summary as report with:
+    localrule: True
     input:
         figures_and_tables=schedule.report_inputs("report"),
     output:

@@ -14,10 +14,10 @@ from oneshot_fl.config.syntax import canonical, imported_names, only_defines, re
 from oneshot_fl.errors import UserError
 
 
-def _reachable(tree: ast.Module, function: str | None) -> ast.Module:
-    if not any(function in only_defines(statement) for statement in tree.body):
+def _reachable(tree: ast.Module, function: str | None, pure: tuple[str, ...]) -> ast.Module:
+    if not any(function in only_defines(statement, pure) for statement in tree.body):
         return tree  # it was made in a way that cannot be followed
-    return reachable(tree, {str(function)})
+    return reachable(tree, {str(function)}, pure)
 
 
 def _local_files(name: str, importer: Path, root: Path, package: str | None) -> list[Path]:
@@ -45,13 +45,15 @@ def _check_is_the_one_imported(name: str, root: Path) -> None:
         )
 
 
-def reachable_code(file: Path, module: str, function: str | None) -> tuple[str, tuple[str, ...]]:
+def reachable_code(
+    file: Path, module: str, function: str | None, pure: tuple[str, ...] = ()
+) -> tuple[str, tuple[str, ...]]:
     """The digest, and the modules of this package that the code imports."""
     root = file.parents[module.count(".") + (file.name == "__init__.py")]
     # Beside an installed package lie all other libraries, whose versions re-run nothing.
     package = module.partition(".")[0] if root.name.endswith("-packages") else None
     whole = ast.parse(file.read_bytes(), file)
-    trees, pending, ours = {file: _reachable(whole, function)}, [file], set()
+    trees, pending, ours = {file: _reachable(whole, function, pure)}, [file], set()
     while pending:
         importer = pending.pop()
         for name in sorted(imported_names(trees[importer])):

@@ -25,6 +25,7 @@ from oneshot_fl.config.registry import (
 from oneshot_fl.errors import UserError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_PURE_DECORATORS = ("no_grad", "inference_mode", "dataclass", "cache")
 _loaded: dict[Path, bytes] = {}
 
 
@@ -45,9 +46,12 @@ def add_function(
     taken: Iterable[str],
     offered: Set[str],
     first: int = 0,
+    settings: type | None = None,
 ) -> None:
     """Check a function that a decorator got, and note its code. `first` arguments go by place."""
-    file = Path(inspect.getfile(inspect.unwrap(function))).absolute()
+    if not (inspect.isroutine(plain := inspect.unwrap(function)) or inspect.isclass(plain)):
+        raise UserError(f"The {kind} `{name}` is {function!r:.60}. Give a function or a class.")
+    file = Path(inspect.getfile(plain)).absolute()
     earlier = PLUGINS.get(f"{kind}/{name}")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
         raise UserError(f"A {kind} cannot be named {name!r}. Use letters, digits and underscores.")
@@ -62,12 +66,22 @@ def add_function(
         return
     if not file.is_file():
         raise UserError(f"The {kind} `{name}` is in no file, so jobs cannot load it. Save it.")
-    code, imports = reachable_code(file, function.__module__, function.__name__)
     caller = sys._getframe(2).f_globals
-    if (other := Path(caller.get("__file__", file)).absolute()) != file:
-        # That file may have shaped the function, as with `register_method("top")(make(3))`.
-        more, also = reachable_code(other, caller["__name__"], None)
-        code, imports = digest([code, more]), (*imports, *also)
+    other, own_name = Path(caller.get("__file__", file)).absolute(), function.__name__
+    if kind in ("loss", "upload"):
+        # One that the caller does not know by name was made in the call, as in `loss=make(3)`.
+        known = own_name if caller.get(own_name) is function else None
+        places = [(file, function.__module__, own_name), (other, caller["__name__"], known)]
+        if settings and not settings.__module__.startswith(f"{PACKAGE.name}."):
+            places.append((Path(inspect.getfile(settings)), settings.__module__, settings.__name__))
+        parts = [reachable_code(*place, _PURE_DECORATORS) for place in dict.fromkeys(places)]
+        code, imports = digest([c for c, _ in parts]), tuple(m for _, used in parts for m in used)
+    else:
+        code, imports = reachable_code(file, function.__module__, own_name)
+        if other != file:
+            # That file may have shaped the function, as with `register_method("top")(make(3))`.
+            more, also = reachable_code(other, caller["__name__"], None)
+            code, imports = digest([code, more]), (*imports, *also)
     PLUGINS[f"{kind}/{name}"] = Plugin(function, str(file), code, imports)
 
 

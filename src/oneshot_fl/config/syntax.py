@@ -3,6 +3,8 @@
 import ast
 
 _REGISTERING = ("register_method", "register_model", "register_partition", "register_stage")
+# The arguments of a registration that compute a result. The others only plan or present one.
+_COMPUTING = {"settings", "loss", "loss_settings", "upload", "upload_settings", "client_weights"}
 
 
 def canonical(node: object) -> object:
@@ -36,12 +38,16 @@ def imported_names(tree: ast.AST) -> frozenset[str]:
     return frozenset(names)
 
 
-def only_defines(statement: ast.stmt) -> set[str]:
-    """The names that a statement binds, if it does nothing else. Otherwise none."""
+def only_defines(statement: ast.stmt, pure: tuple[str, ...] = ()) -> set[str]:
+    """The names that a statement binds, if it does nothing else. Otherwise none.
+
+    `pure` names the decorators that have no effect of their own.
+    """
     match statement:
         case ast.FunctionDef() | ast.ClassDef():
             others = [d for d in statement.decorator_list if not _registers(d)]
-            return set() if others else {statement.name}
+            named = (ast.unparse(d.func if isinstance(d, ast.Call) else d) for d in others)
+            return {statement.name} if all(n.rpartition(".")[2] in pure for n in named) else set()
         case ast.Import() | ast.ImportFrom():
             return {(a.asname or a.name).partition(".")[0] for a in statement.names} - {"*"}
         case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
@@ -61,10 +67,10 @@ def _single_imports(statement: ast.stmt) -> list[ast.stmt]:
     return [statement]
 
 
-def reachable(tree: ast.Module, wanted: set[str]) -> ast.Module:
+def reachable(tree: ast.Module, wanted: set[str], pure: tuple[str, ...] = ()) -> ast.Module:
     """What defines these names, what that names in turn, and all that may have an effect."""
     statements = [one for statement in tree.body for one in _single_imports(statement)]
-    defined = [only_defines(statement) for statement in statements]
+    defined = [only_defines(statement, pure) for statement in statements]
     wanted, kept = set(wanted), list[ast.stmt]()
     while True:
         now = [
@@ -77,13 +83,17 @@ def reachable(tree: ast.Module, wanted: set[str]) -> ast.Module:
 
 
 def without_planning(tree: ast.Module) -> ast.Module:
-    """Drops a registration's arguments, and the private names and imports that only those use."""
+    """Drops a registration's other arguments, and the private names and imports that they use."""
     functions = [each for each in tree.body if isinstance(each, ast.FunctionDef)]
     registered = [each for each in functions if any(map(_registers, each.decorator_list))]
     if not registered:
         return tree
     for function in registered:
-        function.decorator_list = [d for d in function.decorator_list if not _registers(d)]
+        calls = [d for d in function.decorator_list if isinstance(d, ast.Call) and _registers(d)]
+        function.decorator_list = [d for d in function.decorator_list if d not in calls]
+        function.decorator_list += [
+            k.value for d in calls for k in d.keywords if k.arg in _COMPUTING
+        ]
     own = (each for each in tree.body if not isinstance(each, ast.Import | ast.ImportFrom))
     public = {name for each in own for name in only_defines(each) if not name.startswith("_")}
     return reachable(tree, public | {function.name for function in registered})

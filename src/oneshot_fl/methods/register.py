@@ -92,7 +92,7 @@ def register_method(
         for kind, (hook, own, more) in hooks.items():
             PLUGINS.pop(f"{kind}/{name}", None)
             if hook:
-                add_function(kind, name, hook, (), more | _if_any(own), first=1)
+                add_function(kind, name, hook, (), more | _if_any(own), first=1, settings=own)
             elif own:
                 raise UserError(f"`{name}` has `{kind}_settings`, but no `{kind}`. Add one.")
         fields = settings, loss, loss_settings, extra_outputs, upload, upload_settings, load

@@ -6,6 +6,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.sizes import Size
+from oneshot_fl.models.small_maps import Conv2d
 
 
 def batch_norms(model: nn.Module) -> list[_BatchNorm]:
@@ -20,8 +21,11 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
 
 def measured_size(model: nn.Module, image_size: int, device: torch.device | None = None) -> Size:
     """Its parameters, and the multiply-adds of its convolutions and products for one image."""
+    from unittest.mock import patch
+
     from torch.utils.flop_counter import FlopCounterMode
 
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
+    plain = patch.object(Conv2d, "forward", nn.Conv2d.forward)  # the counter misses our kernels
+    with plain, FlopCounterMode(display=False) as counter, torch.no_grad():
         model.eval()(torch.zeros(2, 3, image_size, image_size, device=device))
     return Size(sum(each.numel() for each in model.parameters()), counter.get_total_flops() // 4)

@@ -19,7 +19,7 @@ from oneshot_fl.plan.events import LISTENING, Clock, JobName, say, send
 from oneshot_fl.plan.own_models import check_own_models
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures
-from oneshot_fl.plan.report_jobs import plan_report_jobs
+from oneshot_fl.plan.report_jobs import plan_report_jobs, plugins_to_load
 from oneshot_fl.plan.schedule import Schedule
 from oneshot_fl.plan.submissions import Submission, plan_submissions, resolve_device
 from oneshot_fl.runtime.gpus import visible_gpus
@@ -72,10 +72,11 @@ class Invocation:
         changed = self.plan.store / "stamps" / "config-or-code-changed"
         if any(job.outdated for job in self.report_jobs):
             write_text(changed, uuid.uuid4().hex)
+        plugins = plugins_to_load(self.plan)
         for job in self.report_jobs:
             inputs = {"files": job.inputs + [str(changed)] * job.outdated}
             fields = ("function", "arguments", "outputs", "stamp", "digest")
-            frozen = {name: getattr(job, name) for name in fields}
+            frozen = {name: getattr(job, name) for name in fields} | {"plugins": plugins}
             self.schedule.submissions.setdefault(job.rule, {})[job.name] = Submission(
                 inputs, frozen
             )

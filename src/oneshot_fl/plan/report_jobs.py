@@ -4,6 +4,7 @@ Their paths are fixed, so each leaves a stamp: a digest of its arguments, its co
 before it. A job is remade when that digest changes.
 """
 
+import inspect
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import Any
 
 from oneshot_fl.config.code import assets_digest, code_digest
 from oneshot_fl.config.identity import digest
-from oneshot_fl.config.registry import is_own_model
+from oneshot_fl.config.registry import PLUGINS, is_own_model
 from oneshot_fl.methods import METHODS
 from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.plan.plan import Plan, Row
+from oneshot_fl.stages.method import Method
 
 
 def _files(stems: str, suffixes: str) -> list[str]:
@@ -70,6 +72,8 @@ class ReportJob:
     arguments: dict[str, Any]
     after: list["ReportJob"] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
+    methods: list[Any] = field(default_factory=list)
+    """How its methods are counted and shown, which is in no result's token."""
 
     @property
     def function(self) -> str:
@@ -91,7 +95,8 @@ class ReportJob:
     def digest(self) -> str:
         code = code_digest(self.function.partition(":")[0])
         assets = "" if self.rule == "collect_metrics" else assets_digest(["papers", "report"])
-        return digest([_portable(self.arguments), code, assets, [v.digest for v in self.after]])
+        earlier = [job.digest for job in self.after]
+        return digest([_portable(self.arguments), code, assets, self.methods, earlier])
 
     @cached_property
     def outdated(self) -> bool:
@@ -120,6 +125,20 @@ def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
     return portable
 
 
+def _presentation(method: Method) -> list[Any]:
+    counting = []
+    if count := method.count:
+        used = filter(inspect.isfunction, [count, *inspect.getclosurevars(count).globals.values()])
+        counting = [inspect.getsource(count), code_digest(*(each.__module__ for each in used))]
+    return [method.label, method.look, not method.competes, counting]
+
+
+def plugins_to_load(plan: Plan) -> list[str]:
+    """None unless one says how it is counted or shown, since loading them may import torch."""
+    own = (method for name, method in METHODS.items() if f"method/{name}" in PLUGINS)
+    return plan.config.plugins if any(any(_presentation(method)) for method in own) else []
+
+
 def _row(row: Row, finished_only: bool) -> dict[str, Any]:
     missing = row.missing
     if finished_only and row.job and not row.job.finished:
@@ -141,10 +160,12 @@ def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> 
         rows = [_row(row, finished_only) for row in study.rows]
         arguments = {"study": name, "axes": study.axes, "rows": rows, "folder": root / name}
         results = list(dict.fromkeys(row["result"] for row in rows if not row["missing"]))
-        collected[name] = ReportJob("collect_metrics", name, root, arguments, results=results)
+        methods = [METHODS[each] for each in dict.fromkeys(row.run.method for row in study.rows)]
+        shown = list(map(_presentation, methods))
+        collected[name] = ReportJob("collect_metrics", name, root, arguments, [], results, shown)
         jobs.append(collected[name])
         rules = ["plot_study", "tabulate_study", "plot_partition"]
-        rules += ["plot_synthesis"] * any(METHODS[row.run.method].distils for row in study.rows)
+        rules += ["plot_synthesis"] * any(method.distils for method in methods)
         jobs += [
             ReportJob(r, name, root, {"folder": root / name}, [collected[name]]) for r in rules
         ]

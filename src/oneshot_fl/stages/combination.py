@@ -67,6 +67,7 @@ def combine_models(job: Job, resume: Resume) -> Product:
         device=device,
         channels=federation.channels,
         uploads=sent,
+        extra_outputs=federation.outputs - federation.classes,
     )
     outcome, info = call_method(job, server, resume=resume), with_time_of(*clients, *uploads)
     info["devices"] += resume.devices

@@ -48,7 +48,8 @@ def score_checkpoints(job: Job, resume: Resume) -> Product:
     weights = class_shares(split["train_counts"])
 
     def weighted(client: int) -> np.ndarray:
-        return weights[client] * Result(job.inputs["clients"][client])["checkpoints/holdout"]
+        logits = Result(job.inputs["clients"][client])["checkpoints/holdout"]
+        return weights[client] * logits[..., : weights.shape[1]]
 
     final, gains = sum(weighted(client)[-1] for client in range(len(weights))), []
     for own in map(weighted, range(len(weights))):

@@ -1,5 +1,6 @@
 """Calls a registered method, and turns its outcome into a stored result."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ def with_time_of(*earlier: Result) -> dict[str, Any]:
 def call_method(job: Job, subject: object, **offered: object) -> Outcome:
     """Call the job's method with `subject`, and those of the other arguments that it names."""
     method = METHODS[name := job.settings["method"]]
+    if torch := sys.modules.get("torch"):  # not imported for a method that needs none
+        torch.manual_seed(job.settings.split.seed)
     outcome = method.call(method.run, job.settings, subject, **offered)
     if not isinstance(outcome, Outcome) or not 0 <= outcome.accuracy <= 100:
         raise UserError(
@@ -33,6 +36,11 @@ def call_method(job: Job, subject: object, **offered: object) -> Outcome:
 def as_product(
     job: Job, outcome: Outcome, class_counts: np.ndarray, curves: Curves, info: dict[str, Any]
 ) -> Product:
+    if outcome.confusion is not None and (top := outcome.confusion.max()) >= len(info["classes"]):
+        raise UserError(
+            f"`{job.settings['method']}` predicted class {top}, but the last is "
+            f"{len(info['classes']) - 1}. Take the argmax over the classes' outputs alone."
+        )
     if outcome.weights:
         job.save_weights("final", outcome.weights, info["classes"])
     best_on_test = None

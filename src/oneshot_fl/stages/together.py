@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import signal
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -19,16 +19,16 @@ def run_together(members: list[dict[str, Any]], marker: str, log: str) -> None:
     """Each member writes its own result and log, which Snakemake does not know and so keeps."""
     fork = multiprocessing.get_context("fork")  # safe, as CUDA and torch's threads start later
     processes = [fork.Process(target=run_job, args=(m["job"], m["log"])) for m in members]
-    with logged(log):
-        first = load(members[0]["job"])  # imported once, for them all
 
     def forward(number: int, frame: FrameType | None) -> None:
         for process in processes:
             if process.pid and process.is_alive():
                 os.kill(process.pid, number)
 
-    assigned = first.device != "cuda" or first.gpus
-    with logged(log), nullcontext() if assigned else least_busy_gpu():
+    with logged(log), ExitStack() as stack:
+        first = load(members[0]["job"])  # imported once, for them all
+        if first.device == "cuda" and not first.gpus:
+            stack.enter_context(least_busy_gpu())
         for process, member in zip(processes, members, strict=True):
             process.start()
             print(f"Started {member['log']}", flush=True)

@@ -49,10 +49,8 @@ class Client:
     @cached_property
     def loss(self) -> Loss:
         """The usual loss of logits and labels: cross-entropy, as `softmax` says."""
-        federation = self._federation
-        return client_loss(
-            federation.settings.one_shot.softmax, self.samples.labels, federation.outputs
-        )
+        softmax, outputs = self._federation.settings.one_shot.softmax, self._federation.outputs
+        return client_loss(softmax, self.samples.labels, self.classes, outputs - self.classes)
 
     @cached_property
     def epoch(self) -> Tensor:

@@ -111,7 +111,3 @@ def class_shares(counts: np.ndarray) -> np.ndarray:
 def weighted_logits(weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """The clients' logits, summed with a weight per client and class."""
     return np.einsum("mc,mnc->nc", weights, logits, dtype=np.float64)
-
-
-def weighted_accuracy(weights: np.ndarray, logits: np.ndarray, labels: np.ndarray) -> float:
-    return Outcome.of(weighted_logits(weights, logits).argmax(-1), labels, 0).accuracy

@@ -110,11 +110,12 @@ class Server:
     """One where the clients' images are grey. Models take three all the same."""
     uploads: Sequence[Mapping[str, Tensor]] = ()
     """What the method's `upload` returned, for each client. `upload_bytes` includes it."""
+    extra_outputs: int = 0
 
     @property
     def classes(self) -> int:
-        """The number of outputs of each model."""
-        return self.student.classes
+        """The number of classes. A model's extra outputs come after them."""
+        return self.student.classes - self.extra_outputs
 
     @property
     def image_size(self) -> int:
@@ -145,7 +146,9 @@ class Server:
         """
         model = model.to(self.device).eval()
         return Outcome.of(
-            *classified(model, self.test_set, self.step.precision, "lr"),
+            *classified(
+                lambda x: model(x)[:, : self.classes], self.test_set, self.step.precision, "lr"
+            ),
             rest.pop("upload_bytes", self.upload_bytes),
             weights={name: value.numpy() for name, value in full_weights(model).items()},
             size=measured_size(model, self.image_size, self.device),
