@@ -1,4 +1,4 @@
-# One cell of the pre-training report's Table V, on all of CIFAR-10, for 30 of its 500 epochs.
+# One cell of the pre-training report's Table V, on all of CIFAR-10, for 20 of its 500 epochs.
 # docs/pretraining.md has the result and how long it took.
 
 results_dir: results/table5_cell
@@ -11,4 +11,4 @@ studies:
   regularization:
     methods: [average, weighted_average, nn]
 
-override: {regularizer: [base], alpha: 0.05, seed: 90, epochs: 30, checkpoint_every: 30}
+override: {regularizer: [base], alpha: 0.05, seed: 90, epochs: 20, checkpoint_every: 20}

@@ -36,7 +36,9 @@ def call_method(job: Job, subject: object, **offered: object) -> Outcome:
 def as_product(
     job: Job, outcome: Outcome, class_counts: np.ndarray, curves: Curves, info: dict[str, Any]
 ) -> Product:
-    if outcome.confusion is not None and (top := outcome.confusion.max()) >= len(info["classes"]):
+    if outcome.confusion is not None and (top := outcome.confusion[:, 1].max()) >= len(
+        info["classes"]
+    ):
         raise UserError(
             f"`{job.settings['method']}` predicted class {top}, but the last is "
             f"{len(info['classes']) - 1}. Take the argmax over the classes' outputs alone."
