@@ -3,7 +3,7 @@ CORES ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 
-.PHONY: install install-cuda demo quick test lint test-gpu bench reference revisions
+.PHONY: install install-cuda demo quick test test-fast lint test-gpu bench reference revisions
 
 install: .venv/installed
 
@@ -31,6 +31,10 @@ quick: install
 # One worker more than cores, since the Slurm tests mostly wait.
 test: lint
 	$(BIN)/pytest --numprocesses $$(($(CORES) + 1)) --dist loadgroup --no-loadscope-reorder -m 'not gpu'
+
+test-fast: install
+	$(BIN)/ruff check .
+	$(BIN)/pytest --quiet --numprocesses $(CORES) -m 'not gpu and not slow'
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,11 +1,17 @@
 import os
 
+import pytest
+
 # Set before torch loads. Tests run side by side, on one thread each.
 os.environ["OMP_NUM_THREADS"] = "1"
 
 LONGEST_FIRST = ("test_whole_runs", "test_slurm", "test_installed", "test_reruns", "workflow")
+SLOW = ("tests/workflow/", "tests/report/", "tests/sites/", "test_upgrade", "test_every_shipped")
+SLOW += ("test_fast_path", "test_staged", "test_distillation", "test_students_learn")
+SLOW += ("test_rounds.py", "stages/test_fusefl")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A long test that started last would leave the other cores idle."""
 
@@ -14,3 +20,6 @@ def pytest_collection_modifyitems(items):
         return next(ranks, len(LONGEST_FIRST))
 
     items.sort(key=rank)
+    for item in items:
+        if any(name in item.nodeid for name in SLOW):
+            item.add_marker("slow")

@@ -136,7 +136,7 @@ def test_a_partial_run_marks_its_gaps(tmp_path, pdf_text):
     assert "no result" in pdf_text(tmp_path / "figures/fusefl_fig2.pdf")
     assert "is not in this run" in pdf_text(tmp_path / "figures/fusefl_fig_spurious.pdf")
     assert "missing for seed 91" in scored(tmp_path, "beats DENSE").reason
-    assert scored(tmp_path, "weights once does worse").verdict == Verdict.HOLDS
+    assert scored(tmp_path, "weights once does worse").verdict == Verdict.SAME_DIRECTION
 
 
 def test_with_no_study_every_claim_says_what_it_lacks():

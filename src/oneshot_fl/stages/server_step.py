@@ -36,12 +36,11 @@ def call_method(job: Job, subject: object, **offered: object) -> Outcome:
 def as_product(
     job: Job, outcome: Outcome, class_counts: np.ndarray, curves: Curves, info: dict[str, Any]
 ) -> Product:
-    if outcome.confusion is not None and (top := outcome.confusion[:, 1].max()) >= len(
-        info["classes"]
-    ):
+    last = len(info["classes"]) - 1
+    if outcome.confusion is not None and (top := outcome.confusion[:, 1].max()) > last:
         raise UserError(
-            f"`{job.settings['method']}` predicted class {top}, but the last is "
-            f"{len(info['classes']) - 1}. Take the argmax over the classes' outputs alone."
+            f"`{job.settings['method']}` predicted class {top}, but the last is {last}. "
+            "Take the argmax over the classes' outputs alone."
         )
     if outcome.weights:
         job.save_weights("final", outcome.weights, info["classes"])
