@@ -95,8 +95,7 @@ def test_without_the_hub_the_random_arm_runs_and_the_other_is_marked(checkout, t
 def test_a_federation_on_real_cifar10(checkout):
     metrics = "results/cifar10_check/check/metrics.csv"
     path = f"datasets={{cifar10: {{path: '{os.environ['ONESHOT_FL_CIFAR10']}'}}}}"
-    flags = "--config", path, "override={width: 16}"
-    checkout.run(Path("config/cifar10_check.yaml"), *flags, targets=[metrics])
+    checkout.run(Path("config/cifar10_check.yaml"), "--config", path, targets=[metrics])
     accuracy = {row["method"]: float(row["accuracy"]) for row in checkout.metrics(metrics)}
     assert accuracy["nn"] >= 33
     assert accuracy["nn"] > accuracy["weighted_average"] > accuracy["average"]
