@@ -39,7 +39,7 @@ class FensSettings(ServerAdamSettings):
     needs_holdout=True,
     load=load_stacked,
     work=lambda load, settings: Work(passes=settings.rounds),
-    count=lambda sizes, settings: stacked_models(sizes, settings.hidden),
+    count=stacked_models,
     look=("wine", "^"),
 )
 def run(

@@ -41,7 +41,7 @@ class NNSettings(Section):
     needs_holdout=True,
     load=load_stacked,
     work=lambda load, settings: Work(passes=settings.epochs * load.held / settings.batch_size),
-    count=lambda sizes, settings: stacked_models(sizes, settings.hidden),
+    count=stacked_models,
     look=("red", "D"),
 )
 def run(

@@ -1,9 +1,15 @@
 """What the common kinds of method cost: to run, and as a deployed model."""
 
+from typing import Protocol
+
 from oneshot_fl.config.settings import StudentSettings
 from oneshot_fl.methods.shared.settings import PoolSettings, RoundSettings
 from oneshot_fl.models.sizes import FORWARD_AND_BACK, Counted, ModelSizes, Size, linear
 from oneshot_fl.stages.cost import Work, Workload
+
+
+class HasHiddenLayer(Protocol):
+    hidden: int
 
 
 def one_model(sizes: ModelSizes) -> Counted:
@@ -14,11 +20,10 @@ def all_models(sizes: ModelSizes) -> Counted:
     return sum(sizes.clients, Size()), sizes.per_sample
 
 
-def stacked_models(sizes: ModelSizes, hidden: int) -> Counted:
-    inputs = len(sizes.clients) * sizes.classes
-    return sum(
-        sizes.clients, linear(inputs, hidden) + linear(hidden, sizes.classes)
-    ), sizes.per_sample
+def stacked_models(sizes: ModelSizes, settings: HasHiddenLayer) -> Counted:
+    inputs, hidden = len(sizes.clients) * sizes.classes, settings.hidden
+    network = linear(inputs, hidden) + linear(hidden, sizes.classes)
+    return sum(sizes.clients, network), sizes.per_sample
 
 
 def model_of_rounds(sizes: ModelSizes, settings: RoundSettings) -> Counted:
