@@ -52,6 +52,7 @@ def test_bundles_are_an_axis_that_override_can_narrow():
         ("base", 0), ("decayed", 0), ("frozen", 0.25),
     ]  # fmt: skip
     assert values(runs(grid, "override: {kind: frozen}"), "freeze") == [0.25]
+    assert [run.columns["kind"] for run in runs(grid, "override: {kind: base}")] == ["base"]
     assert [run.columns["kind"] for run in runs(grid, "override: {freeze: 0}")] == [
         "base",
         "decayed",

@@ -249,7 +249,7 @@ def _columns(
     """A row's labels. What the method does not use stays empty, so that such rows merge."""
     standard = {key: cell[key] if key in used else None for key in STANDARD_COLUMNS}
     others = {
-        key: label if used.keys() & _keys(grid.axes[key]) else None
+        key: None if _is_ignored(grid.axes[key], used) else label
         for key, label in chosen.items()
         if key not in standard
     }
@@ -259,6 +259,12 @@ def _columns(
         if label is not None or key in used
     )
     return {"study": study, **standard, "method": method, "variant": variant, **others}
+
+
+def _is_ignored(axis: Axis, used: Values) -> bool:
+    """An axis narrowed to a bundle such as `base: {}` sets nothing, and still names its rows."""
+    keys = _keys(axis)
+    return bool(keys) and keys.isdisjoint(used)
 
 
 def _spell(value: Any) -> str:
