@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from typer.core import TyperGroup
 
+from oneshot_fl.cli.errors import explained, interruptible
 from oneshot_fl.cli.project import PROJECT, config_file, default_config
 from oneshot_fl.errors import UserError
 
@@ -46,10 +47,15 @@ def values_of(flag: str, words: Sequence[str]) -> list[str]:
 
 
 class Commands(TyperGroup):
-    """A Typer option takes one value, and would lose the order of `--configfile a b`."""
+    """What every command shares: how its words are read, and how it ends."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        # A Typer option takes one value, and would lose the order of `--configfile a b`.
         return super().resolve_command(ctx, one_flag_each(args))
+
+    def invoke(self, ctx: Any) -> Any:
+        with interruptible(), explained():
+            return super().invoke(ctx)
 
 
 def _names_file(word: str, follows_config: bool) -> bool:

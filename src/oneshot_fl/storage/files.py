@@ -34,6 +34,26 @@ def atomic_path(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def check_output(*paths: Path, force: bool) -> None:
+    """Refuse, before any work, files that cannot be written, or that exist without `force`."""
+    for path in paths:
+        if os.path.isdir(path):  # noqa: PTH112 (Path's raises in a folder that is closed to us)
+            raise UserError(f"{path} is a folder. Name a file to write.")
+        if os.path.lexists(path) and not force:
+            raise UserError(
+                f"{path} exists, and was kept. Name another file, or replace it with --force "
+                "(`force=True` in Python)."
+            )
+        check_writable(path.parent)
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that can be neither written to nor made."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not os.access(nearest, os.W_OK | os.X_OK) or not nearest.is_dir():
+        raise UserError(f"{nearest} is not a folder that you can write to. Choose another.")
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
