@@ -31,6 +31,7 @@ def inspect(
     missing: reading.Missing = None,
     decimal: reading.Decimal = None,
     scale: reading.Scale = None,
+    exact_labels: reading.ExactLabels = None,
 ) -> None:
     """Say how a file or folder is understood, before anything is trained on it."""
     options = {key: value for key, value in locals().items() if key not in ("file", "sheet")}

@@ -11,7 +11,7 @@ _PANEL = "How to read the data"
 _BRACKETS = {"levels": "[]", "label_files": "[]", "pixel_range": "[]"}
 _BRACKETS |= {"columns": "{}", "splits": "{}", "format": "", "encoding": ""}
 _BRACKETS |= dict.fromkeys(["ignore", "numeric", "categorical", "missing"], "[]")
-_BRACKETS |= {"label": "", "decimal": "", "scale": ""}
+_BRACKETS |= {"label": "", "decimal": "", "scale": "", "exact_labels": ""}
 
 
 def _option(text: str) -> Any:
@@ -32,6 +32,14 @@ Categorical = Annotated[str | None, _option("A table's columns to read as catego
 Missing = Annotated[str | None, _option("Further cells that mean a missing value, as in -999.")]
 Decimal = Annotated[str | None, _option("The mark before a table's decimals.")]
 Scale = Annotated[str | None, _option("none leaves a table's or a vector's numbers as they are.")]
+ExactLabels = Annotated[
+    bool | None,
+    Option(
+        "--exact-labels",
+        help="Keep apart names that differ only in case, spaces or a final dot.",
+        rich_help_panel=_PANEL,
+    ),
+]
 
 
 def parsed(options: dict[str, Any]) -> dict[str, Any]:

@@ -58,6 +58,9 @@ class Reading(Section):
     """The mark before the decimals in a table. Unset: what its numbers show."""
     scale: Literal["standard", "none"] | None = None
     """Unset or `standard`: a table's or a vector's numbers get mean 0 and deviation 1."""
+    exact_labels: bool | None = None
+    """Keeps apart names that differ only in case, outer spaces, invisible characters or a final
+    dot. Unset, such classes, clients, groups or categories are one."""
 
     @classmethod
     def of(cls, source: Section) -> Self:

@@ -77,7 +77,7 @@ def open_dataset(
     format = format or ("table" if reading.label and path.suffix.lower() != ".npz" else None)
     _check_request(name, path, format)
     with _opened(name, path, format, reading, open_official) as (tree, layout):
-        given = {key for key, value in layout.reading if value}
+        given = {key for key, value in layout.reading if value} - {"exact_labels"}
         usable = _SETTINGS.get(layout.format, set())
         if layout.format == "npz" and is_vectors(path, "npz", reading):
             usable = {"scale"}

@@ -1,8 +1,10 @@
-"""Names that a reader would take for one, though they are spelt differently."""
+"""Makes one name of spellings that differ only in how they were typed."""
 
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from oneshot_fl.data.messages import some_of
 
 # These draw nothing, though Unicode files them as letters or marks.
 _BLANKS = {0x034F, 0x115F, 0x1160, 0x2800, 0x3164, 0xFFA0, *range(0xFE00, 0xFE10)}
@@ -12,10 +14,48 @@ def _is_invisible(character: str) -> bool:
     return unicodedata.category(character) in ("Cc", "Cf") or ord(character) in _BLANKS
 
 
-def _as_seen(name: str) -> str:
-    spaced = " ".join(name.split())
-    visible = "".join(character for character in spaced if not _is_invisible(character))
-    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
+def name_key(name: str, exact: bool = False) -> str:
+    """What is left of a name without case, outer spaces, invisible characters and a final dot.
+
+    A name of one character keeps its case, since `a` and `A` are two classes of handwriting.
+    """
+    if exact:
+        return name
+    visible = "".join(c for c in name if c.isspace() or not _is_invisible(c))
+    bare = unicodedata.normalize("NFC", " ".join(visible.split()))
+    if not bare.endswith(".."):
+        bare = bare.removesuffix(".").rstrip() or bare
+    return (bare.casefold() if len(bare) > 1 else bare) or name
+
+
+def merged_names(names: Iterable[str] | Mapping[str, int], exact: bool = False) -> dict[str, str]:
+    """Maps each spelling to the one that stands for it: the shortest, and then the commonest.
+
+    `names` has a name for each sample, or is their counts. Their order does not matter.
+    """
+    counts, chosen = Counter(names), dict[str, str]()
+    ranked = sorted(counts, key=lambda name: (len(name), -counts[name], name))
+    return {name: chosen.setdefault(name_key(name, exact), name) for name in ranked}
+
+
+def matched_names(
+    names: Iterable[str], known: Iterable[str], exact: bool = False
+) -> dict[str, str]:
+    """Maps each name to its spelling in `known`, or to itself if none or several there fit."""
+    spellings = defaultdict(list)
+    for name in set(known):
+        spellings[name_key(name, exact)].append(name)
+    fitting = {name: spellings.get(name_key(name, exact), []) for name in set(names)}
+    return {name: found[0] if len(found) == 1 else name for name, found in fitting.items()}
+
+
+def merge_notes(kind: str, merged: Mapping[str, str]) -> list[str]:
+    """A sentence on the spellings that were joined, if any were. `kind` is such as `classes`."""
+    pairs = [f"{spelt_out(a)} as {spelt_out(b)}" for a, b in sorted(merged.items()) if a != b]
+    return [
+        f"Some {kind} are typed in several ways, so it reads {some_of(pairs, 5)}. "
+        "`exact_labels` keeps them apart."
+    ] * bool(pairs)
 
 
 def printable(name: str) -> str:
@@ -31,7 +71,7 @@ def lookalike_warnings(kind: str, names: Iterable[str]) -> list[str]:
     """A sentence for each group of `names` that differ only in case or invisible characters."""
     groups = defaultdict(list)
     for name in names:
-        groups[_as_seen(name)].append(name)
+        groups[name_key(name)].append(name)
     return [
         f"The {kind} {' and '.join(map(spelt_out, group))} differ only in case or invisible "
         "characters, and are kept apart. If they are one, spell them alike."
