@@ -12,7 +12,6 @@ from typing import Any
 from typer.main import get_command
 
 from oneshot_fl import api, partition
-from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.cli import app
 from oneshot_fl.cli.schema import schema
 from oneshot_fl.config.base import Section
@@ -133,7 +132,6 @@ def api_page() -> str:
         "## oneshot_fl.partition",
         *(_entry(name, getattr(partition, name)) for name in partition.__all__),
         "## Reading results",
-        _entry("oneshot_fl.analysis.csvfile.read_csv", read_csv),
         _entry("oneshot_fl.models.fused.load_fused", load_fused),
     ]
     return "\n\n".join(section.strip() for section in sections) + "\n"

@@ -17,7 +17,8 @@ from oneshot_fl.methods.register import register_method
 from oneshot_fl.training.exchange import Ensemble, Outcome
 
 if TYPE_CHECKING:
-    from oneshot_fl.analysis.frames import StudyResults, load_study
+    from oneshot_fl.report.csvfile import read_csv
+    from oneshot_fl.report.frames import StudyResults, load_study
     from oneshot_fl.sites.combine import combine
     from oneshot_fl.sites.contribute import contribute
     from oneshot_fl.sites.evaluate import evaluate
@@ -29,8 +30,9 @@ if TYPE_CHECKING:
     from oneshot_fl.training.server import Server
 
 _ON_FIRST_USE = {
-    "load_study": "analysis.frames",
-    "StudyResults": "analysis.frames",
+    "load_study": "report.frames",
+    "read_csv": "report.csvfile",
+    "StudyResults": "report.frames",
     "combine": "sites.combine",
     "contribute": "sites.contribute",
     "evaluate": "sites.evaluate",
@@ -58,6 +60,7 @@ __all__ = [
     "load_plugins",
     "load_study",
     "predict",
+    "read_csv",
     "register_method",
     "register_model",
     "register_partition",

@@ -4,7 +4,6 @@ import torch
 from fusions import fusing_federation, train_stages
 from torch.utils.flop_counter import FlopCounterMode
 
-from oneshot_fl.analysis.model_costs import model_costs
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.methods import DEFAULTS, METHODS
@@ -16,6 +15,7 @@ from oneshot_fl.models.cuts import module_spans
 from oneshot_fl.models.sizes import Shape, model_size
 from oneshot_fl.papers.fusefl.design import published
 from oneshot_fl.plan.resolve import resolve
+from oneshot_fl.report.metrics import model_costs
 
 
 def empty_fused(settings):

@@ -6,24 +6,23 @@ from pkgutil import resolve_name
 
 import pandas as pd
 import pytest
-from analysis.synthetic import make_paper_study
 from checkout import ROOT, tiny
 from matplotlib.figure import Figure
 from planning import command, planned, pretend_to_run, saved
+from report.synthetic import make_paper_study
 
-from oneshot_fl.analysis.claims import score
-from oneshot_fl.analysis.study import Studies, load_studies
 from oneshot_fl.config.load import load_config, parse_config
 from oneshot_fl.errors import UserError
-from oneshot_fl.papers import PAPER_TARGETS
-from oneshot_fl.papers.drawn import shown_in
+from oneshot_fl.papers import PAPER_TARGETS, shown_in
+from oneshot_fl.papers.catalog import FIGURES, PAPERS, TABLES
 from oneshot_fl.plan.budget import Budget
 from oneshot_fl.plan.claim_goals import ClaimGoals, claims_of
 from oneshot_fl.plan.forecast import Forecast
 from oneshot_fl.plan.goals import Goal, figure_goals
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
-from oneshot_fl.report.paper import FIGURES, PAPERS, TABLES
+from oneshot_fl.report.claims import score
+from oneshot_fl.report.study import Studies, load_studies
 
 pytestmark = pytest.mark.filterwarnings("ignore:PULP_CBC_CMD is deprecated")
 SEEDS = [90, 91, 92]

@@ -15,10 +15,10 @@ from oneshot_fl.config.settings import SKEW_KEYS
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.papers.catalog import FIGURES, TABLES
 from oneshot_fl.plan.cluster import load_cluster
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.submissions import plan_submissions
-from oneshot_fl.report.paper import FIGURES, TABLES
 from oneshot_fl.stages.stage import STAGES
 
 CLUSTER = load_cluster(ROOT / "profiles/slurm/cluster.yaml")

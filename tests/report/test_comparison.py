@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from analysis.synthetic import HOSTILE, make_study
+from report.synthetic import HOSTILE, make_study
 from scipy.stats import ttest_rel
 
-from oneshot_fl.analysis.comparison import holm, paired_p_value
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.report.study import tabulate_study
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.ranking import holm, paired_p_value
+from oneshot_fl.report.summary import tabulate_study
 
 SCORES = {  # seeds differ by far more than methods do, so that only a paired test tells them apart
     "nn": [50, 60, 70, 80],

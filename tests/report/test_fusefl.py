@@ -1,18 +1,17 @@
 """FuseFL's targets and claims, on the shipped studies with planted numbers."""
 
 import pytest
-from analysis.synthetic_fusefl import STUDIES, make_studies
 from page_check import check_page
+from report.synthetic_fusefl import STUDIES, make_studies
 
-from oneshot_fl.analysis.claims import score
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.analysis.intervals import Verdict
-from oneshot_fl.analysis.study import Studies, load_studies, where
+from oneshot_fl.papers.catalog import plot_figure, tabulate_table, write_report
 from oneshot_fl.papers.fusefl.claims import claims
 from oneshot_fl.papers.fusefl.design import DESIGN
 from oneshot_fl.papers.fusefl.paper import PAPER
-from oneshot_fl.report.page import write_report
-from oneshot_fl.report.paper import plot_figure, tabulate_table
+from oneshot_fl.report.claims import score
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.significance import Verdict
+from oneshot_fl.report.study import Studies, load_studies, where
 
 pytestmark = pytest.mark.xdist_group("fusefl_report")
 

@@ -21,16 +21,16 @@ from PIL import Image
 from pipeline import make_figures, run_plan
 from reference import our_model
 
-from oneshot_fl.analysis.study import Study
 from oneshot_fl.cli.partial_report import redraw_report
 from oneshot_fl.config import keys, plugins, registry
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
+from oneshot_fl.papers.catalog import write_report
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
-from oneshot_fl.report.page import write_report
-from oneshot_fl.report.study import plot_study
+from oneshot_fl.report.study import CollectedStudy
+from oneshot_fl.report.summary import plot_study
 
 pytestmark = pytest.mark.xdist_group("home")
 
@@ -243,5 +243,5 @@ def test_an_unsound_copy_is_named(plan, tmp_path, harm, message):
 
 
 def test_a_plug_ins_traits_travel_with_the_study(plan):
-    traits = Study.load(plan.root / STUDY).methods["first"]
+    traits = CollectedStudy.load(plan.root / STUDY).methods["first"]
     assert (traits.label, traits.look, traits.competes) == ("<s>First", ["wine", "*"], False)

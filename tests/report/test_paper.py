@@ -1,14 +1,13 @@
 import pytest
-from analysis.synthetic import HOSTILE, PAPER, make_paper_study, make_study
 from page_check import check_page
+from report.synthetic import HOSTILE, PAPER, make_paper_study, make_study
 
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.analysis.study import where
 from oneshot_fl.errors import UserError
+from oneshot_fl.papers.catalog import plot_figure, tabulate_table, write_report
 from oneshot_fl.papers.pretraining import paper as pretraining
 from oneshot_fl.papers.pretraining.claims import claims
-from oneshot_fl.report.page import write_report
-from oneshot_fl.report.paper import plot_figure, tabulate_table
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.study import where
 
 pytestmark = pytest.mark.xdist_group("pretraining_report")
 FIGURES, TABLES = pretraining.PAPER.figures, pretraining.PAPER.tables

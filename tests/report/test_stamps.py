@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 from checkout import tiny
 
-from oneshot_fl.analysis.collect import collect_metrics
-from oneshot_fl.analysis.study import Study
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.papers import SCORED_STUDIES
+from oneshot_fl.papers.catalog import PAPERS
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
-from oneshot_fl.report.paper import PAPERS
+from oneshot_fl.report.collect import collect_metrics
 from oneshot_fl.report.partition import plot_partition
-from oneshot_fl.report.study import tabulate_study
+from oneshot_fl.report.study import CollectedStudy
+from oneshot_fl.report.summary import tabulate_study
 from oneshot_fl.storage.results import fingerprint, save_result
 
 VIEWS = {"plot_study", "tabulate_study", "plot_partition", "report"}
@@ -114,8 +114,8 @@ def test_times_and_a_move_outdate_nothing(root, tmp_path_factory):
     [
         ("confusion.csv", tabulate_study),
         ("splits.csv", plot_partition),
-        ("curves.csv", lambda folder: Study.load(folder).curves),
-        ("study.json", Study.load),
+        ("curves.csv", lambda folder: CollectedStudy.load(folder).curves),
+        ("study.json", CollectedStudy.load),
     ],
 )
 def test_a_harmed_file_is_named_by_what_reads_it(root, name, read, harm):
@@ -128,14 +128,14 @@ def test_a_changed_number_in_the_study_file_is_found(root):
     path = root / "mine/study.json"
     path.write_text(path.read_text().replace('"accuracy": 75.0', '"accuracy": 76.0'))
     with pytest.raises(DamagedFileError, match=r"study\.json"):
-        Study.load(root / "mine")
+        CollectedStudy.load(root / "mine")
 
 
 def test_windows_line_ends_are_no_damage(root):
-    before = Study.load(root / "mine").confusion
+    before = CollectedStudy.load(root / "mine").confusion
     for path in (root / "mine/confusion.csv", root / "mine/study.json"):
         path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert Study.load(root / "mine").confusion.equals(before)
+    assert CollectedStudy.load(root / "mine").confusion.equals(before)
 
 
 def test_planning_knows_which_studies_give_a_scorecard():

@@ -1,13 +1,13 @@
 import pytest
-from analysis.synthetic import HOSTILE, SEEDS, make_study
 from markdown_it import MarkdownIt
+from report.synthetic import HOSTILE, SEEDS, make_study
 
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.analysis.study import Study
-from oneshot_fl.report.latex import escape
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.markup import escape
 from oneshot_fl.report.partition import plot_partition
-from oneshot_fl.report.study import plot_study, study_table, tabulate_study
+from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.style import looks
+from oneshot_fl.report.summary import plot_study, study_table, tabulate_study
 
 
 def test_the_table_gives_mean_and_sample_deviation_and_marks_gaps(tmp_path):
@@ -19,7 +19,7 @@ def test_the_table_gives_mean_and_sample_deviation_and_marks_gaps(tmp_path):
         accuracy=lambda run: 2 * run["seed"] - 120,
         missing=lambda run: None if run["seed"] in finished[run["alpha"]] else "offline",
     )
-    table = study_table(Study.load(folder))
+    table = study_table(CollectedStudy.load(folder))
     assert table.blocks[0].rows == [
         ["0.1", "nn", "62.00 ± 2.00", "3", "894 MB", "1", ""],
         ["1", "nn", "60.00 (1 of 3 seeds)", "1", "894 MB", "1", ""],
@@ -50,7 +50,7 @@ def test_the_plot_names_every_series_and_panel(tmp_path, pdf_text, vary, labels)
 
 
 def test_an_axis_named_arm_keeps_its_name(tmp_path):
-    table = study_table(Study.load(make_study(tmp_path, "s", {"arm": ["a", "b"]})))
+    table = study_table(CollectedStudy.load(make_study(tmp_path, "s", {"arm": ["a", "b"]})))
     assert table.blocks[0].header[:2] == ["arm", "method"]
 
 

@@ -13,8 +13,8 @@ from sklearn import metrics
 from tables import wines
 
 from oneshot_fl import api
-from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.errors import UserError
+from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.sites.scoring import Answers, gain, scores
 
 

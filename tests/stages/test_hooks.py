@@ -17,7 +17,6 @@ from sklearn.neighbors import NearestCentroid
 from torch import nn
 
 from oneshot_fl import api
-from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.cli.schema import schema
 from oneshot_fl.config import plugins
 from oneshot_fl.config.load import parse_config
@@ -28,6 +27,7 @@ from oneshot_fl.models.build import load_weights, model_to_load
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs, plugins_to_load
 from oneshot_fl.plan.submissions import plan_submissions
+from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.local import train_alone

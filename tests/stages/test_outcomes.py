@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from oneshot_fl.analysis.model_costs import model_costs
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.models.sizes import Size
+from oneshot_fl.report.metrics import model_costs
 from oneshot_fl.stages.outcome_check import checked_outcome
 from oneshot_fl.training.exchange import Outcome, checked_scores
 

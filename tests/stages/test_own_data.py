@@ -11,7 +11,7 @@ from page_check import check_page
 from pipeline import make_figures, maker, results, run_all
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
-from oneshot_fl.analysis.csvfile import read_csv
+from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.storage.results import Result
 
 NAMES = ["<script>", "=1+1", "a_b&c%"]

@@ -13,12 +13,12 @@ from fusions import make_server
 from pipeline import make_figures, results, run_all
 
 from oneshot_fl import api, methods
-from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.config import plugins, registry
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.own_models import check_own_models
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.local import train_alone

@@ -6,14 +6,14 @@ from checkout import tiny
 from pipeline import make_figures, maker, run_all
 from sklearn.datasets import load_digits
 
-from oneshot_fl.analysis.study import Study
-from oneshot_fl.analysis.tuning import tuning_warnings
 from oneshot_fl.api import UserError, load_study
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.partition.absent import uploading
 from oneshot_fl.plan.cleaning import needs_of
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
+from oneshot_fl.report.notes import tuning_warnings
+from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.storage.results import Result
 
 SMALL = {"model": "lenet", "width": None, "nn.epochs": 3, "holdout": 0.3}
@@ -179,7 +179,7 @@ def test_permuting_the_test_labels_changes_no_choice(tmp_path):
         assert own["provenance"]["settings"].get("nn.lr") in (None, run["nn.lr"])
     assert set(true.predictions["run_id"]) == set(range(5))
 
-    (warning,) = tuning_warnings([Study.load(plan.root / "mine")])
+    (warning,) = tuning_warnings([CollectedStudy.load(plan.root / "mine")])
     assert "unequally" in warning and "4 for nn; 2 for fedfisher, ridge_head, central" in warning
     plan.studies["mine"].rows[0].job.finished = False
     partial = plan_report_jobs(plan, plan.root / "partial", finished_only=True)[0]

@@ -8,9 +8,9 @@ from digit_files import write_digits
 from pipeline import make_figures, results, run_plan
 
 from oneshot_fl import api
-from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.report.csvfile import read_csv
 
 METHODS = ["average", "nn", "fusefl", "fedavg_oneshot"]
 SIZES = {"width": 2, "image_size": 16, "train_size": 30, "test_size": 10, "nn.hidden": 4}

@@ -14,12 +14,12 @@ from pipeline import make_figures, run_plan
 from reference import our_model
 
 from oneshot_fl import api
-from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.config.code import REVISIONS
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.methods import METHODS
 from oneshot_fl.plan import revisions
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.storage.results import Result
 

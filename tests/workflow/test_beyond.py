@@ -6,10 +6,10 @@ from checkout import METRICS, ROOT, job_counts, tiny
 from digit_files import write_digits
 from pipeline import make_figures, run_plan
 
-from oneshot_fl.analysis.csvfile import read_csv
 from oneshot_fl.config.load import load_config
 from oneshot_fl.papers.beyond.figures import FIGURES
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.report.csvfile import read_csv
 
 SMOKE = """
 imagenet_weights: {resnet18: WEIGHTS}

@@ -32,7 +32,7 @@ def write_partial_report(plan: Plan) -> Path:
 
 def redraw_report(results: Path, files: Sequence[Path], entries: Sequence[str]) -> Path:
     """Of a config only `figures` is read, so its plug-ins and datasets need not be here."""
-    from oneshot_fl.report.redraw import redrawing
+    from oneshot_fl.cli.redraw import redrawing
 
     layers = [
         *(read_yaml(Path(config_file(str(file)))) for file in files),

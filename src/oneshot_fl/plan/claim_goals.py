@@ -12,15 +12,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from oneshot_fl.analysis.claims import Claim, NoEvidence
-from oneshot_fl.analysis.columns import IDENTITY, MEASURES, as_text
-from oneshot_fl.analysis.design import ExtraAxisError
-from oneshot_fl.analysis.study import Studies, Study
-from oneshot_fl.papers import PAPER_TARGETS
-from oneshot_fl.papers.drawn import curve_lengths
+from oneshot_fl.papers import PAPER_TARGETS, curve_lengths
+from oneshot_fl.papers.catalog import PAPERS
 from oneshot_fl.plan.goals import Goal, missing_from
 from oneshot_fl.plan.plan import Plan, PlannedStudy, Row
-from oneshot_fl.report.paper import PAPERS
+from oneshot_fl.report.claims import Claim, NoEvidence
+from oneshot_fl.report.csvfile import IDENTITY, MEASURES, as_text
+from oneshot_fl.report.design import ExtraAxisError
+from oneshot_fl.report.study import CollectedStudy, Studies
 
 _MOST_POINTS = 3  # no claim asks for a longer curve
 
@@ -40,7 +39,7 @@ class _StandIn:
             }
             for row in self.rows
         ]
-        self.study = Study(name, planned.axes, records, Path(name))
+        self.study = CollectedStudy(name, planned.axes, records, Path(name))
         vars(self.study)["curves"] = pd.DataFrame(
             [
                 (run_id, curve, step, 1 + random.random())
@@ -52,7 +51,7 @@ class _StandIn:
         )
         self.slices = list(self._slices())
 
-    def _slices(self) -> Iterator[tuple[set[int], Study]]:
+    def _slices(self) -> Iterator[tuple[set[int], CollectedStudy]]:
         """For each value of each axis: its runs, and the study without their results."""
         runs, curves = self.study.runs, self.study.curves
         for axis in dict.fromkeys(["method", *self.study.axes]):
@@ -66,10 +65,10 @@ class _StandIn:
 
 
 class _Asked(Studies):
-    def __init__(self, study: Callable[[str], Study]) -> None:
+    def __init__(self, study: Callable[[str], CollectedStudy]) -> None:
         self._study = study
 
-    def __missing__(self, name: str) -> Study:
+    def __missing__(self, name: str) -> CollectedStudy:
         return self.setdefault(name, self._study(name))
 
 
@@ -83,8 +82,10 @@ class ClaimGoals:
         self._plan = plan
         self._stand_in = cache(lambda name: _StandIn(name, plan.studies[name]))
 
-    def _study(self, name: str) -> Study:
-        return self._stand_in(name).study if name in self._plan.studies else Study.empty(name)
+    def _study(self, name: str) -> CollectedStudy:
+        return (
+            self._stand_in(name).study if name in self._plan.studies else CollectedStudy.empty(name)
+        )
 
     def of(self, claim: Claim) -> Goal:
         asked = _Asked(self._study)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from oneshot_fl.papers import PAPER_TARGETS
-from oneshot_fl.papers.drawn import shown_in
+from oneshot_fl.papers import PAPER_TARGETS, shown_in
 from oneshot_fl.plan.plan import Plan, Row
 from oneshot_fl.stages.job import Job
 

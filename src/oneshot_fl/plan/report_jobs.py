@@ -10,7 +10,6 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from oneshot_fl.analysis.traits import Traits
 from oneshot_fl.config.code import assets_digest, code_digest
 from oneshot_fl.config.figures import font_file
 from oneshot_fl.config.identity import digest
@@ -19,6 +18,7 @@ from oneshot_fl.methods import METHODS
 from oneshot_fl.papers import PAPER_TARGETS, SCORED_STUDIES
 from oneshot_fl.plan.plan import Plan, Row
 from oneshot_fl.report.stamp import Digests, Stamp
+from oneshot_fl.report.study_file import Traits
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.method import Method
 from oneshot_fl.stages.skew import skew_dataset
@@ -31,16 +31,16 @@ def _files(stems: str, suffixes: str) -> list[str]:
 
 REPORT_RULES = {  # rule: (its function, its outputs below the results folder)
     "collect_metrics": (
-        "oneshot_fl.analysis.collect:collect_metrics",
+        "oneshot_fl.report.collect:collect_metrics",
         _files("metrics curves splits confusion groups tuning", "csv")
         + _files("study inputs", "json"),
     ),
     "plot_study": (
-        "oneshot_fl.report.study:plot_study",
+        "oneshot_fl.report.summary:plot_study",
         _files("accuracy confusion", "pdf png"),
     ),
     "tabulate_study": (
-        "oneshot_fl.report.study:tabulate_study",
+        "oneshot_fl.report.summary:tabulate_study",
         _files("summary comparison classes", "csv md tex"),
     ),
     "plot_partition": (
@@ -52,14 +52,14 @@ REPORT_RULES = {  # rule: (its function, its outputs below the results folder)
         _files("synthesis", "pdf png"),
     ),
     "plot_figure": (
-        "oneshot_fl.report.paper:plot_figure",
+        "oneshot_fl.papers.catalog:plot_figure",
         ["figures/{name}.pdf", "figures/{name}.png", "figures/{name}.csv"],
     ),
     "tabulate_table": (
-        "oneshot_fl.report.paper:tabulate_table",
+        "oneshot_fl.papers.catalog:tabulate_table",
         ["tables/{name}.csv", "tables/{name}.md", "tables/{name}.tex"],
     ),
-    "report": ("oneshot_fl.report.page:write_report", ["report.html"]),
+    "report": ("oneshot_fl.papers.catalog:write_report", ["report.html"]),
 }
 
 
@@ -165,7 +165,7 @@ def _figures_for(rule: str, plan: Plan) -> dict[str, Any]:
 def _check_figures(plan: Plan) -> None:
     settings = plan.config.figures
     if settings.labels or settings.colours:
-        from oneshot_fl.report.labels import nameable
+        from oneshot_fl.report.appearance import nameable
 
         columns = (row.run.columns for study in plan.studies.values() for row in study.rows)
         axes = (axis for study in plan.config.studies.values() for axis in study.vary.values())

@@ -1,1 +1,1 @@
-"""Figures, tables and the HTML page."""
+"""From stored results to metrics, figures, tables and the HTML page."""

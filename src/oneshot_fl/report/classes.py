@@ -7,22 +7,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.scale import caveats, scale_note
-from oneshot_fl.analysis.study import Study
 from oneshot_fl.report import style, table
-from oneshot_fl.report.labels import cell_label, clipped, method_label, value_label
+from oneshot_fl.report.appearance import cell_label, clipped, method_label, value_label
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.notes import caveats, scale_note
+from oneshot_fl.report.study import CollectedStudy
 
 TRUE, PREDICTED, COUNT = "true class", "predicted class", "test samples"
 _MAX_PANELS, _MAX_COLUMNS, _MAX_ROWS, _MAX_LABELS, _MAX_CLASSES = 6, 6, 40, 20, 2000
 
 
-def _name(study: Study, rows: pd.DataFrame) -> str:
+def _name(study: CollectedStudy, rows: pd.DataFrame) -> str:
     cell = {key: rows[key].iloc[0] for key in study.factors[:-1] if rows[key].iloc[0]}
     return ", ".join(filter(None, [method_label(rows["method"].iloc[0]), cell_label(cell)]))
 
 
-def _cells(study: Study, rows: pd.DataFrame) -> list[pd.DataFrame]:
+def _cells(study: CollectedStudy, rows: pd.DataFrame) -> list[pd.DataFrame]:
     return [cell for _, cell in rows.groupby(study.factors, sort=False)]
 
 
@@ -30,7 +30,7 @@ def _classes(names: pd.Series) -> list[str]:
     return levels(sorted(set(names)))
 
 
-def class_table(study: Study) -> table.Table:
+def class_table(study: CollectedStudy) -> table.ReportTable:
     pairs = study.confusion
     pairs = pairs.assign(recall=100 * pairs[COUNT] * (pairs[TRUE] == pairs[PREDICTED]))
     keys = [*dict.fromkeys(["dataset", *study.factors]), TRUE]
@@ -54,10 +54,10 @@ def class_table(study: Study) -> table.Table:
             ]
     notes += [*limit, *caveats([study])]
     notes += [] if blocks else ["No finished run has predictions by class."]
-    return table.Table(f"Recall (%) by class in study {study.name}.", blocks, recalls, notes)
+    return table.ReportTable(f"Recall (%) by class in study {study.name}.", blocks, recalls, notes)
 
 
-def plot_confusion(study: Study, stem: Path) -> None:
+def plot_confusion(study: CollectedStudy, stem: Path) -> None:
     cells = _cells(study, study.confusion)
     notes = [f"{study.name}: {scale_note([study])} Seeds are pooled."]
     notes += caveats([study], named=0)
@@ -72,7 +72,7 @@ def plot_confusion(study: Study, stem: Path) -> None:
             _draw(figure, study, cells[:_MAX_PANELS])
 
 
-def _draw(figure: Figure, study: Study, cells: list[pd.DataFrame]) -> None:
+def _draw(figure: Figure, study: CollectedStudy, cells: list[pd.DataFrame]) -> None:
     columns = 2 if len(cells) == 4 else min(len(cells), 3)
     width, height = 4.2 if columns == 1 else style.WIDTH, 2.3 if columns == 3 else 3
     named = [_classes(pd.concat([cell[TRUE], cell[PREDICTED]])) for cell in cells]

@@ -5,8 +5,11 @@ from math import ceil
 
 import pandas as pd
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.comparison import (
+from oneshot_fl.report.appearance import cell_label, method_label, paper_name
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.markup import Marked
+from oneshot_fl.report.notes import caveats, data_notes, scale_note, tuning_notes
+from oneshot_fl.report.ranking import (
     BEST,
     LEAST_SEEDS,
     LEVEL,
@@ -16,17 +19,13 @@ from oneshot_fl.analysis.comparison import (
     compare,
     row_and_column_axes,
 )
-from oneshot_fl.analysis.scale import caveats, data_notes, scale_note
-from oneshot_fl.analysis.study import Study
-from oneshot_fl.analysis.tuning import tuning_notes
-from oneshot_fl.report.labels import cell_label, method_label, paper_name
-from oneshot_fl.report.latex import Marked
-from oneshot_fl.report.table import SPREAD, Block, Table, cell_text, with_prefix
+from oneshot_fl.report.study import CollectedStudy
+from oneshot_fl.report.table import SPREAD, Block, ReportTable, cell_text, with_prefix
 
 _MOST_COLUMNS = 4
 
 
-def comparison_table(study: Study, title: str) -> Table:
+def comparison_table(study: CollectedStudy, title: str) -> ReportTable:
     cells, (names, axes) = compare(study), row_and_column_axes(study)
     is_tested = cells["standing"].isin([TIED, WORSE]).any()
     marks = {TIED: "†", TOO_FEW: "‡"} if is_tested else {}
@@ -37,14 +36,14 @@ def comparison_table(study: Study, title: str) -> Table:
         for heading, columns in _layout(cells, axes)
     ]
     caption = f"Test accuracy (%) and communication in study {title}."
-    return Table(caption, blocks, cells, notes, label=f"{study.name}-comparison")
+    return ReportTable(caption, blocks, cells, notes, label=f"{study.name}-comparison")
 
 
 def _name(method: str) -> str:
     return method_label(method, paper_name(method))
 
 
-def _rows(study: Study, cells: pd.DataFrame, names: list[str]) -> list[dict[str, str]]:
+def _rows(study: CollectedStudy, cells: pd.DataFrame, names: list[str]) -> list[dict[str, str]]:
     """In the study's order of methods."""
     rows, order = cells[names].drop_duplicates().to_dict("records"), list(study.methods)
     return sorted(rows, key=lambda row: order.index(row["method"]))

@@ -1,17 +1,71 @@
-"""The page's sections on the datasets and the starting weights."""
+"""The datasets and starting weights behind a study's results, as the page describes them."""
 
-from collections.abc import Iterable
+import base64
+import io
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from oneshot_fl.analysis.study import Study
-from oneshot_fl.report.table import Block, Table
+from oneshot_fl.data.summary import sample_sheet, summarize
+from oneshot_fl.errors import UserError
+from oneshot_fl.report.study import CollectedStudy
+from oneshot_fl.report.table import Block, ReportTable
+from oneshot_fl.storage.results import Result
+
+Description = dict[str, Any]
+
+
+def describe_inputs(finished: Iterable[tuple[Mapping[str, Any], Result]]) -> dict[str, list]:
+    """`finished` has each planned row with its result. Each distinct input is described once."""
+    found: dict[str, dict[str, Description]] = {"dataset": {}, "weights": {}}
+    for row, result in finished:
+        for kind, describe in (("dataset", _dataset), ("weights", _weights)):
+            if (path := row.get(kind)) and path not in found[kind]:
+                identity = {"name": row["columns"][kind], "folder": Path(path).parts[-3]}
+                found[kind][path] = identity | _if_still_there(path, result, describe)
+    return {"datasets": [*found["dataset"].values()], "weights": [*found["weights"].values()]}
+
+
+def _if_still_there(
+    path: str, result: Result, describe: Callable[[Result], Description]
+) -> Description:
+    """An input that no job needs may be deleted, and is not made again only to be shown."""
+    if not Path(path).exists():
+        return {"gone": "It had been deleted from the store"}
+    try:
+        stored = Result(path)
+        if stored.info["fingerprint"] not in result.info["made_from"].values():
+            return {"gone": "The store had another version than the one that these runs used"}
+        return describe(stored) | {"fingerprint": stored.info["fingerprint"]}
+    except UserError as error:
+        print(error, flush=True)
+        return {"gone": f"The file in {'/'.join(Path(path).parts[-5:-1])} was damaged"}
+
+
+def _dataset(stored: Result) -> Description:
+    if "encoding" in stored.info:  # vectors have nothing to look at
+        return summarize(stored)
+    sheet, file = sample_sheet(stored), io.BytesIO()
+    sheet.save(file, "JPEG", quality=85)
+    image = {"data": base64.b64encode(file.getvalue()).decode(), "kind": "jpeg"}
+    return summarize(stored) | {"samples": image | {"width": sheet.width, "height": sheet.height}}
+
+
+def _weights(stored: Result) -> Description:
+    return {
+        "source": stored.info.get("source"),
+        "tensors": len(stored.names),
+        "account": stored.info.get("account", []),
+        "notes": stored.info.get("notes", []),
+    }
+
 
 _MAX_ROWS = 200
 
 
-def distinct_inputs(studies: Iterable[Study], kind: str) -> list[dict[str, Any]]:
+def distinct_inputs(studies: Iterable[CollectedStudy], kind: str) -> list[dict[str, Any]]:
     """Each of the `datasets` or `weights` once, with the studies that use it."""
     found: dict[tuple[str, str | None], dict[str, Any]] = {}
     for study in studies:
@@ -21,18 +75,18 @@ def distinct_inputs(studies: Iterable[Study], kind: str) -> list[dict[str, Any]]
     return list(found.values())
 
 
-def class_counts(dataset: dict[str, Any]) -> Table:
+def class_counts(dataset: dict[str, Any]) -> ReportTable:
     counts = dataset["class_counts"]
     rows = zip(dataset["classes"], counts["train"], counts["test"], strict=True)
     things = f"{dataset.get('noun', 'image')}s"
     return _table(["class", f"training {things}", f"test {things}"], list(rows), "classes")
 
 
-def columns(dataset: dict[str, Any]) -> Table:
+def columns(dataset: dict[str, Any]) -> ReportTable:
     return _table(["column", "holds", "missing in training"], dataset["columns"], "columns", 2)
 
 
-def client_counts(dataset: dict[str, Any]) -> Table:
+def client_counts(dataset: dict[str, Any]) -> ReportTable:
     rows = [
         (name, sum(held), sum(map(bool, held)), dataset["classes"][held.index(max(held))])
         for name, held in zip(dataset["clients"], dataset["client_counts"], strict=True)
@@ -42,7 +96,9 @@ def client_counts(dataset: dict[str, Any]) -> Table:
     return _table(["client", trained, "classes", "largest class"], rows, "clients")
 
 
-def _table(header: list[str], rows: list[tuple], plural: str, labels: int = 1) -> Table:
+def _table(header: list[str], rows: list[tuple], plural: str, labels: int = 1) -> ReportTable:
     text = [[f"{c:,}" if isinstance(c, int) else c for c in row] for row in rows[:_MAX_ROWS]]
     cut = [f"The first {_MAX_ROWS} of {len(rows):,} {plural}; a study’s inputs.json has all."]
-    return Table("", [Block(header, text, labels)], pd.DataFrame(), cut * (len(rows) > _MAX_ROWS))
+    return ReportTable(
+        "", [Block(header, text, labels)], pd.DataFrame(), cut * (len(rows) > _MAX_ROWS)
+    )

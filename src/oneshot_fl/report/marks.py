@@ -13,11 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from oneshot_fl.analysis.columns import FLAG_COUNTS
-from oneshot_fl.analysis.scale import caveats, scale_note
-from oneshot_fl.analysis.study import Study
-from oneshot_fl.report.appearance import current
-from oneshot_fl.report.labels import axis_label, value_label
+from oneshot_fl.report.appearance import axis_label, current, value_label
+from oneshot_fl.report.csvfile import FLAG_COUNTS
+from oneshot_fl.report.notes import caveats, scale_note
+from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.style import INK, MUTED, Look, size
 
 ACCURACY = "Test accuracy (%)"
@@ -26,7 +25,7 @@ _RING: dict[str, Any] = {"marker": "o", "markersize": 9.5, "markeredgewidth": 0.
 _RING |= {"markerfacecolor": "none", "color": INK}
 
 
-def figure_notes(studies: Collection[Study]) -> list[str]:
+def figure_notes(studies: Collection[CollectedStudy]) -> list[str]:
     """The small print: the scale, what the error bars are, and the runs to beware of."""
     several = any(study.runs["seed"].nunique() > 1 for study in studies)
     spread = ["Means over seeds, ± one standard deviation."] if several else []

@@ -1,50 +1,42 @@
 """The report: one HTML file that needs no other."""
 
 import base64
-import json
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from oneshot_fl.analysis.claims import score
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.findings import findings
-from oneshot_fl.analysis.scale import caveats, data_notes, scale, scale_note, warnings
-from oneshot_fl.analysis.study import Studies, Study, load_studies
-from oneshot_fl.analysis.tuning import tuning_warnings
 from oneshot_fl.report import inputs, scorecard
-from oneshot_fl.report.appearance import Figures, current, shown_as
+from oneshot_fl.report.appearance import current
+from oneshot_fl.report.claims import score
 from oneshot_fl.report.classes import class_table
 from oneshot_fl.report.comparison import comparison_table
-from oneshot_fl.report.paper import FIGURES, PAPERS, TABLES, paper_table
-from oneshot_fl.report.study import study_table, title_of
-from oneshot_fl.report.table import write_table
-from oneshot_fl.report.targets import Paper
-from oneshot_fl.report.templating import template
-from oneshot_fl.storage.files import write_text
-
-CHOICES = "report.json"
-
-
-def write_report(
-    results: Path, studies: list[str], targets: list[str], figures: Figures = None
-) -> Path:
-    """Write the page, and the choices with which it can be drawn again without the config."""
-    choices = {"studies": studies, "figures": figures or {}}
-    write_text(results / CHOICES, json.dumps(choices, indent=1) + "\n")
-    return write_page(results, studies, targets, figures)
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.findings import findings
+from oneshot_fl.report.markup import template
+from oneshot_fl.report.notes import (
+    caveats,
+    data_notes,
+    scale,
+    scale_note,
+    tuning_warnings,
+    warnings,
+)
+from oneshot_fl.report.study import CollectedStudy, Studies
+from oneshot_fl.report.summary import study_table, title_of
+from oneshot_fl.report.table import ReportTable, write_table
+from oneshot_fl.report.targets import FigureTarget, Paper, TableTarget
 
 
-def write_page(results: Path, studies: list[str], targets: list[str], figures: Figures) -> Path:
-    """Write `report.html` from the collected studies and the figures already drawn."""
-    loaded = load_studies(results, studies)
-    with shown_as(figures, loaded.values()):
-        write_text(results / "report.html", _render(results, loaded, targets))
-    return results / "report.html"
-
-
-def _render(results: Path, loaded: Studies, targets: list[str]) -> str:
-    present = [paper for paper in PAPERS if paper.design.grids.keys() & loaded.keys()]
+def render_page(
+    results: Path,
+    loaded: Studies,
+    papers: Sequence[Paper],
+    figures: Mapping[str, FigureTarget],
+    tables: Sequence[tuple[str, TableTarget, ReportTable]],
+) -> str:
+    """The page, from the collected studies and the figures already drawn. Writes the scorecard."""
+    present = [paper for paper in papers if paper.design.grids.keys() & loaded.keys()]
     scored = [(paper, [score(claim, loaded) for claim in paper.claims()]) for paper in present]
     _write_scorecard(results / "tables" / "scorecard", scored, loaded)
     records = [record for study in loaded.values() for record in study.records]
@@ -59,15 +51,12 @@ def _render(results: Path, loaded: Studies, targets: list[str]) -> str:
         scorecards=[
             (paper, scores, Counter(score.verdict for score in scores)) for paper, scores in scored
         ],
-        setups=[_setup(paper, loaded) for paper in present or PAPERS[:1]],
+        setups=[_setup(paper, loaded) for paper in present or papers[:1]],
         figures=[
-            (name, FIGURES[name], _image(results / "figures" / f"{name}.png"))
-            for name in FIGURES
-            if name in targets
+            (name, target, _image(results / "figures" / f"{name}.png"))
+            for name, target in figures.items()
         ],
-        tables=[
-            (name, TABLES[name], paper_table(name, loaded)) for name in TABLES if name in targets
-        ],
+        tables=tables,
         studies=sections,
         datasets=inputs.distinct_inputs(loaded.values(), "datasets"),
         weights=inputs.distinct_inputs(loaded.values(), "weights"),
@@ -76,7 +65,7 @@ def _render(results: Path, loaded: Studies, targets: list[str]) -> str:
     )
 
 
-def _section(study: Study, folder: Path) -> dict[str, Any]:
+def _section(study: CollectedStudy, folder: Path) -> dict[str, Any]:
     has_students = (study.curves["curve"] == "student_agreement").any()
     return {
         "name": study.name,

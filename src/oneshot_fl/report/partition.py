@@ -8,12 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from oneshot_fl.analysis.collect import skew
-from oneshot_fl.analysis.scale import missing_notes, scale_note
-from oneshot_fl.analysis.study import Study
 from oneshot_fl.report import style
-from oneshot_fl.report.appearance import Figures, shown_as
-from oneshot_fl.report.labels import clipped
+from oneshot_fl.report.appearance import Figures, clipped, shown_as
+from oneshot_fl.report.collect import skew
+from oneshot_fl.report.notes import missing_notes, scale_note
+from oneshot_fl.report.study import CollectedStudy
 
 _MAX_PANELS = 18
 _MAX_CLASS_LABELS = 20
@@ -21,7 +20,7 @@ _MAX_CLASS_LABELS = 20
 
 def plot_partition(folder: Path, figures: Figures = None) -> None:
     """Write `partition.pdf` and `partition.png`: one class-by-client map per distinct split."""
-    study = Study.load(folder)
+    study = CollectedStudy.load(folder)
     rows = study.read("splits.csv", numbers=["split_id", "client", "count"])
     splits = [split for _, split in rows.groupby("split_id")]
     notes = [f"{study.name}: {scale_note([study])}", *missing_notes([study])]

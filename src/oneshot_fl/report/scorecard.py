@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from oneshot_fl.analysis.claims import Claim, Score
-from oneshot_fl.report.table import Block, Table
+from oneshot_fl.report.claims import Claim, Score
+from oneshot_fl.report.table import Block, ReportTable
 
 METHOD = (
     "Ours is a mean of differences paired by seed, with its 95% t-interval. With the paper’s "
@@ -48,7 +48,7 @@ def tally(scores: Sequence[Score]) -> str:
     return "; ".join(f"{verdict}, {count}" for verdict, count in counts.most_common())
 
 
-def scorecard_table(papers: Mapping[str, Sequence[Score]], notes: list[str]) -> Table:
+def scorecard_table(papers: Mapping[str, Sequence[Score]], notes: list[str]) -> ReportTable:
     data = pd.DataFrame(
         {
             "paper": title,
@@ -72,7 +72,7 @@ def scorecard_table(papers: Mapping[str, Sequence[Score]], notes: list[str]) -> 
         for score in scores
     )
     blocks = [_block(title, scores) for title, scores in papers.items()]
-    return Table("Claims scorecard.", blocks, data, [METHOD, *notes])
+    return ReportTable("Claims scorecard.", blocks, data, [METHOD, *notes])
 
 
 def _block(title: str, scores: Sequence[Score]) -> Block:

@@ -1,132 +1,176 @@
-"""The default plot and table, for any study."""
+"""A collected study, read back: its runs, their curves, and means over seeds."""
 
-import textwrap
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from oneshot_fl.analysis.columns import FOOTPRINT, levels
-from oneshot_fl.analysis.scale import caveats, data_notes, scale_note
-from oneshot_fl.analysis.study import Study, summarize
-from oneshot_fl.analysis.tuning import tuning_notes
-from oneshot_fl.report import marks, style, table
-from oneshot_fl.report.appearance import Figures, shown_as
-from oneshot_fl.report.classes import class_table, plot_confusion
-from oneshot_fl.report.comparison import comparison_table
-from oneshot_fl.report.labels import axis_label, cell_label, method_label, value_label
-
-_MAX_PANELS = 24
-
-
-def plot_study(folder: Path, figures: Figures = None) -> None:
-    """Write `accuracy` and `confusion`, as PDF and PNG, beside a study's metrics."""
-    study = Study.load(folder)
-    with shown_as(figures, [study]):
-        notes = [f"{title_of(study)}.", *marks.figure_notes([study])]
-        with style.saved_figure(folder / "accuracy", notes) as figure:
-            if study.records:
-                notes += _draw(figure, summarize(study.runs, study.factors), study.factors)
-            else:
-                style.show_message(figure, "This study has no runs.")
-        plot_confusion(study, folder / "confusion")
+from oneshot_fl.methods import METHODS
+from oneshot_fl.report.csvfile import (
+    DIVERGED,
+    FLAG_COUNTS,
+    IDENTITY,
+    MEASURES,
+    SEED_COUNTS,
+    levels,
+    read_csv,
+)
+from oneshot_fl.report.study_file import INPUTS, Traits, checked, read_study_file
 
 
-def tabulate_study(folder: Path, figures: Figures = None) -> None:
-    """Write `summary`, `comparison` and `classes`, as CSV, Markdown and LaTeX, beside metrics."""
-    study = Study.load(folder)
-    with shown_as(figures, [study]):
-        table.write_table(folder / "summary", study_table(study))
-        table.write_table(folder / "comparison", comparison_table(study, title_of(study)))
-        table.write_table(folder / "classes", class_table(study))
+@dataclass(frozen=True)
+class CollectedStudy:
+    name: str
+    axes: list[str]
+    records: list[dict[str, Any]]  # the runs as study.json lists them, missing ones included
+    folder: Path
+    digests: dict[str, str] = field(default_factory=dict)  # of its other files, by name
+    traits: dict[str, dict[str, Any]] = field(default_factory=dict)  # of its methods, if stored
+    tuned: list[str] = field(default_factory=list)  # the axes of `tune`, which are no factors
+
+    @classmethod
+    def load(cls, folder: Path) -> "CollectedStudy":
+        stored = read_study_file(folder)
+        later = stored.get("files", {}), stored.get("methods", {}), stored.get("tuned", [])
+        return cls(stored["study"], stored["axes"], stored["runs"], folder, *later)
+
+    @classmethod
+    def empty(cls, name: str) -> "CollectedStudy":
+        return cls(name, [], [], Path(name))
+
+    def read(self, name: str, numbers: Sequence[str]) -> pd.DataFrame:
+        """One of the study's CSV files. One that has changed since it was collected is refused."""
+        return read_csv(checked(self.folder / name, self.digests), numbers)
+
+    @cached_property
+    def inputs(self) -> dict[str, list[dict[str, Any]]]:
+        """Descriptions of its `datasets` and its starting `weights`."""
+        if INPUTS not in self.digests:
+            return {"datasets": [], "weights": []}
+        return json.loads(checked(self.folder / INPUTS, self.digests).read_bytes())
+
+    @cached_property
+    def methods(self) -> dict[str, Traits]:
+        names = levels(record["columns"]["method"] for record in self.records)
+        known = {name: Traits.of(METHODS.get(name)) for name in names}
+        return known | {name: Traits(**traits) for name, traits in self.traits.items()}
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """One row per planned run, indexed by `run_id`. A missing run's measures are NaN."""
+        rows = [record["columns"] | record.get("measures", {}) for record in self.records]
+        frame = pd.DataFrame(rows, columns=[*dict.fromkeys(IDENTITY + self.axes), *MEASURES])
+        flags = pd.Series([record.get("run_flag", "") for record in self.records], dtype=object)
+        return frame.astype(dict.fromkeys(MEASURES, float)).assign(run_flag=flags)
+
+    @cached_property
+    def without_diverged(self) -> "CollectedStudy":
+        """As if the runs that diverged were missing."""
+        if DIVERGED not in set(self.runs["run_flag"]):
+            return self
+        lost = {"measures": {}, "missing": DIVERGED}
+        records = [run | lost if run.get("run_flag") == DIVERGED else run for run in self.records]
+        return replace(self, records=records)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        types = {"run_id": int, "curve": object, "step": int, "value": float}
+        if not self.records:
+            return pd.DataFrame(columns=list(types)).astype(types)
+        curves = self.read("curves.csv", numbers=["run_id", "step", "value"])
+        missing = [run_id for run_id, record in enumerate(self.records) if record["missing"]]
+        return curves.loc[~curves["run_id"].isin(missing), list(types)].astype(types)
+
+    @cached_property
+    def confusion(self) -> pd.DataFrame:
+        """Test samples by cell, dataset, true class and predicted class, summed over the seeds."""
+        keys = [*dict.fromkeys(["dataset", *self.factors]), "true class", "predicted class"]
+        if not self.records or not (self.digests or (self.folder / "confusion.csv").exists()):
+            return pd.DataFrame(columns=[*keys, "test samples"])
+        pairs = self.read("confusion.csv", numbers=["run_id", "count"])
+        pairs.columns = ["run_id", *keys[-2:], "test samples"]
+        pairs = pairs.astype({"run_id": int}).join(self.runs[keys[:-2]], on="run_id")
+        return pairs.groupby(keys, sort=False)["test samples"].sum().reset_index()
+
+    @cached_property
+    def factors(self) -> list[str]:
+        """The columns that tell runs apart, other than the seed. It ends with `method`."""
+        runs = self.runs
+        axes = [axis for axis in self.axes if axis not in ("seed", "method")]
+        varied = [axis for axis in axes if len(levels(runs[axis])) > 1]
+        return [*varied, "method"]
 
 
-def study_table(study: Study) -> table.Table:
-    factors = study.factors
-    cells = summarize(study.runs, factors)
-    costs = ["upload_bytes", "download_bytes", "rounds", "seconds", *FOOTPRINT]
-    costs += ["balanced_accuracy", "holdout_score"]
-    cells[costs] = study.runs.groupby(factors, sort=False)[costs].mean().to_numpy()
-    cells = cells.sort_values(factors, key=_rank, kind="stable")
-    rows = [
-        [
-            *(value_label(factor, cell[factor]) for factor in factors),
-            table.cell_text(cell),
-            str(cell["seeds"]),
-            table.with_prefix(cell["upload_bytes"], "B"),
-            "" if pd.isna(cell["rounds"]) else f"{cell['rounds']:g}",
-            "" if pd.isna(cell["balanced_accuracy"]) else f"{cell['balanced_accuracy']:.2f}",
-        ]
-        for cell in cells.to_dict("records")
-    ]
-    header = [*map(axis_label, factors), "accuracy (%)", "seeds", "upload", "rounds"]
-    header += ["balanced (%)"]
-    return table.Table(
-        f"Test accuracy in study {title_of(study)}.",
-        [table.Block(header, rows, labels=len(factors))],
-        cells,
-        [
-            f"Scale: {scale_note([study])} {table.SPREAD}",
-            *tuning_notes(study, method_label),
-            *data_notes([study]),
-            *caveats([study]),
-        ],
-    )
+class Studies(dict[str, CollectedStudy]):
+    """Studies by name. One that this run lacks is a study with no runs."""
+
+    def __missing__(self, name: str) -> CollectedStudy:
+        return CollectedStudy.empty(name)
 
 
-def title_of(study: Study) -> str:
-    """The study's name, and the main settings that all of its runs share."""
-    keys = dict.fromkeys(["weights", "alpha", *study.axes])
-    values = {key: levels(study.runs[key]) for key in keys if key != "seed"}
-    shared = cell_label({key: found[0] for key, found in values.items() if len(found) == 1})
-    return f"{study.name} ({shared})" if shared else study.name
+def load_studies(results: Path, names: Sequence[str]) -> Studies:
+    """Read the named studies and no others. One that is not collected yet has no runs."""
+    studies = Studies()
+    for name in names:
+        collected = (results / name / "study.json").exists()
+        studies[name] = (
+            CollectedStudy.load(results / name) if collected else CollectedStudy.empty(name)
+        )
+    return studies
 
 
-def _rank(column: pd.Series) -> pd.Series:
-    return column.map({value: rank for rank, value in enumerate([*levels(column), ""])})
+def summarize(runs: pd.DataFrame, by: Sequence[str], value: str = "accuracy") -> pd.DataFrame:
+    """Per cell: the mean, the sample deviation, and the seeds finished, planned and flagged."""
+    flags = {name: runs["run_flag"] == flag for flag, name in FLAG_COUNTS.items()}
+    cells = runs.assign(**flags).groupby(list(by), sort=False)
+    summary = cells[value].agg(mean="mean", std="std", seeds="count", planned="size")
+    return summary.assign(**{name: cells[name].sum() for name in flags}).reset_index()
 
 
-def _roles(cells: pd.DataFrame, factors: list[str]) -> tuple[str, str, list[str]]:
-    """Which factor goes on the x axis, which picks the colour, and which make panels."""
-    size = {factor: len(levels(cells[factor])) for factor in factors}
-    free = factors[:-1]
-    if not free:
-        return "method", "method", []
-    if free == ["weights"] and size["method"] > 1:
-        return "method", "weights", []
-    x = "alpha" if "alpha" in free else max(free, key=size.__getitem__)
-    free.remove(x)
-    if size["method"] > 1 or not free:
-        return x, "method", free
-    hue = "weights" if "weights" in free else free[0]
-    return x, hue, [factor for factor in free if factor != hue]
+def summarize_grid(
+    runs: pd.DataFrame, grid: Mapping[str, Sequence[str]], value: str = "accuracy"
+) -> pd.DataFrame:
+    """Like `summarize`, with a row for every cell of `grid` and for every further value run."""
+    axes = {key: levels([*values, *runs[key]]) for key, values in grid.items()}
+    cells = pd.DataFrame(product(*axes.values()), columns=list(axes), dtype=object)
+    found = summarize(runs, list(axes), value).astype(dict.fromkeys(axes, object))
+    merged = cells.merge(found, how="left", on=list(axes)).fillna(dict.fromkeys(SEED_COUNTS, 0))
+    return merged.astype({"mean": float, "std": float} | dict.fromkeys(SEED_COUNTS, int))
 
 
-def _draw(figure: Figure, cells: pd.DataFrame, factors: list[str]) -> list[str]:
-    """Draw the panels, and return what the reader must be told about them."""
-    x, hue, outer = _roles(cells, factors)
-    order = levels(cells[x])
-    looks = style.looks(hue, levels(cells[hue]) + ([""] if "" in set(cells[hue]) else []))
-    combinations = list(product(*(levels(cells[factor]) for factor in outer)))
-    shown = combinations[:_MAX_PANELS]
-    dots = len(order) * (1 if x == hue else len(looks))
-    columns = min(len(shown), 1 if dots > 24 else 2 if dots > 12 or len(shown) == 4 else 3)
-    width = 4.6 if len(shown) == 1 and dots <= 9 else max(style.WIDTH, dots / 14)
-    height = 2.6 if len(shown) < 4 else 2.2
-    axes = style.panels(figure, len(shown), columns, height, width=width, sharey=True)
-    for ax, values in zip(axes, shown, strict=True):
-        panel = dict(zip(outer, values, strict=True))
-        inside = cells
-        for factor, value in panel.items():  # a method that ignores a factor is in every panel
-            inside = inside[inside[factor].isin([value, ""])]
-        marks.draw_dots(ax, inside, x, order, hue, looks)
-        ax.set_title(textwrap.fill(cell_label(panel), 90 // columns))
-    marks.label_rows(axes, cells)
-    marks.add_legend(figure, hue, {} if x == hue else looks, cells)
-    notes = []
-    if (cells[x] == "").any():
-        notes.append(f"A dashed line does not depend on {axis_label(x)}.")
-    if len(shown) < len(combinations):
-        notes.append(f"The first {len(shown)} of {len(combinations)} panels; summary.csv has all.")
-    return notes
+def where(frame: pd.DataFrame, **values: str) -> pd.DataFrame:
+    for key, value in values.items():
+        frame = frame[frame[key] == value]
+    return frame
+
+
+def epochs_to_95(curve: pd.Series) -> float:
+    """The first step at which a curve, indexed by step, has 95% of its own best value."""
+    return float(curve.index[curve >= 0.95 * curve.max()].min())
+
+
+def drop_from_peak(curve: pd.Series) -> float:
+    return float(curve.max() - curve.iloc[-1])
+
+
+def curve_statistic(
+    study: CollectedStudy, name: str, statistic: Callable[[pd.Series], float]
+) -> pd.Series:
+    """`statistic` of each run's curve `name`, indexed by `run_id`."""
+    points = study.curves[study.curves["curve"] == name].set_index("step").sort_index()
+    values = {run_id: statistic(run["value"]) for run_id, run in points.groupby("run_id")}
+    return pd.Series(values, dtype=float)
+
+
+def curve_points(study: CollectedStudy, runs: pd.DataFrame, name: str) -> pd.DataFrame:
+    """`runs`, each repeated at every step. `value` is NaN for a run that lacks the curve."""
+    points = study.curves[study.curves["curve"] == name]
+    points = points[points["run_id"].isin(runs.index)]
+    steps = pd.DataFrame({"step": sorted(set(points["step"]))}, dtype=int)
+    grid = runs.rename_axis("run_id").reset_index().merge(steps, how="cross")
+    return grid.merge(points, how="left", on=["run_id", "step"])

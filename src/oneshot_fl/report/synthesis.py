@@ -3,12 +3,10 @@
 import textwrap
 from pathlib import Path
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.convergence import curve_points
-from oneshot_fl.analysis.study import Study, summarize
 from oneshot_fl.report import marks, style
-from oneshot_fl.report.appearance import Figures, shown_as
-from oneshot_fl.report.labels import cell_label, method_label
+from oneshot_fl.report.appearance import Figures, cell_label, method_label, shown_as
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.study import CollectedStudy, curve_points, summarize
 
 CURVES = {
     "synthesis_loss": "Images’ whole loss",
@@ -21,7 +19,7 @@ _MAX_CELLS = 9
 
 def plot_synthesis(folder: Path, figures: Figures = None) -> None:
     """Write `synthesis`, as PDF and PNG: a row per method, and a line per cell of the study."""
-    study = Study.load(folder)
+    study = CollectedStudy.load(folder)
     taught = study.curves.loc[study.curves["curve"] == "student_agreement", "run_id"]
     runs = study.runs[study.runs.index.isin(taught)]
     notes = [

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from oneshot_fl.analysis.columns import FLAG_COUNTS
-from oneshot_fl.analysis.csvfile import write_csv
-from oneshot_fl.report.latex import Marked, to_latex
+from oneshot_fl.report.csvfile import FLAG_COUNTS, write_csv
+from oneshot_fl.report.markup import Marked, to_latex
 from oneshot_fl.storage.files import write_text
 
 SPREAD = "Mean ± standard deviation over seeds; a single seed shows no deviation."
@@ -26,7 +25,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     caption: str
     blocks: list[Block]
     data: pd.DataFrame  # the numbers behind the text, unrounded
@@ -59,7 +58,7 @@ def with_prefix(count: float, unit: str = "") -> str:
     return f"{count:.3g} {prefixes[0]}{unit}".strip()
 
 
-def write_table(stem: Path, table: Table, latex: bool = True) -> None:
+def write_table(stem: Path, table: ReportTable, latex: bool = True) -> None:
     write_csv(stem.with_name(f"{stem.name}.csv"), table.data)
     write_text(stem.with_name(f"{stem.name}.md"), to_markdown(table))
     if latex:
@@ -68,7 +67,7 @@ def write_table(stem: Path, table: Table, latex: bool = True) -> None:
         write_text(stem.with_name(f"{stem.name}.tex"), text)
 
 
-def to_markdown(table: Table) -> str:
+def to_markdown(table: ReportTable) -> str:
     parts = [_escape(table.caption)]
     for block in table.blocks:
         rule = [":--"] * block.labels + ["--:"] * (len(block.header) - block.labels)

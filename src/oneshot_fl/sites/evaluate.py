@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oneshot_fl.analysis.csvfile import write_csv
 from oneshot_fl.data.direct import open_directly
 from oneshot_fl.data.messages import note, some_of
 from oneshot_fl.data.names import printable
 from oneshot_fl.data.parts import composed
 from oneshot_fl.data.source import Split
 from oneshot_fl.errors import UserError
+from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.combine import combine
 from oneshot_fl.sites.evaluation_page import OVERALL, PAGE_START, write_page

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from oneshot_fl.data.names import printable
-from oneshot_fl.report.templating import template
+from oneshot_fl.report.markup import template
 from oneshot_fl.storage.files import write_text
 
 OVERALL = "(all)"

@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from oneshot_fl.analysis.flags import flag_of
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.weights import weights_file
 from oneshot_fl.data.direct import NAME, open_directly, vectors_in
@@ -22,6 +21,7 @@ from oneshot_fl.data.summary import sample_sheet, summarize, summarize_arrays
 from oneshot_fl.data.trees import named_as_image
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
+from oneshot_fl.report.flags import flag_of
 from oneshot_fl.sites.disclosure import contents, describe_record
 from oneshot_fl.sites.files import (
     COMBINED,

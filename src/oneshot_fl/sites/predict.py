@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from oneshot_fl.analysis.csvfile import write_csv
 from oneshot_fl.config.base import checked_section
 from oneshot_fl.config.reading import PixelRange, Reading
 from oneshot_fl.data.decode import file_split
@@ -17,6 +16,7 @@ from oneshot_fl.data.messages import note, some_of
 from oneshot_fl.data.parts import composed, role_of
 from oneshot_fl.data.trees import Folder
 from oneshot_fl.errors import UserError
+from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.files import check_output, starts_with
 from oneshot_fl.sites.loading import load_model

@@ -8,17 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.design import ExtraAxisError
-from oneshot_fl.analysis.study import Studies, Study, summarize, where
 from oneshot_fl.report import marks, style
-from oneshot_fl.report.labels import cell_label, method_label
+from oneshot_fl.report.appearance import cell_label, method_label
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.design import ExtraAxisError
+from oneshot_fl.report.study import CollectedStudy, Studies, summarize, where
 from oneshot_fl.report.targets import FigureTarget
 
 _COSTS = {"total_bytes": ("Bytes sent", "B"), "training_macs": ("Clients’ multiply-adds", "")}
 
 
-def _runs(study: Study, *axes: str) -> pd.DataFrame:
+def _runs(study: CollectedStudy, *axes: str) -> pd.DataFrame:
     """The study's runs, if these axes and the method are all that tell them apart."""
     if extra := [factor for factor in study.factors if factor not in (*axes, "method")]:
         raise ExtraAxisError(

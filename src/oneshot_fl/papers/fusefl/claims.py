@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, MARGIN, Claim
-from oneshot_fl.analysis.study import where
 from oneshot_fl.models.sizes import Shape, model_size
 from oneshot_fl.papers.fusefl import measures as ours
 from oneshot_fl.papers.fusefl.design import DESIGN, EARLIER_STUDENTS, published
 from oneshot_fl.papers.fusefl.measures import Arm
+from oneshot_fl.report.claims import ABOVE_ZERO, BELOW_ZERO, MARGIN, Claim
+from oneshot_fl.report.study import where
 
 NO_EXTRA = (-math.inf, 1.1)  # a cost ratio that counts as the same: up to a tenth more
 _STUDIES = {"Table 2": "fusefl_datasets", "Table 3": "fusefl_depths"}
@@ -188,7 +188,7 @@ def _causes() -> list[Claim]:
             "Causal argument",
             "isolated clients’ accuracy lost to stamps, points",
             ABOVE_ZERO,
-            partial(ours.stamp_loss, arm={"method": "isolated"}),
+            partial(ours.spurious_loss, arm={"method": "isolated"}),
         ),
         *(
             Claim(
@@ -196,7 +196,7 @@ def _causes() -> list[Claim]:
                 "Causal argument",
                 "their accuracy lost to stamps − FuseFL’s, points",
                 ABOVE_ZERO,
-                partial(ours.stamp_protection, against=arm),
+                partial(ours.spurious_protection, against=arm),
             )
             for words, arm in others
         ),

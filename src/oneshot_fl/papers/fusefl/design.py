@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.analysis.design import Design
 from oneshot_fl.methods import DEFAULTS
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.design import Design
 
 CITATION = (
     "Zhenheng Tang et al., FuseFL: One-Shot Federated Learning through the Lens of Causality "

@@ -7,14 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.convergence import curve_points
-from oneshot_fl.analysis.study import Studies, summarize, summarize_grid, where
 from oneshot_fl.methods.probe.positions import PROBED
 from oneshot_fl.papers.fusefl.design import DESIGN
 from oneshot_fl.papers.fusefl.tables import arm_name, cost_cells, with_arms
 from oneshot_fl.report import marks, style
-from oneshot_fl.report.labels import cell_label, paper_name
+from oneshot_fl.report.appearance import cell_label, paper_name
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.study import Studies, curve_points, summarize, summarize_grid, where
 
 _PROBES = {
     "input_information": "Estimated I(H;X)\n(nats per pixel)",

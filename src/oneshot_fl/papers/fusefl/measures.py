@@ -5,11 +5,10 @@ from functools import partial
 
 import pandas as pd
 
-from oneshot_fl.analysis.claims import Evidence, NoEvidence, study_runs
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.convergence import curve_statistic
-from oneshot_fl.analysis.study import Studies
 from oneshot_fl.papers.fusefl.design import DESIGN
+from oneshot_fl.report.claims import Evidence, NoEvidence, study_runs
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.study import Studies, curve_statistic
 
 Arm = Mapping[str, str | Sequence[str]]
 """The runs that have one of these values in each of these columns."""
@@ -79,7 +78,7 @@ def calibration_gain(studies: Studies) -> Evidence:
     return compare(runs, with_, without)
 
 
-def stamp_loss(studies: Studies, arm: Arm | None) -> Evidence:
+def spurious_loss(studies: Studies, arm: Arm | None) -> Evidence:
     """Accuracy without stamps minus that with them, for this arm or else for the fused model."""
     runs = _runs(studies, "fusefl_spurious")
     stamped = [value for value in levels(runs["spurious_clients"]) if value != "0"]
@@ -89,6 +88,6 @@ def stamp_loss(studies: Studies, arm: Arm | None) -> Evidence:
     return compare(runs, {**arm, "spurious_clients": "0"}, {**arm, "spurious_clients": stamped})
 
 
-def stamp_protection(studies: Studies, against: Arm) -> Evidence:
-    other, fused = stamp_loss(studies, against), stamp_loss(studies, None)
+def spurious_protection(studies: Studies, against: Arm) -> Evidence:
+    other, fused = spurious_loss(studies, against), spurious_loss(studies, None)
     return Evidence(other.values - fused.values, fused.scope)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
-from oneshot_fl.analysis.columns import FOOTPRINT, levels
-from oneshot_fl.analysis.study import Studies, summarize, summarize_grid, where
-from oneshot_fl.papers.beside import Built, add_published, beside
 from oneshot_fl.papers.fusefl import design as paper
 from oneshot_fl.papers.fusefl.design import ALPHAS, DESIGN, published
-from oneshot_fl.report.labels import cell_label, method_label, paper_name
+from oneshot_fl.report.appearance import cell_label, method_label, paper_name
+from oneshot_fl.report.csvfile import FOOTPRINT, levels
+from oneshot_fl.report.study import Studies, summarize, summarize_grid, where
 from oneshot_fl.report.table import Block, cell_text, with_prefix
+from oneshot_fl.report.targets import Built, add_published, published_block
 
 _DATASETS_PER_BLOCK = 3
 COSTS = ["upload_bytes", "download_bytes", "rounds", *FOOTPRINT]
@@ -29,7 +29,7 @@ def with_arms(runs: pd.DataFrame, name: Callable[[Mapping], str] = arm_name) -> 
     return runs.assign(arm=pd.Series(list(map(name, runs.to_dict("records"))), runs.index, object))
 
 
-def _beside_published(
+def _with_published(
     runs: pd.DataFrame,
     item: str,
     name: Callable[[Mapping], str],
@@ -55,7 +55,9 @@ def _blocks(cells: pd.DataFrame) -> list[Block]:
     for start in range(0, len(shown), _DATASETS_PER_BLOCK):
         group = cells[cells["dataset"].isin(shown[start : start + _DATASETS_PER_BLOCK])]
         title = f"Not run: {', '.join(absent)}." if absent and not start else ""
-        blocks.append(beside(group, "arm", "dataset", "alpha", title=title, heading="method"))
+        blocks.append(
+            published_block(group, "arm", "dataset", "alpha", title=title, heading="method")
+        )
     return blocks
 
 
@@ -63,7 +65,7 @@ def datasets(studies: Studies) -> Built:
     arms = [arm_name({"method": method}) for method in paper.BASELINES]
     arms += [arm_name({"method": "fusefl", "fusefl.stages": stages}) for stages in paper.STAGES]
     runs = DESIGN.runs(studies["fusefl_datasets"])
-    cells = _beside_published(runs, "table 2", arm_name, arms, paper.DATASETS)
+    cells = _with_published(runs, "table 2", arm_name, arms, paper.DATASETS)
     return _blocks(cells), cells
 
 
@@ -76,7 +78,7 @@ def _depth_name(run: Mapping[str, str]) -> str:
 def depths(studies: Studies) -> Built:
     arms = levels(with_arms(published("table 3"), _depth_name)["arm"])
     runs = DESIGN.runs(studies["fusefl_depths"])
-    cells = _beside_published(runs, "table 3", _depth_name, arms, ["cifar10"])
+    cells = _with_published(runs, "table 3", _depth_name, arms, ["cifar10"])
     return _blocks(cells), cells
 
 

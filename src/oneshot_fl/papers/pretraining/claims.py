@@ -7,9 +7,9 @@ from statistics import mean
 
 import pandas as pd
 
-from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, MARGIN, Claim
 from oneshot_fl.papers.pretraining import measures as ours
 from oneshot_fl.papers.pretraining.design import AFFINITIES, DESIGN, REGULARIZERS, published_mean
+from oneshot_fl.report.claims import ABOVE_ZERO, BELOW_ZERO, MARGIN, Claim
 
 
 def claims() -> list[Claim]:

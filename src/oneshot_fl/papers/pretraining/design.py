@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.analysis.design import Design
-from oneshot_fl.analysis.study import where
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.design import Design
+from oneshot_fl.report.study import where
 
 CITATION = "Alexis Limozin, Effects of Pre-Training on One-Shot Federated Learning, EPFL, 2025"
 

@@ -7,14 +7,20 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.convergence import curve_points
-from oneshot_fl.analysis.study import Studies, Study, summarize, summarize_grid, where
 from oneshot_fl.papers.pretraining import design as paper
 from oneshot_fl.papers.pretraining.design import ALPHAS, DESIGN, WEIGHTS
 from oneshot_fl.report import marks, style
+from oneshot_fl.report.appearance import cell_label, method_label, value_label
+from oneshot_fl.report.csvfile import levels
 from oneshot_fl.report.fitting import HEADING
-from oneshot_fl.report.labels import cell_label, method_label, value_label
+from oneshot_fl.report.study import (
+    CollectedStudy,
+    Studies,
+    curve_points,
+    summarize,
+    summarize_grid,
+    where,
+)
 
 _METHODS = {"fedadam": "FedAdam, many rounds", "nn": "nn ensemble, one shot"}
 
@@ -140,7 +146,7 @@ def clients(figure: Figure, studies: Studies) -> pd.DataFrame:
 
 def _draw_curve(
     axes: Sequence[Axes],
-    study: Study,
+    study: CollectedStudy,
     curve: str,
     alphas: list[str],
     looks: dict[str, style.Look],

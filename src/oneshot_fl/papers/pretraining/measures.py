@@ -6,11 +6,17 @@ from functools import partial
 
 import pandas as pd
 
-from oneshot_fl.analysis.claims import Evidence, NoEvidence, per_seed, study_runs, values_between
-from oneshot_fl.analysis.columns import as_text, levels
-from oneshot_fl.analysis.convergence import curve_statistic, drop_from_peak, epochs_to_95
-from oneshot_fl.analysis.study import Studies, Study, where
 from oneshot_fl.papers.pretraining.design import DESIGN, SEEDS, WEIGHTS
+from oneshot_fl.report.claims import Evidence, NoEvidence, per_seed, study_runs, values_between
+from oneshot_fl.report.csvfile import as_text, levels
+from oneshot_fl.report.study import (
+    CollectedStudy,
+    Studies,
+    curve_statistic,
+    drop_from_peak,
+    epochs_to_95,
+    where,
+)
 
 _runs = partial(study_runs, DESIGN)
 # Picks the α values that a claim is about, from those that the run has.
@@ -85,7 +91,7 @@ def resnet8_gain(studies: Studies) -> Evidence:
     return Evidence(eight - eighteen, _scope(alphas))
 
 
-def _data(study: Study) -> set[tuple[str, ...]]:
+def _data(study: CollectedStudy) -> set[tuple[str, ...]]:
     """What, with α and the seed, decides a study's splits."""
     keys = ("dataset", "clients", "train_size", "test_size", "partition")
     described = (record["settings"] | record["columns"] for record in study.records)
@@ -180,6 +186,8 @@ def accuracy(studies: Studies, weights: str) -> Evidence:
     values = per_seed(runs, method="nn", model="resnet18", weights=weights, alpha=alphas)
     study = studies["model_size"]
     used = where(runs, method="nn", model="resnet18", weights=weights).index
-    arm = Study(study.name, study.axes, [study.records[run_id] for run_id in used], study.folder)
+    arm = CollectedStudy(
+        study.name, study.axes, [study.records[run_id] for run_id in used], study.folder
+    )
     other_setup = alphas != ["0.05"] or bool(DESIGN.setting_differences([arm]))
     return Evidence(values, _scope(alphas), other_setup)

@@ -2,14 +2,20 @@
 
 import pandas as pd
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.convergence import curve_statistic, epochs_to_95
-from oneshot_fl.analysis.study import Studies, Study, summarize_grid, where
-from oneshot_fl.papers.beside import Built, add_published, beside, number
 from oneshot_fl.papers.pretraining import design as paper
 from oneshot_fl.papers.pretraining.design import ALPHAS, DESIGN, WEIGHTS, published_mean
-from oneshot_fl.report.labels import axis_label, cell_label, value_label
+from oneshot_fl.report.appearance import axis_label, cell_label, value_label
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.study import (
+    CollectedStudy,
+    Studies,
+    curve_statistic,
+    epochs_to_95,
+    summarize_grid,
+    where,
+)
 from oneshot_fl.report.table import Block, cell_text
+from oneshot_fl.report.targets import Built, add_published, number, published_block
 
 
 def model_size(studies: Studies) -> Built:
@@ -19,7 +25,7 @@ def model_size(studies: Studies) -> Built:
     runs = where(runs, method="nn", weights="random")
     cells = summarize_grid(runs, {"alpha": ["0.05", "0.1"], "model": ["resnet8", *paper.MODELS]})
     add_published(cells, lambda c: published_mean("table 1", alpha=c["alpha"], model=c["model"]))
-    return [beside(cells, "alpha", "model")], cells
+    return [published_block(cells, "alpha", "model")], cells
 
 
 def affinity(studies: Studies) -> Built:
@@ -29,7 +35,7 @@ def affinity(studies: Studies) -> Built:
         cells,
         lambda c: published_mean("table 2", alpha=c["alpha"], variant=f"affinity {c['affinity']}"),
     )
-    return [beside(cells, "alpha", "affinity")], cells
+    return [published_block(cells, "alpha", "affinity")], cells
 
 
 def ensemble_convergence(studies: Studies) -> Built:
@@ -46,17 +52,20 @@ def ensemble_convergence(studies: Studies) -> Built:
     header = [*map(axis_label, keys)]
     header += [value_label("checkpoint", name) for name in levels(accuracy["checkpoint"])]
     title = "Test accuracy (%) of ensembles of the clients’ locally best and final models."
-    blocks = [beside(epochs, "alpha", "weights", digits=1), Block(header, rows, len(keys), title)]
+    blocks = [
+        published_block(epochs, "alpha", "weights", digits=1),
+        Block(header, rows, len(keys), title),
+    ]
     data = pd.concat([epochs.assign(quantity="epochs"), accuracy.assign(quantity="accuracy")])
     return blocks, data[["quantity", *accuracy.columns, "published"]].reset_index(drop=True)
 
 
 def client_convergence(studies: Studies) -> Built:
     epochs = _epochs(studies["checkpoints"], "client_accuracy", "table 4")
-    return [beside(epochs, "alpha", "weights", digits=1)], epochs
+    return [published_block(epochs, "alpha", "weights", digits=1)], epochs
 
 
-def _epochs(study: Study, curve: str, item: str) -> pd.DataFrame:
+def _epochs(study: CollectedStudy, curve: str, item: str) -> pd.DataFrame:
     runs = where(DESIGN.runs(study), method="weighted_average", checkpoint="final")
     runs = runs.assign(epochs=curve_statistic(study, curve, epochs_to_95).reindex(runs.index))
     cells = summarize_grid(runs, {"alpha": ALPHAS, "weights": WEIGHTS}, "epochs")
@@ -85,7 +94,7 @@ def seeds(studies: Studies) -> Built:
     blocks = []
     for alpha in alphas:
         part = where(cells, alpha=alpha)
-        block = beside(part, "regularizer", "seed", title=cell_label({"alpha": alpha}))
+        block = published_block(part, "regularizer", "seed", title=cell_label({"alpha": alpha}))
         by_seed = where(part, regularizer="base")["skew"]
         block.rows.append(["Skew (%)", "ours", *(number(skew, 1) for skew in by_seed)])
         blocks.append(block)

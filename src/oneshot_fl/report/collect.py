@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oneshot_fl.analysis.columns import IDENTITY, MEASURES, RESERVED, as_text
-from oneshot_fl.analysis.csvfile import write_csv
-from oneshot_fl.analysis.flags import flag_of
-from oneshot_fl.analysis.groups import GROUP_COLUMNS, accuracy_by_group
-from oneshot_fl.analysis.inputs import describe_inputs
-from oneshot_fl.analysis.model_costs import model_costs
-from oneshot_fl.analysis.study_file import INPUTS, write_study_file
 from oneshot_fl.errors import UserError
+from oneshot_fl.report.csvfile import IDENTITY, MEASURES, RESERVED, as_text, write_csv
+from oneshot_fl.report.flags import flag_of
+from oneshot_fl.report.inputs import describe_inputs
+from oneshot_fl.report.metrics import GROUP_COLUMNS, accuracy_by_group, model_costs
+from oneshot_fl.report.study_file import INPUTS, write_study_file
 from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.results import Result
 
@@ -85,8 +83,8 @@ def collect_metrics(
         "curves.csv": _curves(finished, keys),
         "splits.csv": _splits(finished, axes),
         "confusion.csv": _confusion(finished),
-        "groups.csv": _beside_runs(groups, keys, GROUP_COLUMNS),
-        "tuning.csv": _beside_runs(scores, keys, _SCORE_COLUMNS),
+        "groups.csv": _with_run_columns(groups, keys, GROUP_COLUMNS),
+        "tuning.csv": _with_run_columns(scores, keys, _SCORE_COLUMNS),
     }
     for name, frame in tables.items():
         write_csv(folder / name, frame)
@@ -125,7 +123,7 @@ def _scores(row: dict, choice: Result, keys: list[str]) -> list[dict[str, Any]]:
     return rows
 
 
-def _beside_runs(rows: list[dict], keys: list[str], own: list[str]) -> pd.DataFrame:
+def _with_run_columns(rows: list[dict], keys: list[str], own: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*dict.fromkeys(["run_id", *keys, *own])])
 
 

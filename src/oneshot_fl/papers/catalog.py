@@ -1,5 +1,6 @@
-"""Build a paper's figure or table by name."""
+"""The list of papers, and the jobs that need it: their figures and tables, and the page."""
 
+import json
 import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -7,10 +8,6 @@ from typing import TypeVar
 
 import pandas as pd
 
-from oneshot_fl.analysis.csvfile import write_csv
-from oneshot_fl.analysis.design import ExtraAxisError
-from oneshot_fl.analysis.scale import caveats, scale_note
-from oneshot_fl.analysis.study import Studies, load_studies
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.papers.beyond import figures as beyond
@@ -18,12 +15,20 @@ from oneshot_fl.papers.fusefl import paper as fusefl
 from oneshot_fl.papers.pretraining import paper as pretraining
 from oneshot_fl.report import marks, style, table
 from oneshot_fl.report.appearance import Figures, shown_as
+from oneshot_fl.report.csvfile import write_csv
+from oneshot_fl.report.design import ExtraAxisError
+from oneshot_fl.report.notes import caveats, scale_note
+from oneshot_fl.report.page import render_page
+from oneshot_fl.report.study import Studies, load_studies
+from oneshot_fl.storage.files import write_text
 
 # To add a paper, describe it in a folder under papers/ and list it here.
 PAPERS = [pretraining.PAPER, fusefl.PAPER]
 FIGURES = {name: target for paper in PAPERS for name, target in paper.figures.items()}
 FIGURES |= beyond.FIGURES
 TABLES = {name: target for paper in PAPERS for name, target in paper.tables.items()}
+
+CHOICES = "report.json"
 
 Target = TypeVar("Target")
 _log = logging.getLogger(__name__)
@@ -60,13 +65,13 @@ def tabulate_table(name: str, results: Path, studies: list[str], figures: Figure
     table.write_table(results / "tables" / name, built)
 
 
-def paper_table(name: str, studies: Studies) -> table.Table:
+def paper_table(name: str, studies: Studies) -> table.ReportTable:
     target = TABLES[name]
     try:
         blocks, data = target.build(studies)
     except ExtraAxisError as error:
         refusal = pd.DataFrame({"refused": [str(error)]})
-        return table.Table(target.caption, [], refusal, [f"Not tabulated. {error}"])
+        return table.ReportTable(target.caption, [], refusal, [f"Not tabulated. {error}"])
     used = [studies[study] for study in PAPER_TARGETS[name]]
     paper = next(paper for paper in PAPERS if name in paper.tables)
     notes = [
@@ -75,7 +80,28 @@ def paper_table(name: str, studies: Studies) -> table.Table:
         *_absent(PAPER_TARGETS[name], studies),
         *caveats(used),
     ]
-    return table.Table(target.caption, blocks, data, notes)
+    return table.ReportTable(target.caption, blocks, data, notes)
+
+
+def write_report(
+    results: Path, studies: list[str], targets: list[str], figures: Figures = None
+) -> Path:
+    """Write the page, and the choices with which it can be drawn again without the config."""
+    choices = {"studies": studies, "figures": figures or {}}
+    write_text(results / CHOICES, json.dumps(choices, indent=1) + "\n")
+    return write_page(results, studies, targets, figures)
+
+
+def write_page(results: Path, studies: list[str], targets: list[str], figures: Figures) -> Path:
+    """Write `report.html`, with these of the papers' figures and tables."""
+    loaded = load_studies(results, studies)
+    with shown_as(figures, loaded.values()):
+        drawn = {name: target for name, target in FIGURES.items() if name in targets}
+        tables = [
+            (name, TABLES[name], paper_table(name, loaded)) for name in TABLES if name in targets
+        ]
+        write_text(results / "report.html", render_page(results, loaded, PAPERS, drawn, tables))
+    return results / "report.html"
 
 
 def _absent(names: list[str], studies: Studies) -> list[str]:

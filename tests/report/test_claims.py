@@ -2,17 +2,16 @@ import math
 
 import pandas as pd
 import pytest
-from analysis.synthetic import PAPER, SEEDS, make_paper_study, planted
+from report.synthetic import PAPER, SEEDS, make_paper_study, planted
 from scipy.stats import ttest_rel
 
-from oneshot_fl.analysis.claims import ABOVE_ZERO, BELOW_ZERO, Claim, Evidence, score
-from oneshot_fl.analysis.convergence import drop_from_peak, epochs_to_95
-from oneshot_fl.analysis.intervals import Verdict, t_interval
-from oneshot_fl.analysis.study import Studies, load_studies
-from oneshot_fl.analysis.study_file import read_study_file, write_study_file
 from oneshot_fl.methods import DEFAULTS
 from oneshot_fl.papers.pretraining.claims import claims
 from oneshot_fl.papers.pretraining.design import DESIGN
+from oneshot_fl.report.claims import ABOVE_ZERO, BELOW_ZERO, Claim, Evidence, score
+from oneshot_fl.report.significance import Verdict, t_interval
+from oneshot_fl.report.study import Studies, drop_from_peak, epochs_to_95, load_studies
+from oneshot_fl.report.study_file import read_study_file, write_study_file
 
 
 def scored(results, words, studies=tuple(PAPER)):

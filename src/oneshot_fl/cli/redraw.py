@@ -6,16 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from oneshot_fl.analysis.study import Study
-from oneshot_fl.analysis.study_file import NAME, checked
 from oneshot_fl.config.figures import read_figures
 from oneshot_fl.config.load import merge
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.report.labels import nameable
-from oneshot_fl.report.page import CHOICES, write_page
-from oneshot_fl.report.paper import FIGURES, plot_figure, tabulate_table, targets_of
+from oneshot_fl.papers.catalog import (
+    CHOICES,
+    FIGURES,
+    plot_figure,
+    tabulate_table,
+    targets_of,
+    write_page,
+)
+from oneshot_fl.report.appearance import nameable
 from oneshot_fl.report.partition import plot_partition
-from oneshot_fl.report.study import plot_study, tabulate_study
+from oneshot_fl.report.study import CollectedStudy
+from oneshot_fl.report.study_file import NAME, checked
+from oneshot_fl.report.summary import plot_study, tabulate_study
 from oneshot_fl.report.synthesis import plot_synthesis
 
 
@@ -56,7 +62,7 @@ def _choices(results: Path) -> dict[str, Any]:
         raise DamagedFileError(f"{path} is cut off or damaged. Delete it.") from error
 
 
-def _studies(results: Path, first: list[str]) -> dict[str, Study]:
+def _studies(results: Path, first: list[str]) -> dict[str, CollectedStudy]:
     found = {
         path.parent.name for name in (NAME, "metrics.csv") for path in results.glob(f"*/{name}")
     }
@@ -67,7 +73,7 @@ def _studies(results: Path, first: list[str]) -> dict[str, Study]:
             f"and JSON files.{hint}"
         )
     names = [name for name in dict.fromkeys([*first, *sorted(found)]) if name in found]
-    studies = {name: Study.load(results / name) for name in names}
+    studies = {name: CollectedStudy.load(results / name) for name in names}
     for name, study in studies.items():
         if study.name != name:
             raise UserError(f"{study.folder} holds the study {study.name}. Give it that name.")

@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from oneshot_fl.analysis.collect import collect_metrics
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
+from oneshot_fl.report.collect import collect_metrics
 from oneshot_fl.storage.results import save_result
 
 SEEDS, ALPHAS, WEIGHTS = [90, 91, 92], [0.05, 0.1, 1], ["random", "imagenet"]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oneshot_fl.analysis.columns import MEASURES
-from oneshot_fl.analysis.study import Study
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.errors import UserError
+from oneshot_fl.report.csvfile import MEASURES
+from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import Result
@@ -27,7 +27,7 @@ def load_study(folder: Path | str) -> "StudyResults":
     study.metrics.groupby("method")["accuracy"].mean()
     study.predictions.query("predicted != true")
     """
-    return StudyResults(Study.load(Path(folder).expanduser().resolve()))
+    return StudyResults(CollectedStudy.load(Path(folder).expanduser().resolve()))
 
 
 class StudyResults:
@@ -36,7 +36,7 @@ class StudyResults:
     Measures and numeric settings are numbers, with NaN where a method has none. Names stay text.
     """
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: CollectedStudy) -> None:
         self._study = study
 
     @cached_property

@@ -1,15 +1,15 @@
-"""The scale of a run, in words."""
+"""The notes under tables and figures: scale, tuning, and missing or flagged runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from oneshot_fl.analysis.columns import AT_CHANCE, DIVERGED, as_text, levels
-from oneshot_fl.analysis.study import Study
 from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, as_text, levels
+from oneshot_fl.report.study import CollectedStudy
 
 
-def scale(studies: Iterable[Study]) -> dict[str, list[str]]:
+def scale(studies: Iterable[CollectedStudy]) -> dict[str, list[str]]:
     """The values that the runs took, for each thing that a reader needs to judge their size."""
     records = [record for study in studies for record in study.records]
     noun = "images" if all("image_size" in r["settings"] for r in records) else "samples"
@@ -41,7 +41,7 @@ def _models(records: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def scale_note(studies: Iterable[Study]) -> str:
+def scale_note(studies: Iterable[CollectedStudy]) -> str:
     """One line, such as `digits, resnet18, 1437 training images, 5 clients, ..., 3 seeds.`"""
     found = scale(studies)
     parts = ["/".join(found["Dataset"]), "/".join(found["Models"])]
@@ -53,7 +53,7 @@ def scale_note(studies: Iterable[Study]) -> str:
     return ", ".join(filter(None, parts)) + "." if found["Dataset"] else "No runs."
 
 
-def data_notes(studies: Iterable[Study]) -> list[str]:
+def data_notes(studies: Iterable[CollectedStudy]) -> list[str]:
     """What looks wrong with a dataset, and what was done to it, such as a test split made."""
     notes = []
     for study in studies:
@@ -62,12 +62,12 @@ def data_notes(studies: Iterable[Study]) -> list[str]:
     return levels(f"{dataset}: {note}" for dataset, own in notes for note in own or ())
 
 
-def warnings(studies: Iterable[Study]) -> list[str]:
+def warnings(studies: Iterable[CollectedStudy]) -> list[str]:
     records = (record for study in studies for record in study.records)
     return levels(warning for record in records for warning in record.get("warnings") or ())
 
 
-def missing_notes(studies: Iterable[Study]) -> list[str]:
+def missing_notes(studies: Iterable[CollectedStudy]) -> list[str]:
     """One sentence for each reason that runs are missing."""
     records = [record for study in studies for record in study.records]
     reasons = Counter(record["missing"] for record in records if record["missing"])
@@ -77,7 +77,7 @@ def missing_notes(studies: Iterable[Study]) -> list[str]:
     ]
 
 
-def flag_notes(studies: Iterable[Study], named: int) -> list[str]:
+def flag_notes(studies: Iterable[CollectedStudy], named: int) -> list[str]:
     """A sentence for each flag that some run has, which names the first few."""
     runs = [(study, record) for study in studies for record in study.records]
     several, notes = len({study.name for study, _ in runs}) > 1, []
@@ -92,14 +92,14 @@ def flag_notes(studies: Iterable[Study], named: int) -> list[str]:
     return notes
 
 
-def _flagged(study: Study, record: dict[str, Any], *, with_study: bool) -> str:
+def _flagged(study: CollectedStudy, record: dict[str, Any], *, with_study: bool) -> str:
     columns = record["columns"]
     cell = [f"{axis} {columns[axis]}" for axis in (*study.factors[:-1], "seed") if columns[axis]]
     method = columns["method"] + f" in {study.name}" * with_study
     return f"{', '.join([method, *cell])} ({record['flag_reason']})"
 
 
-def caveats(studies: Iterable[Study], named: int = 3) -> list[str]:
+def caveats(studies: Iterable[CollectedStudy], named: int = 3) -> list[str]:
     """What must be said wherever their accuracies are shown."""
     studies = list(studies)
     return [*flag_notes(studies, named), *missing_notes(studies)]
@@ -107,3 +107,34 @@ def caveats(studies: Iterable[Study], named: int = 3) -> list[str]:
 
 def counted(count: int | str, plural: str) -> str:
     return f"{count} {plural.removesuffix('s') if str(count) == '1' else plural}"
+
+
+def candidate_counts(study: CollectedStudy) -> dict[str, list[int]]:
+    """For each method, the numbers of candidates that its cells have."""
+    counts = defaultdict(set)
+    for record in study.records:
+        counts[record["columns"]["method"]].add(record.get("candidates", 1))
+    return {method: sorted(own) for method, own in counts.items()}
+
+
+def tuning_notes(study: CollectedStudy, name_of: Callable[[str], str] = str) -> list[str]:
+    """How many candidates each method had. `name_of` gives the name that a method is shown by."""
+    if not study.tuned:
+        return []
+    by_count = defaultdict(list)
+    for method, counts in candidate_counts(study).items():
+        by_count[" or ".join(map(str, counts))].append(name_of(method))
+    each = [f"{count} for {', '.join(names)}" for count, names in by_count.items()]
+    if len(by_count) == 1:
+        each = [f"{count} for every method" for count in by_count]
+    start = "The methods were tuned unequally." if is_unequal(study) else ""
+    return [f"{start} Candidates, chosen per seed on hold-out data: {'; '.join(each)}.".strip()]
+
+
+def is_unequal(study: CollectedStudy) -> bool:
+    counts = candidate_counts(study).items()
+    return len({tuple(own) for method, own in counts if study.methods[method].competes}) > 1
+
+
+def tuning_warnings(studies: Iterable[CollectedStudy]) -> list[str]:
+    return [f"{study.name}: {tuning_notes(study)[0]}" for study in studies if is_unequal(study)]

@@ -4,23 +4,22 @@ import json
 
 import numpy as np
 import pytest
-from analysis.synthetic import make_paper_study, make_study
 from checkout import tiny
 from pipeline import make_figures, run_all
+from report.synthetic import make_paper_study, make_study
 
-from oneshot_fl.analysis.claims import score
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.analysis.flags import flag_of
-from oneshot_fl.analysis.intervals import Verdict
-from oneshot_fl.analysis.study import load_studies
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
+from oneshot_fl.papers.catalog import tabulate_table, write_report
 from oneshot_fl.papers.pretraining.claims import claims
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
-from oneshot_fl.report.page import write_report
-from oneshot_fl.report.paper import tabulate_table
-from oneshot_fl.report.study import tabulate_study
+from oneshot_fl.report.claims import score
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.flags import flag_of
+from oneshot_fl.report.significance import Verdict
+from oneshot_fl.report.study import load_studies
+from oneshot_fl.report.summary import tabulate_study
 from oneshot_fl.storage.results import Result, save_result
 from oneshot_fl.training.exchange import count_confusion
 

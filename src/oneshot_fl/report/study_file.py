@@ -3,12 +3,14 @@
 import codecs
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from oneshot_fl.config.identity import digest
 from oneshot_fl.errors import DamagedFileError, UserError
+from oneshot_fl.stages.method import Method
 from oneshot_fl.storage.files import write_text
 
 NAME, INPUTS = "study.json", "inputs.json"
@@ -53,3 +55,17 @@ def _text_digest(path: Path) -> str:
     """Blind to the line ends and the byte-order mark that a copy to Windows may gain."""
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     return hashlib.sha256(text).hexdigest()
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Each is the field of `Method` that has its name."""
+
+    label: str | None = None
+    look: Sequence[str] | None = None
+    competes: bool = True
+    distils: bool = False
+
+    @classmethod
+    def of(cls, method: Method | None) -> Self:
+        return cls(method.label, method.look, method.competes, method.distils) if method else cls()

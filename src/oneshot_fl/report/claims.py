@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.design import Design, ExtraAxisError
-from oneshot_fl.analysis.intervals import Interval, Verdict, judge, t_interval
-from oneshot_fl.analysis.study import Studies, Study
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.design import Design, ExtraAxisError
+from oneshot_fl.report.significance import Interval, Verdict, judge, t_interval
+from oneshot_fl.report.study import CollectedStudy, Studies
 
 ABOVE_ZERO = (0.0, math.inf)
 BELOW_ZERO = (-math.inf, 0.0)
@@ -66,7 +66,7 @@ class _Consulted(Studies):
     def __init__(self, available: Studies) -> None:
         self.available = available
 
-    def __missing__(self, name: str) -> Study:
+    def __missing__(self, name: str) -> CollectedStudy:
         return self.setdefault(name, self.available[name])
 
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from oneshot_fl.analysis.columns import levels
-from oneshot_fl.analysis.intervals import t_interval
-from oneshot_fl.analysis.study import Study
 from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.significance import t_interval
+from oneshot_fl.report.study import CollectedStudy
 
 MOST_METHODS, MOST_AXES, MOST_VALUES = 4, 3, 5
 _REFERENCES = ("base", "default", "random", "final", "iid")
 
 
-def findings(study: Study, labels: Mapping[str, str] | None = None) -> list[str]:
+def findings(study: CollectedStudy, labels: Mapping[str, str] | None = None) -> list[str]:
     """What each axis changes, and how the methods rank. A method that lacks a run is left out."""
     labels = labels or {}
     means = study.runs.groupby("method")["accuracy"].agg(lambda each: each.mean(skipna=False))
@@ -24,7 +24,7 @@ def findings(study: Study, labels: Mapping[str, str] | None = None) -> list[str]
     return changes + ([_ranking(study, ranked, labels)] if len(ranked) > bool(changes) else [])
 
 
-def _ranking(study: Study, methods: list[str], labels: Mapping[str, str]) -> str:
+def _ranking(study: CollectedStudy, methods: list[str], labels: Mapping[str, str]) -> str:
     """An axis that only some methods have may hold a control, so it gives a range and no mean."""
     runs, axes, parts = study.runs, study.factors[:-1], []
     own = [axis for axis in axes if axis != "alpha" and (runs[axis] == "").any()]
@@ -55,7 +55,7 @@ def _comparisons(runs: pd.DataFrame, axis: str) -> Iterator[tuple[str, str, str]
 
 
 def _changes(
-    study: Study, axis: str, methods: list[str], labels: Mapping[str, str]
+    study: CollectedStudy, axis: str, methods: list[str], labels: Mapping[str, str]
 ) -> Iterator[str]:
     for before, after, words in _comparisons(study.runs, axis):
         parts = []

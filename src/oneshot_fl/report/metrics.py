@@ -1,5 +1,6 @@
-"""What a run's model costs to keep, to use and to train. It is counted, and not timed."""
+"""A run's metrics that no job stores: accuracy by group, and the counted costs of its model."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.models.sizes import Counted, ModelSizes, Shape, Size, model_size
 from oneshot_fl.partition.absent import uploading
+from oneshot_fl.partition.groups import groups_of
+from oneshot_fl.storage.results import Result
 
 
 def model_costs(
@@ -47,3 +50,39 @@ def _checked(name: str, counted: Any, clients: int) -> Counted:
             if np.isfinite(np.array([*vars(size).values(), *per_sample], float)).all():
                 return size, per_sample
     raise UserError(f"The `count` of `{name}` returned {counted!r:.80}. {fix} All must be finite.")
+
+
+GROUP_COLUMNS = ["group", "accuracy", "test_samples"]
+
+_log = logging.getLogger(__name__)
+
+
+def accuracy_by_group(
+    result: Result, dataset: str | None, split: str | None
+) -> list[dict[str, Any]]:
+    """A row for each group. `dataset` and `split` are the paths of what the run was made from."""
+    if not (dataset and split):
+        return []
+    try:
+        data, dealt = _as_used(dataset, result), _as_used(split, result)
+        if not (found := groups_of(data, dealt)):
+            return []
+        if "predictions" not in result.names:
+            raise UserError("It has no predictions per test sample.")
+        if not np.array_equal(result["labels"], data["test_labels"]):
+            raise UserError("Its method scored the test samples in another order.")
+    except UserError as error:
+        _log.warning("groups.csv has no rows for %s. %s", result.path.parent, error)
+        return []
+    groups, names = found
+    right = np.bincount(groups, (result["predictions"] == result["labels"]).mean(axis=0))
+    sizes = np.bincount(groups)
+    rows = zip(names, (100 * right / sizes).tolist(), sizes.tolist(), strict=True)
+    return [dict(zip(GROUP_COLUMNS, row, strict=True)) for row in rows]
+
+
+def _as_used(path: str, result: Result) -> Result:
+    stored = Result(path)
+    if stored.info["fingerprint"] not in result.info["made_from"].values():
+        raise UserError(f"{path} is not the version that it used.")
+    return stored

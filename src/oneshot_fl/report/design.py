@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from oneshot_fl.analysis.columns import as_text, levels
-from oneshot_fl.analysis.study import Studies, Study
 from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.errors import UserError
+from oneshot_fl.report.csvfile import as_text, levels
+from oneshot_fl.report.study import CollectedStudy, Studies
 
 
 class ExtraAxisError(UserError):
@@ -38,7 +38,7 @@ class Design:
     # Given a run's columns: per setting, the paper's value and then its other spellings.
     settings: Callable[[Mapping[str, str]], Mapping[str, Sequence[Any]]]
 
-    def runs(self, study: Study) -> pd.DataFrame:
+    def runs(self, study: CollectedStudy) -> pd.DataFrame:
         """The study's runs, with each column of the paper's grid and no other axis."""
         grid = self.grids[study.name]
         if extra := [factor for factor in study.factors if factor not in grid]:
@@ -55,14 +55,14 @@ class Design:
             runs["weights"] = runs["weights"].replace(pretrained.pop(), "imagenet")
         return runs
 
-    def is_departed_by(self, study: Study) -> bool:
+    def is_departed_by(self, study: CollectedStudy) -> bool:
         """Whether some run is not the paper's. Fewer cells, or other seeds, are no departure."""
         runs, grid = self.runs(study), self.grids[study.name]
         axes = grid.keys() - {"seed", "method"}
         is_outside = any(set(levels(runs[axis])) - set(grid[axis]) for axis in axes)
         return is_outside or bool(self.setting_differences([study]))
 
-    def setting_differences(self, studies: Sequence[Study]) -> list[Difference]:
+    def setting_differences(self, studies: Sequence[CollectedStudy]) -> list[Difference]:
         """Each setting that some run has at another value than the paper's."""
         found = defaultdict(list)
         for study in studies:

@@ -1,10 +1,11 @@
-"""Tables as LaTeX that plain pdflatex compiles, whatever text is in them."""
+"""LaTeX that plain pdflatex compiles, and HTML templates. Any text in them stays text."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Self
 
+import jinja2
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 Rows = Sequence[Sequence[str]]
@@ -87,3 +88,14 @@ def _cell(text: str) -> str:
         return escape(text)
     mark = rf"\rlap{{\textsuperscript{{{escape(text.mark)}}}}}" if text.mark else ""
     return (rf"\textbf{{{escape(text)}}}" if text.bold else escape(text)) + mark
+
+
+def template(name: str, **names: object) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("oneshot_fl.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(name, globals=names)

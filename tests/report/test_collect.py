@@ -5,12 +5,12 @@ import sys
 
 import numpy as np
 import pytest
-from analysis.synthetic import HOSTILE, make_study
+from report.synthetic import HOSTILE, make_study
 
-from oneshot_fl.analysis.collect import collect_metrics, skew
-from oneshot_fl.analysis.csvfile import read_csv
-from oneshot_fl.analysis.study import Study, summarize
 from oneshot_fl.errors import DamagedFileError, UserError
+from oneshot_fl.report.collect import collect_metrics, skew
+from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.study import CollectedStudy, summarize
 
 
 def rows(path):
@@ -39,7 +39,7 @@ def test_metrics_has_a_row_per_run_and_leaves_unused_settings_empty(tmp_path):
 
 def test_an_unset_value_on_an_axis_is_a_cell_of_its_own(tmp_path):
     folder = make_study(tmp_path, "s", {"rescale": [None, 0.25]}, settings={"rescale": None})
-    study = Study.load(folder)
+    study = CollectedStudy.load(folder)
     assert summarize(study.runs, study.factors)["rescale"].tolist() == ["unset", "0.25"]
 
 
@@ -85,11 +85,11 @@ def test_an_axis_named_like_an_output_column_is_refused(tmp_path):
 def test_a_damaged_study_says_how_to_recover(tmp_path):
     (tmp_path / "study.json").write_text('{"study": ')
     with pytest.raises(DamagedFileError, match="Run the workflow again"):
-        Study.load(tmp_path)
+        CollectedStudy.load(tmp_path)
 
 
 def test_collecting_imports_nothing_heavy(pytestconfig):
-    code = "import sys, oneshot_fl.analysis.collect; print(*sys.modules)"
+    code = "import sys, oneshot_fl.report.collect; print(*sys.modules)"
     source = pytestconfig.rootpath / "src"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=source, text=True).split()
     assert not {"matplotlib", "scipy", "torch", "snakemake"} & set(loaded)

@@ -5,11 +5,11 @@ import zlib
 import numpy as np
 from checkout import ROOT
 
-from oneshot_fl.analysis.collect import collect_metrics
 from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.load import load_config
 from oneshot_fl.methods.probe.positions import PROBED
 from oneshot_fl.plan.studies import expand_studies
+from oneshot_fl.report.collect import collect_metrics
 from oneshot_fl.storage.results import save_result
 
 STUDIES = ["datasets", "depths", "probes", "ablation", "spurious", "costs"]

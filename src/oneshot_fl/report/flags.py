@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from oneshot_fl.analysis.columns import AT_CHANCE, DIVERGED
 from oneshot_fl.errors import UserError
+from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED
 from oneshot_fl.stages.divergence import largest, peak_loss, peak_weight
 from oneshot_fl.storage.results import Result
 
@@ -59,7 +59,7 @@ def _why_diverged(result: Result, inputs: Sequence[str], *, own_loss: bool) -> s
             ANY_LOSS if own_loss else GUESSING_LOSSES * guessing,
         ),
         *((name, peak, ANY_LOSS) for name, peak in curves.items()),
-        ("a weight", _recorded(result, "peak_weight", _weight_beside), ANY_WEIGHT),
+        ("a weight", _recorded(result, "peak_weight", _final_weight), ANY_WEIGHT),
     ]
     exploded = (f"{what} reached {peak:.3g}" for what, peak, most in evidence if (peak or 0) > most)
     return next(exploded, "")
@@ -88,7 +88,7 @@ def _loss_in(path: str, _fingerprint: str) -> float | None:
     return peak_loss([Result(path)])
 
 
-def _weight_beside(result: Result) -> float | None:
+def _final_weight(result: Result) -> float | None:
     path = result.path.with_name("final.safetensors")
     if "footprint" in result.info or not path.exists():  # a head is solved for, and not trained
         return None

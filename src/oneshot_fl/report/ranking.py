@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from oneshot_fl.analysis.columns import SUMMARY, levels
-from oneshot_fl.analysis.study import Study, summarize
+from oneshot_fl.report.csvfile import SUMMARY, levels
+from oneshot_fl.report.study import CollectedStudy, summarize
 
 LEVEL, LEAST_SEEDS = 0.05, 3
 BEST, TIED, WORSE, TOO_FEW = "best", "not told apart", "worse", "too few seeds"
@@ -32,14 +32,14 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return np.minimum(adjusted, 1)
 
 
-def row_and_column_axes(study: Study) -> tuple[list[str], list[str]]:
+def row_and_column_axes(study: CollectedStudy) -> tuple[list[str], list[str]]:
     """An axis of a method's own setting makes variants of it. Any other is a condition."""
     axes = study.factors[:-1]
     own = [axis for axis in axes if "." in axis and axis.partition(".")[0] in study.methods]
     return ["method", *own], [axis for axis in axes if axis not in own]
 
 
-def compare(study: Study) -> pd.DataFrame:
+def compare(study: CollectedStudy) -> pd.DataFrame:
     """A row for each method and condition. A method that ignores an axis meets all its values."""
     names, axes = row_and_column_axes(study)
     rows = []
@@ -61,7 +61,7 @@ def _conditions(runs: pd.DataFrame, axes: list[str]) -> Iterator[dict[str, str]]
             yield dict(zip(axes, values, strict=True))
 
 
-def _ranked(study: Study, runs: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
+def _ranked(study: CollectedStudy, runs: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
     cells = summarize(runs, names).to_dict("records")
     rivals = []
     for cell, (_, own) in zip(cells, runs.groupby(names, sort=False), strict=True):

@@ -1,1 +1,0 @@
-"""From stored results to metrics, summaries and verdicts on the papers' claims."""
