@@ -21,11 +21,11 @@ from torch import Tensor
 
 from oneshot_fl.config.load import load_config
 from oneshot_fl.config.settings import RunSettings, StepSettings
+from oneshot_fl.data.partition import dirichlet
 from oneshot_fl.data.prepare import prepare
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.methods.adi.images import WEIGHT_DECAY, InvertedImages
 from oneshot_fl.methods.dense.images import DenseImages, pixel_sources
-from oneshot_fl.partition import dirichlet
 from oneshot_fl.plan.studies import expand_studies
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result, save_result

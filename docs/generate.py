@@ -11,7 +11,7 @@ from typing import Any
 
 from typer.main import get_command
 
-from oneshot_fl import api, partition
+from oneshot_fl import api
 from oneshot_fl.cli import app
 from oneshot_fl.cli.schema import schema
 from oneshot_fl.config.base import Section
@@ -129,8 +129,6 @@ def api_page() -> str:
         *(_entry(name, getattr(api, name)) for name in sorted(api.__all__, key=_hooks_first)),
         "## Objects that you are given",
         *(_entry(each.__name__, each) for each in _RETURNED),
-        "## oneshot_fl.partition",
-        *(_entry(name, getattr(partition, name)) for name in partition.__all__),
         "## Reading results",
         _entry("oneshot_fl.models.fused.load_fused", load_fused),
     ]

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from oneshot_fl.data.partition import dirichlet, hold_out
 from oneshot_fl.errors import UserError
-from oneshot_fl.partition import dirichlet, hold_out
 
 CIFAR_LABELS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 5000))
 
@@ -72,7 +72,7 @@ def test_hold_out_takes_its_share(size, share, held):
 
 
 def test_the_public_function_needs_one_import_and_no_torch():
-    code = "import oneshot_fl, sys; oneshot_fl.partition.dirichlet([0, 1] * 20, 2, 1, 0)"
+    code = "import oneshot_fl, sys; oneshot_fl.api.dirichlet([0, 1] * 20, 2, 1, 0)"
     code += "; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
@@ -87,6 +87,6 @@ def test_a_rare_split_is_still_found_after_the_trial(monkeypatch):
     expected = dirichlet(labels, 15, 0.01, seed=3)
     with pytest.raises(UserError):
         dirichlet(labels, 15, 0.01, seed=3, max_draws=20)
-    monkeypatch.setattr("oneshot_fl.partition.by_dirichlet._FEWEST_DEALS", 0)
-    monkeypatch.setattr("oneshot_fl.partition.by_dirichlet._FEWEST_DRAWS", 20)
+    monkeypatch.setattr("oneshot_fl.data.partition._FEWEST_DEALS", 0)
+    monkeypatch.setattr("oneshot_fl.data.partition._FEWEST_DRAWS", 20)
     assert all(map(np.array_equal, dirichlet(labels, 15, 0.01, seed=3), expected))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oneshot_fl.partition import iid, natural, quantity, shards
+from oneshot_fl.data.partition import iid, natural, quantity, shards
 
 BALANCED = np.arange(2000) % 10
 

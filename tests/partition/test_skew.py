@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from oneshot_fl.config.settings import SplitSettings
-from oneshot_fl.partition.absent import uploading
-from oneshot_fl.partition.corruption import KINDS, Domain, dealt, domains_of
-from oneshot_fl.partition.label_noise import noisy_labels
+from oneshot_fl.data.partition import uploading
+from oneshot_fl.data.skew import KINDS, Domain, dealt, domains_of, noisy_labels
 
 DRAW = np.random.default_rng(0)
 

@@ -9,8 +9,8 @@ from checkout import tiny
 from pipeline import REPORT_RULES, Plan, make_figures, parse_config, results, run_all
 
 from oneshot_fl.api import UserError, load_model
-from oneshot_fl.partition.absent import uploading
-from oneshot_fl.partition.corruption import Domain
+from oneshot_fl.data.partition import uploading
+from oneshot_fl.data.skew import Domain
 from oneshot_fl.storage.results import Result
 
 METHODS = ["average", "nn", "regmean", "fedavg", "gaussian_head"]

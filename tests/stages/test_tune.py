@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 
 from oneshot_fl.api import UserError, load_study
 from oneshot_fl.config.load import parse_config
-from oneshot_fl.partition.absent import uploading
+from oneshot_fl.data.partition import uploading
 from oneshot_fl.plan.cleaning import needs_of
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs

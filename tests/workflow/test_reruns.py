@@ -263,7 +263,7 @@ def test_a_late_duplicate_of_a_finished_job_trains_nothing(again):
 
 
 def test_old_clients_are_never_combined_with_a_remade_split(again):
-    again.edit("src/oneshot_fl/partition/holdout.py", "HOLDOUT, client", "HOLDOUT, client + 1")
+    again.edit("src/oneshot_fl/data/partition.py", "HOLDOUT, client", "HOLDOUT, client + 1")
     again.run(BASE, "--until", "partition_dataset")
     for stage in ("ensembles", "aggregators"):
         shutil.rmtree(again.path / "results/store" / stage)

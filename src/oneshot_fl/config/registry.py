@@ -41,11 +41,11 @@ class Plugin:
 PLUGINS: dict[str, Plugin] = {}
 """By kind and name, as in `method/vote`."""
 BUILT_IN_MODULES = {
-    "partition/dirichlet": "oneshot_fl.partition.by_dirichlet",
-    "partition/iid": "oneshot_fl.partition.by_chance",
-    "partition/shards": "oneshot_fl.partition.by_shards",
-    "partition/quantity": "oneshot_fl.partition.by_quantity",
-    "partition/natural": "oneshot_fl.partition.by_owner",
+    "partition/dirichlet": "oneshot_fl.data.partition",
+    "partition/iid": "oneshot_fl.data.partition",
+    "partition/shards": "oneshot_fl.data.partition",
+    "partition/quantity": "oneshot_fl.data.partition",
+    "partition/natural": "oneshot_fl.data.partition",
 }
 """The same for this package's own functions, whose code a revision stands for."""
 

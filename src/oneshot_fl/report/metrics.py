@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from oneshot_fl.data.partition import groups_of, uploading
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.models.sizes import Counted, ModelSizes, Shape, Size, model_size
-from oneshot_fl.partition.absent import uploading
-from oneshot_fl.partition.groups import groups_of
 from oneshot_fl.storage.results import Result
 
 

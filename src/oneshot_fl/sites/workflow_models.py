@@ -13,13 +13,13 @@ from oneshot_fl.config.plugins import arguments_of
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.data.encoding import Encoding, how_to_encode
+from oneshot_fl.data.partition import uploading
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.fedov import log_votes
 from oneshot_fl.methods.shared.stacked import load_stacked
 from oneshot_fl.models.architectures import InputShape, client_model
 from oneshot_fl.models.build import load_weights, model_to_load
-from oneshot_fl.partition.absent import uploading
 from oneshot_fl.sites.classifier import Classifier, network_scores
 from oneshot_fl.sites.files import open_stored
 from oneshot_fl.sites.graphs import (

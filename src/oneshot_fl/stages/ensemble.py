@@ -7,7 +7,7 @@ import numpy as np
 
 from oneshot_fl.config.identity import run_name
 from oneshot_fl.config.registry import BUILT_IN_MODULES
-from oneshot_fl.partition.absent import split_of_uploading
+from oneshot_fl.data.partition import split_of_uploading
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.cost import cost_of_gathering

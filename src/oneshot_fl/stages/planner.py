@@ -12,8 +12,8 @@ from oneshot_fl.config.plugins import indirect_code, job_code
 from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import CLIENT_KEYS, RunSettings
+from oneshot_fl.data.partition import uploading
 from oneshot_fl.errors import UserError
-from oneshot_fl.partition.absent import uploading
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.method import Method
 from oneshot_fl.stages.sources import dataset_source, weights_source

@@ -11,7 +11,6 @@ import numpy as np
 from oneshot_fl.config.identity import result_name, split_slug
 from oneshot_fl.config.settings import SPLIT_KEYS, SplitSettings
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.partition.label_noise import noisy_labels
 from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import cost_of_reading
@@ -34,6 +33,8 @@ def _plan(run: Planner, clean: Inputs) -> Inputs:
 
 @register_stage("skewed_datasets", plan=_plan, cost=cost_of_reading)
 def skew_dataset(job: Job, resume: Resume) -> Product:
+    from oneshot_fl.data.skew import noisy_labels
+
     settings, dataset = job.settings.split, job.input("other_dataset")
     arrays = dataset.under("") | job.input("other_split").under("")
     info = {key: value for key, value in dataset.info.items() if key not in _OF_CLEAN_ONLY}
@@ -50,7 +51,7 @@ def skew_dataset(job: Job, resume: Resume) -> Product:
 
 def _corrupt(arrays: dict[str, np.ndarray], settings: SplitSettings) -> dict[str, Any]:
     """Replaces the images and adds `test_groups`. Returns the names of the domains."""
-    from oneshot_fl.partition.corruption import dealt, domains_of
+    from oneshot_fl.data.skew import dealt, domains_of
 
     seed, tested = settings.seed, len(arrays["test_labels"])
     domains = domains_of(settings.corruption, settings.corruption_strength, settings.clients, seed)

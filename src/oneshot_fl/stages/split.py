@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from oneshot_fl import partition
 from oneshot_fl.config.identity import result_name, split_slug
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.plugins import call_with
 from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.config.settings import SKEW_KEYS, SPLIT_KEYS, SplitSettings
+from oneshot_fl.data import partition
+from oneshot_fl.data.partition import hold_out
 from oneshot_fl.errors import UserError
-from oneshot_fl.partition import hold_out
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import START_SECONDS, Cost, Workload
 from oneshot_fl.stages.dataset import prepare_dataset

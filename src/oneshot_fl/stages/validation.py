@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from oneshot_fl.data.partition import VALIDATING, split_of_uploading
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.errors import UserError
-from oneshot_fl.partition.absent import split_of_uploading
-from oneshot_fl.partition.holdout import VALIDATING
 from oneshot_fl.stages.job import Job
 from oneshot_fl.storage.results import Arrays, Result
 from oneshot_fl.training.exchange import Ensemble

@@ -8,14 +8,13 @@ import torch
 from oneshot_fl.config.registry import RESNETS, is_own_model
 from oneshot_fl.config.settings import ModelSettings, RunSettings
 from oneshot_fl.data.images import Images
+from oneshot_fl.data.partition import VALIDATING, uploading
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.stamps import draw_stamps, stamped
 from oneshot_fl.models.architectures import InputShape, client_model, shape_of, side_of
 from oneshot_fl.models.build import build_model, draw_defaults, model_to_load
 from oneshot_fl.models.plugged import Plugged
 from oneshot_fl.models.resnet import Network
-from oneshot_fl.partition.absent import uploading
-from oneshot_fl.partition.holdout import VALIDATING
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.loop import Trainer
 

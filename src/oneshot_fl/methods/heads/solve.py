@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.config.heads import FeatureSettings, HeadSettings
+from oneshot_fl.data.partition import uploading
 from oneshot_fl.heads.features import labelled_batches
 from oneshot_fl.heads.linear import Head, score_shrinkages, with_intercept
 from oneshot_fl.heads.privacy import denoised, noise_deviation
@@ -16,7 +17,6 @@ from oneshot_fl.heads.stored import save_head, save_vector_head
 from oneshot_fl.methods.heads.costs import HeadWorkload
 from oneshot_fl.methods.heads.extract import extract_features
 from oneshot_fl.methods.heads.summarize import summarize_client, views_of
-from oneshot_fl.partition.absent import uploading
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import CPU_FLOPS, START_SECONDS, Cost
 from oneshot_fl.stages.job import Job, Product

@@ -6,12 +6,12 @@ import numpy as np
 
 from oneshot_fl.config.heads import FeatureSettings, HeadSettings, PrivacySettings
 from oneshot_fl.config.settings import BACKBONE_KEYS, SPLIT_KEYS
+from oneshot_fl.data.partition import VALIDATING
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.heads.features import labelled_batches
 from oneshot_fl.heads.privacy import from_generator, noise_deviation, noised
 from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.methods.heads.costs import HeadWorkload
-from oneshot_fl.partition.holdout import VALIDATING
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import CPU_FLOPS, START_SECONDS, Cost
 from oneshot_fl.stages.job import Job, Product

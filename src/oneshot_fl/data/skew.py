@@ -1,4 +1,4 @@
-"""Feature skew: each client's images are corrupted in one of a few ways, its domain."""
+"""Wrong labels, and feature skew: a client's images are corrupted in one way, its domain."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
+from oneshot_fl.config.settings import SplitSettings
 from oneshot_fl.data.seeds import generator
 
 KINDS = ("noise", "blur", "contrast", "brightness", "rotation")
@@ -50,3 +51,18 @@ def domains_of(corruption: str, strength: float, clients: int, seed: int) -> lis
 def dealt(count: int, domains: int, seed: int, what: str) -> np.ndarray:
     """A domain for each of `count` clients or test samples, in shares as even as can be."""
     return generator(seed, f"domains of {what}").permutation(count) % domains
+
+
+def noisy_labels(
+    labels: np.ndarray, owners: np.ndarray, classes: int, settings: SplitSettings
+) -> np.ndarray:
+    """Each wrong label is any other class. More noise or more noisy clients only add to them."""
+    noisy = labels.copy()
+    clients = generator(settings.seed, "noisy clients").permutation(settings.clients)
+    for client in clients[: settings.noisy_clients].tolist():
+        draw = generator(settings.seed, "label noise", client)
+        own = draw.permutation(np.flatnonzero(owners == client))
+        others = (labels[own] + draw.integers(1, classes, len(own))) % classes
+        wrong = round(settings.label_noise * len(own))
+        noisy[own[:wrong]] = others[:wrong]
+    return noisy
