@@ -15,8 +15,8 @@ from oneshot_fl.methods import average, nn, weighted_average
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result
+from oneshot_fl.training.devices import configure_numerics
 from oneshot_fl.training.exchange import Ensemble
-from oneshot_fl.training.numerics import configure_numerics
 
 SHARED = "holdout_labels", "holdout_owners", "test_labels", "train_counts"
 

@@ -21,8 +21,8 @@ from plain import Work
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from oneshot_fl.models.kernels import library
-from oneshot_fl.runtime import machine
-from oneshot_fl.training.numerics import configure_numerics
+from oneshot_fl.training import machine
+from oneshot_fl.training.devices import configure_numerics
 
 KINDS = {
     "convolutions and products": ("convolution", "mm", "_linear", "linked_products"),
@@ -58,7 +58,7 @@ def shares(work: Work) -> list[float]:
     start = time.thread_time()
     work()
     whole = time.thread_time() - start
-    with Timed() as timed, patch.multiple(library, is_watched=lambda: False, call=timed.kernel):
+    with Timed() as timed, patch.multiple(library, is_traced=lambda: False, call=timed.kernel):
         work()
     return [timed.seconds[kind] / whole for kind in KINDS]
 

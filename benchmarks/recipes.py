@@ -29,10 +29,10 @@ from oneshot_fl.methods.dense.images import DenseImages, pixel_sources
 from oneshot_fl.plan.studies import expand_studies
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.training.devices import configure_numerics
 from oneshot_fl.training.distillation import Lessons, distil, student_sgd
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.loop import placed, scored
-from oneshot_fl.training.numerics import configure_numerics
 from oneshot_fl.training.server import Server, Teachers
 
 CONFIG, CPU = Path(__file__).parents[1] / "config", torch.device("cpu")

@@ -18,11 +18,9 @@ import ours
 import plain
 import torch
 
-from oneshot_fl.models.products import product
-from oneshot_fl.runtime import machine
-from oneshot_fl.runtime.devices import gpu_name, open_device
-from oneshot_fl.training import replay, teachers
-from oneshot_fl.training.numerics import configure_numerics
+from oneshot_fl.models.layers import product
+from oneshot_fl.training import machine, replay, teachers
+from oneshot_fl.training.devices import configure_numerics, gpu_name, open_device
 
 
 class Bench:

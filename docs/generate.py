@@ -20,7 +20,7 @@ from oneshot_fl.config.keys import METHOD_GROUPS, SHARED_GROUPS
 from oneshot_fl.config.reading import Columns
 from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
 from oneshot_fl.models.fused import load_fused
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.networks import Network
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.combine import Combined
 from oneshot_fl.sites.files import Contribution

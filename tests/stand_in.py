@@ -256,7 +256,7 @@ def stand_in():
             patch.object(torch, "autocast", lambda _, *args, **kw: autocast("cpu", *args, **kw)),
             patch.object(grouped, "_group_tensors_by_device_and_dtype", group_by_device),
             patch.object(threading.Thread, "run", run_with_device),
-            patch("oneshot_fl.runtime.devices.check_build"),
+            patch("oneshot_fl.training.devices.check_build"),
             _setting(_Device, graphs=[]),
             _Calls(),
             _Kernels(),

@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 from oneshot_fl.data import messages
 
 
-@pytest.mark.parametrize(("interval", "log"), [(0, "Work: 25%\nWork: 100%\n"), (60, "")])
+@pytest.mark.parametrize(("interval", "log"), [(0, "Work: 1/4\nWork: 4/4\n"), (60, "")])
 def test_progress_in_a_log_is_rare_plain_lines(monkeypatch, capsys, interval, log):
     monkeypatch.setenv("TTY_INTERACTIVE", "0")
     monkeypatch.setattr(messages, "LOG_EVERY_SECONDS", interval)
@@ -11,6 +13,16 @@ def test_progress_in_a_log_is_rare_plain_lines(monkeypatch, capsys, interval, lo
         advance(1)
         advance(3)
     assert capsys.readouterr().err == log
+
+
+def test_a_resumed_job_logs_its_first_and_last_status_and_the_time_left(monkeypatch, capsys):
+    monkeypatch.setattr(messages, "time", SimpleNamespace(monotonic=lambda: 6.0 * epoch))
+    epoch = 0
+    progress = messages.Progress("epoch", 9)
+    for epoch in range(6, 10):
+        progress.update(epoch, f"loss {10 - epoch}")
+    lines = ["epoch 6/9: loss 4", "epoch 8/9: loss 2, 0:00:06 left", "epoch 9/9: loss 1"]
+    assert capsys.readouterr().err.splitlines() == lines
 
 
 def test_a_long_list_says_how_many_it_leaves_out():

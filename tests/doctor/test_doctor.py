@@ -15,12 +15,12 @@ from planning import command, planned, saved
 from stand_in import stand_in
 
 from oneshot_fl.doctor import examination, node, slurm
-from oneshot_fl.methods.shared.checkup import PathCheck, check_paths
+from oneshot_fl.doctor.checkup import PathCheck, check_paths
 from oneshot_fl.plan.forecast import Forecast
 from oneshot_fl.plan.profile import load_profile
 from oneshot_fl.plan.speeds import ALONE, LARGE, TOGETHER, Speeds, speeds_file
-from oneshot_fl.runtime import devices
 from oneshot_fl.stages.cost import START_SECONDS
+from oneshot_fl.training import devices
 
 CLUSTER = {"gpus": {"a100": 8.0, "v100": 7.0}, "heavy": ["a100"], "light": ["a100", "v100"]}
 PARTITIONS = "cpu* up infinite 200000\na100 up 2-00:00:00 200000\nv100 up 1-00:00:00 200000"

@@ -8,6 +8,7 @@ from fusions import NARROW, fusing_federation, make_server, train_stages
 from reference import CPU
 
 from oneshot_fl.config.settings import StepSettings
+from oneshot_fl.doctor.checkup import check_paths
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads.backbones import Backbone, describe_backbone
 from oneshot_fl.methods import (
@@ -26,12 +27,10 @@ from oneshot_fl.methods.fedadam import FedAdamSettings
 from oneshot_fl.methods.fens import FensSettings
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.probe import ProbeSettings
-from oneshot_fl.methods.shared.checkup import check_paths
-from oneshot_fl.runtime.devices import open_device
 from oneshot_fl.runtime.resume import Resume, Stopped
-from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.client import train_alone
+from oneshot_fl.training.devices import open_device, start_torch
 from oneshot_fl.training.loop import Trainer
-from oneshot_fl.training.numerics import start_torch
 from oneshot_fl.training.replay import replayed
 from oneshot_fl.training.streams import run_on_streams
 

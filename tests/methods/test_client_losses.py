@@ -18,7 +18,7 @@ from oneshot_fl.methods.fafi.views import hue_turned, random_views
 from oneshot_fl.methods.fedov import outliers
 from oneshot_fl.methods.fedov.open_set import OpenSetLoss
 from oneshot_fl.methods.shared.boxes import enlarged, random_boxes
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.networks import Network
 
 
 class Pixel(Network):

@@ -11,7 +11,7 @@ import torchvision
 from oneshot_fl.errors import UserError
 from oneshot_fl.models import fetch as fetching
 from oneshot_fl.models.fetch import fetch
-from oneshot_fl.runtime.hub import why_unreachable
+from oneshot_fl.models.hub import why_unreachable
 
 WEIGHTS = {"conv1.weight": torch.arange(4.0)}
 

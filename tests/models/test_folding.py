@@ -2,7 +2,7 @@ import pytest
 import torch
 from reference import our_model, stock_resnet
 
-from oneshot_fl.models.folding import folded
+from oneshot_fl.methods.fusefl.networks import folded
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.methods.fusefl.networks import Blueprint, Fused
 from oneshot_fl.methods.probe.networks import fused_features, isolated_features
 from oneshot_fl.methods.probe.positions import PROBED
+from oneshot_fl.models.architectures import module_spans
 from oneshot_fl.models.build import empty_model
-from oneshot_fl.models.cuts import module_spans
 from oneshot_fl.models.sizes import Shape, model_size
 from oneshot_fl.papers.fusefl.design import published
 from oneshot_fl.plan.resolve import resolve

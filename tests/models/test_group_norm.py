@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from oneshot_fl.models.group_norm import GroupNorm
+from oneshot_fl.models.layers import GroupNorm
 
 
 @pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])

@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from oneshot_fl.models.group_norm import GroupNorm
 from oneshot_fl.models.kernels import convolution, library
 from oneshot_fl.models.kernels.linked_products import Links, linked_products
-from oneshot_fl.models.small_maps import Conv2d
+from oneshot_fl.models.layers import Conv2d, GroupNorm
 
 LAYOUTS = [torch.channels_last, torch.contiguous_format]
 RUNNABLE = {"AVX2": ["AVX2"], "AVX512": ["AVX2", "AVX512"]}

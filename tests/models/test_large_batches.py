@@ -10,7 +10,7 @@ from reference import CPU, our_model
 
 from oneshot_fl.models.kernels import library, winograd
 from oneshot_fl.models.large_batches import use_large_batch_kernels
-from oneshot_fl.training.teachers import Teachers
+from oneshot_fl.training.server import Teachers
 
 RUNNABLE = {"AVX2": ["AVX2"], "AVX512": ["AVX2", "AVX512"]}
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from oneshot_fl.models import products
-from oneshot_fl.models.small_maps import LARGE_BATCH, Conv2d
+from oneshot_fl.models import layers
+from oneshot_fl.models.layers import LARGE_BATCH, Conv2d
 
 
 @pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
@@ -26,7 +26,7 @@ from oneshot_fl.models.small_maps import LARGE_BATCH, Conv2d
     ],
 )
 def test_outputs_and_gradients_are_torchs(count, side, kernel, stride, bias, onednn, monkeypatch):
-    monkeypatch.setattr(products, "HAS_ONEDNN", onednn)
+    monkeypatch.setattr(layers, "HAS_ONEDNN", onednn)
     torch.manual_seed(0)
     conv = Conv2d(6, 4, kernel, stride, kernel // 2, bias=bias)
     maps = torch.randn(count, 6, side, side, requires_grad=True)
@@ -39,7 +39,7 @@ def test_outputs_and_gradients_are_torchs(count, side, kernel, stride, bias, one
 
 @pytest.mark.parametrize(("side", "kernel", "stride"), [(2, 3, 1), (5, 1, 1), (2, 1, 2)])
 def test_a_products_gradient_has_a_gradient(side, kernel, stride, monkeypatch):
-    monkeypatch.setattr(products, "HAS_ONEDNN", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(layers, "HAS_ONEDNN", torch.backends.mkldnn.is_available())
     torch.manual_seed(0)
     conv = Conv2d(6, 4, kernel, stride, kernel // 2, bias=False)
     leaves = torch.randn(3, 6, side, side, requires_grad=True), conv.weight
@@ -52,7 +52,7 @@ def test_a_products_gradient_has_a_gradient(side, kernel, stride, monkeypatch):
     torch.testing.assert_close(second(conv(leaves[0])), second(plain))
 
 
-@pytest.mark.skipif(not products.HAS_ONEDNN, reason="this CPU does not take oneDNN's products")
+@pytest.mark.skipif(not layers.HAS_ONEDNN, reason="this CPU does not take oneDNN's products")
 @pytest.mark.parametrize("count", [1, 5])
 def test_onednn_never_takes_its_slow_reference_kernel(count, capfd):
     conv = Conv2d(32, 64, 1, 2, bias=False)

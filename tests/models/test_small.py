@@ -9,8 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
+from oneshot_fl.models.networks import SmallNetwork
 from oneshot_fl.models.sizes import Shape, model_size
-from oneshot_fl.models.small import SmallNetwork
 from oneshot_fl.plan.studies import expand_studies
 
 

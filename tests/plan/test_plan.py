@@ -129,7 +129,12 @@ def test_released_names_stay_as_they_are():
 
 def test_a_clients_code_covers_training_and_not_figures_or_methods():
     files = {str(path.relative_to(PACKAGE)) for path in source_files("oneshot_fl.stages.client")}
-    assert {"training/sgd.py", "models/small_maps.py", "data/augment.py", "data/seeds.py"} <= files
+    assert {
+        "training/optimizers.py",
+        "models/layers.py",
+        "data/augment.py",
+        "data/seeds.py",
+    } <= files
     assert not any(name.startswith(("report", "analysis", "methods", "plan")) for name in files)
 
 
@@ -161,7 +166,7 @@ def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
         ("training/soup.py", "average", {}, False),
         ("training/soup.py", "average", {"soup_members": 2}, True),
         ("data/partition.py", "average", {}, True),
-        ("training/sgd.py", "gaussian_head", {}, False),
+        ("training/optimizers.py", "gaussian_head", {}, False),
         ("methods/ridge_head.py", "gaussian_head", {}, False),
         ("models/generator.py", "adi", {}, False),
         ("models/generator.py", "dense", {}, True),

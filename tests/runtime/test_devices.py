@@ -9,10 +9,9 @@ from stand_in import stand_in
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.submissions import resolve_device
-from oneshot_fl.runtime.devices import build_runs_on, open_device
-from oneshot_fl.runtime.gpus import least_busy_gpu
+from oneshot_fl.training.devices import build_runs_on, open_device, start_torch
 from oneshot_fl.training.loop import forward
-from oneshot_fl.training.numerics import start_torch
+from oneshot_fl.training.machine import least_busy_gpu
 
 
 @pytest.mark.parametrize(

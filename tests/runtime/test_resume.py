@@ -16,7 +16,7 @@ from oneshot_fl.methods.fens import FensSettings
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.shared.settings import RoundSettings
 from oneshot_fl.runtime.resume import Resume, Stopped
-from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.client import train_alone
 
 RUNS = {
     "client": lambda federation, resume: train_alone(federation, 1, resume, lambda *_: None),

@@ -20,7 +20,7 @@ from torchvision.models import resnet18
 
 from oneshot_fl import api
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.hub import download_file
+from oneshot_fl.models.hub import download_file
 from oneshot_fl.sites.files import DEFAULT_BACKBONE
 from oneshot_fl.storage.results import Result, save_result, sealed
 

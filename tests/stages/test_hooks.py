@@ -30,7 +30,7 @@ from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result
-from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.client import train_alone
 
 EXAMPLE = (ROOT / "examples/prototypes.py").read_text()
 SMALL = {"model": "cnn", "image_size": 16, "lr": 0.01, "epochs": 5, "train_size": 200}

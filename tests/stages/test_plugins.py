@@ -21,7 +21,7 @@ from oneshot_fl.plan.plan import Plan
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result
-from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.client import train_alone
 
 PLUGIN = """
 import numpy as np

@@ -20,9 +20,8 @@ from stand_in import CUDA, stand_in
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.submissions import plan_submissions
-from oneshot_fl.runtime import turns
 from oneshot_fl.runtime.locks import try_lock
-from oneshot_fl.runtime.turns import pass_turn
+from oneshot_fl.runtime.resume import this_thread, yield_control
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.together import in_one_process, run_together
 from oneshot_fl.storage.results import Result
@@ -153,7 +152,7 @@ def test_a_signal_saves_them_all(tmp_path, alone, at_epoch, number, stops):
 
     def send():
         os.kill(os.getpid(), number)
-        wait_for(lambda: turns._here.runner.signals, "the signal")
+        wait_for(lambda: this_thread.runner.signals, "the signal")
 
     at_epoch[1, 1] = send
     assert run(members) == [stops] * 3
@@ -176,7 +175,7 @@ def test_each_draws_the_random_numbers_that_it_would_alone():
     def draws(seed, into):
         random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
         for _ in range(3):
-            pass_turn()
+            yield_control()
             into += [random.random(), np.random.rand(), float(torch.rand(()))]
 
     expected, found = ([[], []] for _ in range(2))
@@ -189,7 +188,7 @@ def test_each_keeps_a_state_of_its_own_in_the_gpus_generator():
     def note(states):
         for _ in range(2):
             states.add(torch.cuda.default_generators[0].state)
-            pass_turn()
+            yield_control()
 
     with stand_in():
         note(outer := set())

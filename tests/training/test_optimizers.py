@@ -6,8 +6,7 @@ from torch import nn
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.methods.probe.networks import Probe
-from oneshot_fl.training.adam import Adam
-from oneshot_fl.training.sgd import SGD
+from oneshot_fl.training.optimizers import SGD, Adam
 
 STEP = {"momentum": 0.9, "weight_decay": 0.01}
 PAIRS = {

@@ -11,13 +11,13 @@ from fusions import NARROW, make_server
 from reference import CPU
 from stand_in import CUDA, Graph, stand_in
 
+from oneshot_fl.doctor.checkup import check_paths
 from oneshot_fl.methods import METHODS, adi, coboosting, dafl, dense, feddf, fens, nn
-from oneshot_fl.methods.shared.checkup import check_paths
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training import replay
-from oneshot_fl.training.local import train_alone
+from oneshot_fl.training.client import train_alone
 from oneshot_fl.training.loop import Trainer
-from oneshot_fl.training.teachers import Teachers
+from oneshot_fl.training.server import Teachers
 
 QUICK = {"model": "cnn", "lr": 1e-3}
 

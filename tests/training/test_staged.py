@@ -13,9 +13,8 @@ from oneshot_fl.methods.fusefl import networks
 from oneshot_fl.methods.fusefl.calibration import calibrate
 from oneshot_fl.methods.fusefl.class_statistics import Gaussian, pooled_gaussians, summarize_classes
 from oneshot_fl.methods.fusefl.local import train_branch
+from oneshot_fl.methods.fusefl.networks import folded, units_of
 from oneshot_fl.methods.fusefl.settings import FuseFLSettings
-from oneshot_fl.models.folding import folded
-from oneshot_fl.models.units import units_of
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training import frozen
 

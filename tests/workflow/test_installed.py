@@ -13,7 +13,7 @@ from checkout import ROOT
 from digit_files import write_digits
 from tables import wines
 
-from oneshot_fl.runtime.hub import why_unreachable
+from oneshot_fl.models.hub import why_unreachable
 
 pytestmark = pytest.mark.xdist_group("installed")
 # The pages' commands run as they are written, but on little data.

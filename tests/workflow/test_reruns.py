@@ -140,7 +140,7 @@ def test_one_methods_code_reruns_that_method(again):
 
 
 def test_comments_messages_costs_and_unused_readers_rerun_nothing(again):
-    name = "src/oneshot_fl/training/sgd.py"
+    name = "src/oneshot_fl/training/optimizers.py"
     again.edit(name, "COSINE_FLOOR = 0.4", "# why\n\nCOSINE_FLOOR = (\n    0.40\n)")
     again.edit(name, "Freezes the first layers.", "Other words.")
     again.edit("src/oneshot_fl/training/loop.py", "Training diverged", "It diverged")
@@ -155,7 +155,7 @@ def test_comments_messages_costs_and_unused_readers_rerun_nothing(again):
 def test_training_code_reruns_clients_and_drops_their_states(again):
     state = again.stored("clients/*/client00-*")[0] / "state.safetensors"
     state.write_text("from the old code")
-    again.edit("src/oneshot_fl/training/sgd.py", "COSINE_FLOOR = 0.4", "COSINE_FLOOR = 0.5")
+    again.edit("src/oneshot_fl/training/optimizers.py", "COSINE_FLOOR = 0.4", "COSINE_FLOOR = 0.5")
     assert again.jobs(BASE) == TRAINING
     assert "2 train_client: the code changed" in again.cli("plan")
     keep = {"keep_old_results": True}

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pooch
 import requests
-from tqdm import tqdm
 
 from oneshot_fl.data.catalog import BUILT_IN
-from oneshot_fl.data.messages import LOG_EVERY_SECONDS
+from oneshot_fl.data.messages import progress
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.files import file_digest
 
@@ -66,21 +65,20 @@ def _fill(partial: Path, url: str) -> bool:
 
 
 def _append(partial: Path, url: str, start: int) -> bool:
-    """pooch's own downloader cannot ask for the rest of a file."""
+    """Fetch the rest of a file. pooch's own downloader and its retries start over each time."""
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as answer:
         if start and answer.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return True  # nothing is left
         answer.raise_for_status()
         kept = start if answer.status_code == HTTPStatus.PARTIAL_CONTENT else 0
-        total = kept + int(answer.headers.get("Content-Length", 0))
-        style = {"unit": "B", "unit_scale": True, "mininterval": LOG_EVERY_SECONDS}
+        size = int(answer.headers.get("Content-Length", 0))
         with (
             partial.open("ab" if kept else "wb") as file,
-            tqdm(initial=kept, total=total, **style) as bar,
+            progress(f"Downloading {url}", size or None) as advance,
         ):
             for chunk in answer.iter_content(CHUNK_BYTES):
-                bar.update(file.write(chunk))
+                advance(file.write(chunk))
     return bool(kept)
 
 

@@ -21,9 +21,9 @@ from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.profile import Profile
 from oneshot_fl.plan.refusals import read_refusal
 from oneshot_fl.plan.speeds import Measurement, speeds_file, store_speeds
-from oneshot_fl.runtime.gpus import visible_gpus
 from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.storage.files import write_text
+from oneshot_fl.training.machine import visible_gpus
 
 HERE = "This machine"
 _STYLES = {"ok": "green", "note": "", "warning": "yellow", "fault": "bold red"}

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
+from oneshot_fl.doctor.checkup import PathCheck, check_paths
 from oneshot_fl.doctor.findings import Finding, Findings, Report, Request, report_beside
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods.shared.checkup import PathCheck, check_paths
 from oneshot_fl.plan.speeds import Measurement
-from oneshot_fl.runtime.devices import check_build, gpu_name, open_device
-from oneshot_fl.runtime.gpus import BF16_CAPABILITY
 from oneshot_fl.runtime.locks import is_locked, try_lock
 from oneshot_fl.storage.files import write_text
+from oneshot_fl.training.devices import check_build, gpu_name, open_device
+from oneshot_fl.training.machine import BF16_CAPABILITY
 
 
 def _files(request: Request) -> Findings:

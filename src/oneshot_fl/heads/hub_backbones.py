@@ -16,7 +16,7 @@ from oneshot_fl.config.weights import check_transformers_installed, weights_kind
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads.recipe import BackboneDescription
 from oneshot_fl.models.checkpoints import check_is_no_other_file
-from oneshot_fl.runtime.hub import download_file
+from oneshot_fl.models.hub import download_file
 
 _PREPROCESSOR = "preprocessor_config.json"
 _FILES = ("config.json", _PREPROCESSOR, "model.safetensors")

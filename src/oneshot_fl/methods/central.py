@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     look=("grey", "P"),
 )
 def run(federation: "Federation", resume: Resume) -> Outcome:
-    from oneshot_fl.training.local import train_alone
+    from oneshot_fl.training.client import train_alone
 
     saved: dict[str, dict[str, Any]] = {}
 

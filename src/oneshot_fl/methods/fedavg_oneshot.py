@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     look=("orange", "X"),
 )
 def run(server: "Server") -> Outcome:
-    from oneshot_fl.methods.shared.students import outcome_of_student
+    from oneshot_fl.training.server import outcome_of_student
 
     server.student.load_state_dict(server.teachers.mean_weights())
     return outcome_of_student(server)

@@ -6,12 +6,12 @@ import numpy as np
 from pydantic import Field
 
 from oneshot_fl.config.base import Integer, Real
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import stacked_models
 from oneshot_fl.methods.shared.settings import ServerAdamSettings
 from oneshot_fl.methods.shared.stacked import load_stacked
-from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Work
 from oneshot_fl.training.exchange import Ensemble, Outcome, numbered

@@ -1,7 +1,8 @@
-"""The shape of each built-in model. Imports no torch, so that plans can size a model."""
+"""The shape of each built-in model, and where a ResNet can be cut. Imports no torch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from oneshot_fl.errors import UserError
 
@@ -89,7 +90,7 @@ def mlp_units(features: int, width: int) -> list[int]:
 
 
 def client_model(model: str, client: int | None) -> str:
-    """Under `mixed`, clients take turns at three depths. The server (None) has a ResNet-18."""
+    """Under `mixed`, clients cycle through three depths. The server (None) has a ResNet-18."""
     if model != "mixed":
         return model
     return "resnet18" if client is None else _MIXED[client % len(_MIXED)]
@@ -98,3 +99,31 @@ def client_model(model: str, client: int | None) -> str:
 def strided(side: int, stride: int) -> int:
     """A map's side after a padded convolution or pooling."""
     return (side - 1) // stride + 1
+
+
+# By the number of modules, the positions after which a ResNet is cut. They are those of ResNet-18,
+# whose units are 0 (the stem), 1 to 8 (blocks) and 9 (pooling).
+CUTS = {1: (), 2: (4,), 4: (0, 4, 6), 8: (0, 1, 2, 3, 5, 7, 8)}
+
+
+def units_through(model: str, position: int) -> int:
+    """How many units of `model` come before a cut after `position`.
+
+    An odd position is the first block of its group and an even one the last, so that every depth
+    is cut at the same resolution and channels.
+    """
+    if position == 0:
+        return 1
+    blocks = ARCHITECTURES[model].blocks
+    group, is_last = divmod(position - 1, 2)
+    return 1 + sum(blocks[:group]) + (blocks[group] if is_last else 1)
+
+
+def module_spans(model: str, stages: int) -> list[slice]:
+    """Each module's units. With one block per group, a module may have none."""
+    ends = [units_through(model, position) for position in CUTS[stages]]
+    return [slice(start, end) for start, end in pairwise([0, *ends, None])]
+
+
+def stage_epochs(epochs: int, stages: int, stage: int) -> range:
+    return range(epochs * stage // stages, epochs * (stage + 1) // stages)

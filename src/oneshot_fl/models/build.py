@@ -12,11 +12,10 @@ from oneshot_fl.config.registry import RESNETS, is_own_model
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.architectures import ARCHITECTURES, InputShape, shape_of, side_of
-from oneshot_fl.models.mlp import MLP
+from oneshot_fl.models.layers import BatchNorm
 from oneshot_fl.models.namings import TORCHVISION
-from oneshot_fl.models.plugged import Plugged
-from oneshot_fl.models.resnet import BatchNorm, Network, ResNet
-from oneshot_fl.models.small import SmallNetwork
+from oneshot_fl.models.networks import MLP, Network, PluginModel, SmallNetwork
+from oneshot_fl.models.resnet import ResNet
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -51,7 +50,7 @@ def model_to_load(settings: ModelSettings, classes: int, inputs: int | InputShap
     if settings.model in RESNETS:
         return empty_model(settings, classes, side_of(shape))
     if is_own_model(settings.model):
-        return Plugged(settings, classes, shape, seed=0)
+        return PluginModel(settings, classes, shape, seed=0)
     with torch.device("meta"):
         if settings.model == "mlp":
             return MLP(settings.width, classes, shape)

@@ -14,8 +14,8 @@ from torch import Tensor
 from oneshot_fl.config.weights import weights_file, weights_kind
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.models.build import what_fits
-from oneshot_fl.models.published import Reading, read_published
-from oneshot_fl.runtime.hub import download_file, download_weights
+from oneshot_fl.models.hub import download_file, download_weights
+from oneshot_fl.models.published import PublishedWeights, read_published
 from oneshot_fl.storage.results import Result, fingerprint
 
 # timm publishes torchvision's V1 weights on the Hub. These are the fingerprints of those that
@@ -38,14 +38,14 @@ def fetch(
             return _from_torchvision(source.removeprefix("torchvision/"), model, say)
         case "hub":
             config = partial(download_file, source, "config.json")
-            reading = read_published(download_weights(source), config=config)
+            published = read_published(download_weights(source), config=config)
         case _:
-            reading = read_published(*weights_file(source))
-    if not reading.is_plain:
-        log(" ".join([f"{source}:", *reading.account]))
-    for warning in reading.warnings:
+            published = read_published(*weights_file(source))
+    if not published.is_plain:
+        log(" ".join([f"{source}:", *published.account]))
+    for warning in published.warnings:
         say(warning)
-    return _finite(source, reading)
+    return _finite(source, published)
 
 
 def stored_form(
@@ -104,22 +104,22 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return _finite(path, read_published(path))
 
 
-def _finite(source: Path | str, reading: Reading) -> dict[str, Tensor]:
-    for name, value in reading.weights.items():
+def _finite(source: Path | str, published: PublishedWeights) -> dict[str, Tensor]:
+    for name, value in published.weights.items():
         if value.is_meta or value.is_quantized or value.layout != torch.strided:
             raise UserError(f"{source} has no plain values in {name}. Use full-precision weights.")
         if not value.float().isfinite().all():
             raise UserError(f"{source} has NaN or infinite values in {name}. Use other weights.")
-    return reading.weights
+    return published.weights
 
 
 def describe_weights(path: Path) -> list[str]:
     """Which built-in model a file fits, and which of its tensors are matched and dropped."""
-    reading = read_published(*weights_file(str(path)))
-    warnings = [f"Warning: {warning}" for warning in reading.warnings]
+    published = read_published(*weights_file(str(path)))
+    warnings = [f"Warning: {warning}" for warning in published.warnings]
     return [
-        *reading.account[:1],
-        what_fits(_finite(path, reading)),
-        *reading.account[1:],
+        *published.account[:1],
+        what_fits(_finite(path, published)),
+        *published.account[1:],
         *warnings,
     ]

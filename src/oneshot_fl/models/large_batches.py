@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from oneshot_fl.models.kernels import frozen_norm, library, winograd
-from oneshot_fl.models.resnet import BatchNorm
-from oneshot_fl.models.small_maps import Conv2d
+from oneshot_fl.models.layers import BatchNorm, Conv2d
 
 
 class WinogradConv2d(Conv2d):

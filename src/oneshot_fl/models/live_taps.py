@@ -7,7 +7,7 @@ that is 7 of ResNet-18's 11.2 million parameters, and what is left is a matrix p
 import torch
 from torch import Tensor, nn
 
-from oneshot_fl.models.products import linear
+from oneshot_fl.models.layers import linear
 from oneshot_fl.models.resnet import ResNet
 
 

@@ -28,7 +28,9 @@ _LISTED = 8
 
 
 @dataclass(frozen=True)
-class Found:
+class Candidate:
+    """One of the ResNets in a checkpoint."""
+
     prefix: str
     naming: Naming
     weights: dict[str, Tensor]
@@ -40,7 +42,7 @@ class Found:
     def place(self) -> str:
         return self.prefix.removesuffix(".") or "."
 
-    def equals(self, other: "Found") -> bool:
+    def equals(self, other: "Candidate") -> bool:
         ours, theirs = self.weights, other.weights
         return ours.keys() == theirs.keys() and all(_same(ours[k], theirs[k]) for k in ours)
 
@@ -53,7 +55,9 @@ def _same(one: Tensor, other: Tensor) -> bool:
 
 
 @dataclass(frozen=True)
-class Reading:
+class PublishedWeights:
+    """The weights that were chosen from a checkpoint, and what to tell the user about them."""
+
     weights: dict[str, Tensor]
     account: list[str]
     """What was matched and dropped."""
@@ -64,7 +68,7 @@ class Reading:
 
 def read_published(
     path: Path, choices: Iterable[str] = (), config: Callable[[], Path] | None = None
-) -> Reading:
+) -> PublishedWeights:
     """`choices` follow `#` in `weights`. `config` finds a transformers model's config.json."""
     checkpoint, choices = read_checkpoint(path), list(choices)
     networks = _networks(checkpoint.tensors)
@@ -86,10 +90,12 @@ def read_published(
     account = [f"Matched {len(found.weights)} tensors {where}, named as in {found.naming.library}."]
     if dropped := [name for name in checkpoint.tensors if name not in found.taken]:
         account.append(f"Dropped {len(dropped)}: {_by_part(dropped, found.prefix)}.")
-    return Reading(found.weights, account, warnings, found.naming is TORCHVISION and not dropped)
+    return PublishedWeights(
+        found.weights, account, warnings, found.naming is TORCHVISION and not dropped
+    )
 
 
-def _networks(tensors: dict[str, Tensor]) -> list[Found]:
+def _networks(tensors: dict[str, Tensor]) -> list[Candidate]:
     networks = [
         _network(tensors, name.removesuffix(naming.first_block), naming)
         for name in sorted(tensors)
@@ -99,7 +105,7 @@ def _networks(tensors: dict[str, Tensor]) -> list[Found]:
     return [found for found in networks if "conv1.weight" in found.weights]
 
 
-def _network(tensors: dict[str, Tensor], prefix: str, naming: Naming) -> Found:
+def _network(tensors: dict[str, Tensor], prefix: str, naming: Naming) -> Candidate:
     inside = [name.removeprefix(prefix) for name in tensors if name.startswith(prefix)]
     names = {name: new for name in inside if (new := naming.in_torchvision(name))}
     if naming is TORCHVISION:
@@ -108,10 +114,10 @@ def _network(tensors: dict[str, Tensor], prefix: str, naming: Naming) -> Found:
         idle = ("fc.", *(norm for norm in norms if norm.count(".") == 1))
         names = {name: name for name in inside if name.startswith(idle)} | names
     weights = {new: tensors[prefix + name] for name, new in names.items()}
-    return Found(prefix, naming, weights, frozenset(prefix + name for name in names))
+    return Candidate(prefix, naming, weights, frozenset(prefix + name for name in names))
 
 
-def _without_resnet(checkpoint: Checkpoint) -> Reading:
+def _without_resnet(checkpoint: Checkpoint) -> PublishedWeights:
     """The tensors as they are. The model that they are meant for will refuse them."""
     weights = checkpoint.tensors
     for key in _MAIN_KEYS:
@@ -119,14 +125,14 @@ def _without_resnet(checkpoint: Checkpoint) -> Reading:
         weights = inside or weights
     libraries = ", ".join(naming.library for naming in NAMINGS)
     account = [f"No ResNet is named here as in {libraries}. It has: {_by_part(weights, '')}."]
-    return Reading(weights, account, [], is_plain=False)
+    return PublishedWeights(weights, account, [], is_plain=False)
 
 
-def _spellings(networks: list[Found], path: Path) -> str:
+def _spellings(networks: list[Candidate], path: Path) -> str:
     return " or ".join(f"`{path}#{found.place}`" for found in networks[:_LISTED])
 
 
-def _named(networks: list[Found], named: list[str], path: Path) -> tuple[Found, list[str]]:
+def _named(networks: list[Candidate], named: list[str], path: Path) -> tuple[Candidate, list[str]]:
     wanted = plain_name(".".join(named))
     matching = [found for found in networks if found.prefix.removesuffix(".") == wanted]
     matching = matching or [found for found in networks if f".{wanted}." in f".{found.prefix}"]
@@ -138,7 +144,9 @@ def _named(networks: list[Found], named: list[str], path: Path) -> tuple[Found, 
     return matching[0], []
 
 
-def _by_rule(networks: list[Found], checkpoint: Checkpoint, path: Path) -> tuple[Found, list[str]]:
+def _by_rule(
+    networks: list[Candidate], checkpoint: Checkpoint, path: Path
+) -> tuple[Candidate, list[str]]:
     """The network that the file's makers evaluate, where their custom is known."""
     left, prefix, reason = networks, "", ""
     for key in _MAIN_KEYS:
@@ -166,7 +174,7 @@ def _by_rule(networks: list[Found], checkpoint: Checkpoint, path: Path) -> tuple
     ]
 
 
-def _doubt(found: Found, checkpoint: Checkpoint, config: Callable[[], Path]) -> str | None:
+def _doubt(found: Candidate, checkpoint: Checkpoint, config: Callable[[], Path]) -> str | None:
     """Why the network may compute something else than ours, although its tensors are the same."""
     strides = "put a bottleneck's stride in its first 1×1 convolution"
     if found.naming is DETECTRON2:

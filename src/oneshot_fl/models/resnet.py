@@ -1,32 +1,16 @@
 """ResNets whose state dicts are torchvision's, with a choice of stem, width and norm."""
 
 import math
-from typing import Self, cast
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oneshot_fl.config.settings import ModelSettings
-from oneshot_fl.models.architectures import ARCHITECTURES, InputShape, shape_of, side_of, strided
-from oneshot_fl.models.group_norm import GroupNorm
-from oneshot_fl.models.small_maps import Conv2d
+from oneshot_fl.models.architectures import ARCHITECTURES, strided
+from oneshot_fl.models.layers import BatchNorm, Conv2d, GroupNorm
+from oneshot_fl.models.networks import Network
 
 GROUPS = 32
-
-
-class BatchNorm(nn.BatchNorm2d):
-    """BatchNorm whose statistics can be frozen, and that survives a batch of one 1×1 map."""
-
-    frozen = False
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(mode and not self.frozen)
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training or input.numel() > self.num_features:
-            return super().forward(input)
-        # One value per channel has no variance, so use the running statistics.
-        return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
 
 
 def _norm(settings: ModelSettings, channels: int) -> nn.Module:
@@ -71,38 +55,6 @@ class Block(nn.Module):
             if index < self.depth:
                 y = y.relu_()
         return y.add_(x if self.downsample is None else self.downsample(x)).relu_()
-
-
-class Network(nn.Module):
-    """A client's or a server's model. Calling it maps images to logits."""
-
-    classes: int
-    input_shape: InputShape
-    is_plugin = False
-
-    @property
-    def image_size(self) -> int:
-        """The side of its images, in pixels. A model of vectors has none."""
-        return side_of(self.input_shape)
-
-    @image_size.setter
-    def image_size(self, side: int) -> None:
-        self.input_shape = shape_of(side)
-
-    def layers(self) -> list[list[nn.Module]]:
-        """From input to output, the modules that share a rate and a decay."""
-        return [[self]]
-
-    @property
-    def classifier(self) -> nn.Linear:
-        """The last linear layer. Its inputs are the model's features."""
-        return cast(nn.Linear, self.fc)
-
-    def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the features that the classifier made them from."""
-        seen: list[Tensor] = []
-        with self.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            return self(images), seen[-1].float()
 
 
 class ResNet(Network):

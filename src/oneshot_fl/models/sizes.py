@@ -12,9 +12,9 @@ from oneshot_fl.models.architectures import (
     SMALL_KERNEL,
     client_model,
     mlp_units,
+    module_spans,
     strided,
 )
-from oneshot_fl.models.cuts import module_spans
 
 FORWARD_AND_BACK = 3  # a backward pass costs about two forward ones
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from oneshot_fl.models.build import placed
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.networks import Network
 
 
 class _Linears(nn.Module):

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from oneshot_fl.config.base import Real, Section, explain, suggest
 from oneshot_fl.config.load import read_yaml
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.gpus import BF16_CAPABILITY
+from oneshot_fl.training.machine import BF16_CAPABILITY
 
 WARNING_SECONDS = 60
 

@@ -23,13 +23,13 @@ from oneshot_fl.plan.progress import failures, note_failure, state_of
 from oneshot_fl.plan.report_jobs import plan_report_jobs, plugins_to_load
 from oneshot_fl.plan.schedule import Schedule
 from oneshot_fl.plan.submissions import Submission, plan_submissions, resolve_device
-from oneshot_fl.runtime.gpus import visible_gpus
 from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.pretraining import pretrain_model
 from oneshot_fl.stages.weights import fetch_weights
 from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import Result
+from oneshot_fl.training.machine import visible_gpus
 
 FROZEN_SCHEDULE = "ONESHOT_FL_SCHEDULE"
 PASSED_ON = (FROZEN_SCHEDULE, "PYTHONPATH")

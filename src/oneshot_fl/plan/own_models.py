@@ -18,11 +18,10 @@ def check_own_models(jobs: Iterable[Job]) -> None:
     }
     for (_, name), job in runs.items():
         if needs := {"batch_norm", "classifier"}.intersection(METHODS[name].needs):
-            from oneshot_fl.models.plugged import Plugged
-            from oneshot_fl.models.watched import batch_norms
+            from oneshot_fl.models.networks import PluginModel, batch_norms
 
             settings, load = job.settings, Workload(job)
-            model = Plugged(settings.model, load.classes, load.input_shape, seed=0)
+            model = PluginModel(settings.model, load.classes, load.input_shape, seed=0)
             try:
                 _ = "classifier" in needs and model.classifier
                 _ = "batch_norm" in needs and batch_norms(model)

@@ -7,10 +7,10 @@ from functools import cache
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.weights import PRETRAINED, weights_kind
 from oneshot_fl.methods import METHODS
+from oneshot_fl.models.hub import why_unreachable
 from oneshot_fl.plan.choice import LEFT_OUT, LeftOut, apply_choice
 from oneshot_fl.plan.freshness import survey
 from oneshot_fl.plan.studies import Run, expand_studies
-from oneshot_fl.runtime.hub import why_unreachable
 from oneshot_fl.stages.backbone import fetch_backbone
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.planner import JobSet, Planner

@@ -11,9 +11,9 @@ from typing import Any
 from oneshot_fl.plan.cluster import Cluster
 from oneshot_fl.plan.groups import Siblings, Turn, common_gpus, plan_groups
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.runtime.gpus import visible_gpus
 from oneshot_fl.stages.cost import PROCESS_BYTES, estimate
 from oneshot_fl.stages.job import Job
+from oneshot_fl.training.machine import visible_gpus
 
 TOGETHER = "train_clients"
 """The rule that runs several clients' jobs at once."""

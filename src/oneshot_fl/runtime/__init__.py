@@ -1,1 +1,1 @@
-"""What a job needs from its machine: locks, signals, GPUs, the network. Computes no result."""
+"""What a job needs from its machine: locks, signals and saved states. Computes no result."""

@@ -4,7 +4,9 @@ A job keeps all that it changes in tensors, updates them in place, and hands the
 which fills them from an earlier attempt. It then calls `save_if_due` wherever they are consistent.
 """
 
+import platform
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,11 +17,25 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.runtime.machine import cpu_name
-from oneshot_fl.runtime.turns import on_signal, pass_turn
 from oneshot_fl.storage.results import Result, fingerprint, save_result
 
 SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+this_thread = threading.local()
+"""It has a `runner` if its job shares the process with others, as `training.streams` arranges."""
+
+
+def yield_control() -> None:
+    """Let the process's other jobs run, if it has any, and then handle this job's signals."""
+    if runner := getattr(this_thread, "runner", None):
+        runner.pause()
+
+
+def _set_handler(number: int, handler: Any) -> Any:
+    """As `signal.signal`. A job that shares its process gets its signals in `yield_control`."""
+    if not (runner := getattr(this_thread, "runner", None)):
+        return signal.signal(number, handler)
+    previous, runner.handlers[number] = runner.handlers.get(number), handler
+    return previous
 
 
 class Stopped(UserError):
@@ -38,7 +54,7 @@ class Resume:
         path: Path | None = None,
         every_seconds: float = float("inf"),
         made_from: Mapping[str, str] | None = None,
-        device_name: Callable[[], str] = cpu_name,
+        device_name: Callable[[], str] = platform.machine,
     ) -> None:
         self.path, self.every_seconds = path, every_seconds
         self._made_from, self._device_name = dict(made_from or {}), device_name
@@ -98,7 +114,7 @@ class Resume:
 
     def save_if_due(self) -> None:
         """Call it wherever the tracked tensors agree with each other, such as between steps."""
-        pass_turn()
+        yield_control()
         due = self._save_requested or time.monotonic() - self._last_save >= self.every_seconds
         if not due or self.path is None:
             return
@@ -117,12 +133,12 @@ class Resume:
     @contextmanager
     def handling_signals(self) -> Iterator[None]:
         """SIGUSR1 saves at the next chance and carries on. SIGTERM and SIGINT save and stop."""
-        previous = {number: on_signal(number, self._on_signal) for number in SIGNALS}
+        previous = {number: _set_handler(number, self._on_signal) for number in SIGNALS}
         try:
             yield
         finally:
             for number, handler in previous.items():
-                on_signal(number, handler)
+                _set_handler(number, handler)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self._save_requested = True

@@ -10,11 +10,10 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.heads import hub_backbones
 from oneshot_fl.heads.recipe import BackboneDescription
 from oneshot_fl.models.fetch import fetch, stored_form
-from oneshot_fl.runtime.devices import open_device
-from oneshot_fl.runtime.gpus import visible_gpus
 from oneshot_fl.sites.store import find_result
 from oneshot_fl.storage.results import Arrays, fingerprint
-from oneshot_fl.training.numerics import configure_numerics
+from oneshot_fl.training.devices import configure_numerics, open_device
+from oneshot_fl.training.machine import visible_gpus
 
 
 def start_device(device: str) -> torch.device:

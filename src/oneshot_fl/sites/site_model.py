@@ -13,7 +13,7 @@ from oneshot_fl.models.build import build_model
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.storage.results import Arrays
 from oneshot_fl.training.loop import Trainer, check_finite
-from oneshot_fl.training.sgd import scheduled
+from oneshot_fl.training.optimizers import scheduled
 
 NORMALIZE = "imagenet"
 

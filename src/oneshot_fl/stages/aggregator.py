@@ -41,7 +41,7 @@ def train_aggregator(job: Job, resume: Resume) -> Product:
     method, checkpoint = job.settings["method"], job.settings.ensemble.checkpoint
     device = None
     if METHODS[method].takes_device:
-        from oneshot_fl.training.numerics import start_torch
+        from oneshot_fl.training.devices import start_torch
 
         device = start_torch(job.device, "fp32", job.threads, job.gpus)
     stored, uploads = job.input("ensemble"), job.all_inputs("uploads")

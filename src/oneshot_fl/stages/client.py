@@ -30,7 +30,7 @@ def _cost(job: Job, device: str) -> Cost:
 @register_stage("clients", plan=_plan, cost=_cost, gpu="heavy", runs=("model", "loss"), long=True)
 def train_client(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.federation import describe_federation, open_federation
-    from oneshot_fl.training.local import train_alone
+    from oneshot_fl.training.client import train_alone
 
     federation, client = open_federation(job), job.settings["client"]
     info, own_loss = describe_federation(federation, client), None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import load_weights, model_to_load
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.networks import Network
 from oneshot_fl.stages.job import Job
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.federation import Federation

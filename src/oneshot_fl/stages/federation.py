@@ -6,13 +6,13 @@ import torch
 
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.models.build import model_to_load
-from oneshot_fl.models.watched import measured_size
+from oneshot_fl.models.networks import measured_size
 from oneshot_fl.models.weight_warnings import weight_warnings
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.validation import data_of
 from oneshot_fl.storage.results import Result
+from oneshot_fl.training.devices import start_torch
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.numerics import start_torch
 
 
 def open_federation(job: Job) -> Federation:

@@ -30,9 +30,9 @@ def _cost(job: Job, device: str) -> Cost:
 
 @register_stage("pretrained", plan=_plan, cost=_cost, gpu="heavy")
 def pretrain_model(job: Job, resume: Resume) -> Product:
+    from oneshot_fl.training.client import train_alone
+    from oneshot_fl.training.devices import start_torch
     from oneshot_fl.training.federation import Federation
-    from oneshot_fl.training.local import train_alone
-    from oneshot_fl.training.numerics import start_torch
 
     dataset, split = job.input("other_dataset"), job.input("other_split")
     values = RunSettings(DEFAULTS | job.settings, checkpoint_every=job.settings.training.epochs)

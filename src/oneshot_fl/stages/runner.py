@@ -14,13 +14,13 @@ from typing import Any
 from oneshot_fl.config.plugin_imports import noting_imports, unnamed_modules
 from oneshot_fl.config.plugins import load_plugins
 from oneshot_fl.errors import DamagedResultError, UserError
-from oneshot_fl.runtime import machine
-from oneshot_fl.runtime.gpus import least_busy_gpu
 from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.job import Job
 from oneshot_fl.storage.job_folder import RESULT, JobFolder
 from oneshot_fl.storage.results import Result, fingerprint, save_result
+from oneshot_fl.training import machine
+from oneshot_fl.training.machine import least_busy_gpu
 
 
 def describe(error: BaseException) -> str:
@@ -164,6 +164,6 @@ def compute(job: Job) -> None:
 def _device_name(job: Job) -> str:
     if job.device == "cpu":
         return machine.cpu_name()
-    from oneshot_fl.runtime.devices import gpu_name
+    from oneshot_fl.training.devices import gpu_name
 
     return gpu_name()

@@ -10,8 +10,8 @@ import numpy as np
 
 from oneshot_fl.config.identity import result_name, split_slug
 from oneshot_fl.config.settings import SPLIT_KEYS, SplitSettings
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import cost_of_reading
 from oneshot_fl.stages.job import Job, Product

@@ -12,12 +12,12 @@ from types import FrameType
 from typing import Any
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.gpus import least_busy_gpu
 from oneshot_fl.runtime.locks import is_locked
 from oneshot_fl.runtime.resume import SIGNALS, Resume
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.runner import describe, load, logged, run_job
 from oneshot_fl.storage.files import write_text
+from oneshot_fl.training.machine import least_busy_gpu
 
 Members = list[dict[str, Any]]
 """Each has a frozen `job` and a `log`."""
@@ -44,7 +44,7 @@ def run_together(members: Members, marker: str, log: str) -> None:
 
 def in_one_process(members: Members) -> list[bool]:
     """Whether each failed. They share one CUDA context, so they need no MPS."""
-    from oneshot_fl.runtime.devices import open_device
+    from oneshot_fl.training.devices import open_device
     from oneshot_fl.training.streams import run_on_streams
 
     # With CUDA's default of 8 queues, a ninth stream waits behind another.

@@ -1,18 +1,26 @@
-"""One client, as a method's `loss` and `upload` see it."""
+"""One client, and its training from the first epoch to what the server will need from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from oneshot_fl.config.settings import RunSettings, TrainingSettings
 from oneshot_fl.data.images import Images
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.live_taps import full_weights
+from oneshot_fl.models.networks import Network
+from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Arrays
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.loop import Loss, on_device
-from oneshot_fl.training.losses import client_loss
+from oneshot_fl.training.loop import Loss, Objective, Trainer, check_finite, named, on_device
+from oneshot_fl.training.optimizers import scheduled
+from oneshot_fl.training.soup import SoupTrainer
 
 
 @dataclass(frozen=True)
@@ -66,3 +74,108 @@ class Client:
         """Seed torch's generator for this client and purpose. Hooks start with it seeded."""
         draw = generator(self._federation.settings.split.seed, purpose, self.index)
         torch.manual_seed(draw.integers(2**62))
+
+
+SaveWeights = Callable[[str, dict[str, Tensor]], None]
+OwnLoss = Callable[[Client], Objective]
+
+
+def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
+    every = settings.checkpoint_every
+    return [*range(every, settings.epochs, every), settings.epochs]
+
+
+def _trainer(client: Client, settings: RunSettings, own_loss: OwnLoss | None) -> Trainer:
+    model, step, device = client.model, settings.training, client.device
+    if own_loss:
+        client.seed_torch("loss")
+        return Trainer(model, step, device, make_objective=partial(own_loss, client))
+    if settings.one_shot.soup_members:
+        return SoupTrainer(model, step, device, client.loss, settings.one_shot, step.epochs)
+    return Trainer(model, step, device, loss=client.loss)
+
+
+def train_alone(
+    federation: Federation,
+    index: int,
+    resume: Resume,
+    save_weights: SaveWeights,
+    own_loss: OwnLoss | None = None,
+) -> dict[str, np.ndarray]:
+    """Train a client. Return its curves, and the logits of each checkpoint and the best model."""
+    settings = federation.settings.training
+    client = Client(federation, index, federation.starting_model(index))
+    samples, own_holdout = client.samples, client.holdout
+    trainer = _trainer(client, federation.settings, own_loss)
+    scored = {"holdout": federation.holdout(), "test": federation.test_set()}
+
+    def logits_of(images: Images) -> Tensor:
+        return trainer.predict(images).cpu() if len(images) else torch.empty(0, federation.outputs)
+
+    checkpoints = checkpoint_epochs(settings)
+
+    weights = trainer.model.state_dict()
+    best = {name: value.clone() for name, value in weights.items()}
+    epochs_done, best_epoch = torch.tensor(0), torch.tensor(0)
+    losses, accuracies = torch.zeros(2, settings.epochs, dtype=torch.float64)
+    logits = {
+        part: torch.zeros(len(checkpoints), len(images), federation.outputs)
+        for part, images in scored.items()
+    }
+    record = {"loss": losses, "holdout_accuracy": accuracies, "best_epoch": best_epoch}
+    record |= {f"checkpoints/{part}": values for part, values in logits.items()}
+    of_loss = {name: value.detach() for name, value in trainer.objective_state.items()}
+    best_of_loss = {name: value.clone() for name, value in of_loss.items()}
+    record |= named("best_local/loss", best_of_loss)
+    resume.track(trainer.state() | record | {"epochs_done": epochs_done})
+    resume.track({f"best/{name}": value for name, value in best.items()})
+
+    progress = Progress("epoch", settings.epochs)
+    for epoch in range(int(epochs_done) + 1, settings.epochs + 1):
+        client.epoch.fill_(epoch - 1)
+        lr = scheduled(settings.lr, settings.schedule, epoch - 1, settings.epochs)
+        order = federation.batch_order(index, epoch - 1)
+        loss = float(trainer.train_epoch(samples, lr, order, resume.save_if_due))
+        losses[epoch - 1] = check_finite(loss, f"the loss in epoch {epoch}", "lr")
+        if len(own_holdout):
+            accuracies[epoch - 1] = trainer.accuracy(own_holdout)
+        if not len(own_holdout) or int(accuracies.argmax()) == epoch - 1:  # the first of equals
+            best_epoch.fill_(epoch)
+            for kept, current in ((best, weights), (best_of_loss, of_loss)):
+                for name, value in current.items():
+                    kept[name].copy_(value)
+        if epoch in checkpoints:
+            for part, images in scored.items():
+                logits[part][checkpoints.index(epoch)] = logits_of(images)
+            if settings.keep_checkpoints:
+                save_weights(f"epoch{epoch}", full_weights(trainer.model))
+        epochs_done += 1
+        held_out = f", hold-out {accuracies[epoch - 1]:.1f}%" if len(own_holdout) else ""
+        progress.update(epoch, f"loss {loss:.4f}{held_out}")
+
+    check_finite(float(logits["test"].abs().max()), "the largest logit", "lr")
+    save_weights("final", full_weights(trainer.model))
+    save_weights("best_local", full_weights(trainer.model, best))
+    trainer.model.load_state_dict(best)
+    for part, images in scored.items():
+        record[f"best_local/{part}"] = (
+            logits[part][checkpoints.index(int(best_epoch))]
+            if int(best_epoch) in checkpoints
+            else logits_of(images)
+        )
+    record |= named("final/loss", of_loss)
+    arrays = {name: value.cpu().numpy() for name, value in record.items()}
+    return arrays | {"checkpoint_epochs": np.array(checkpoints)}
+
+
+def client_loss(softmax: str, labels: Tensor, classes: int, extra_outputs: int = 0) -> Loss:
+    """The cross-entropy of a client that may lack some classes.
+
+    Plain cross-entropy pushes an absent class's logit down for good. The others leave it be.
+    """
+    if softmax == "all":
+        return F.cross_entropy
+    counts = torch.bincount(labels, minlength=classes)
+    offsets = (counts / len(labels) if softmax == "balanced" else (counts > 0).float()).log()
+    offsets = F.pad(offsets, (0, extra_outputs))
+    return lambda logits, targets: F.cross_entropy(logits + offsets, targets)

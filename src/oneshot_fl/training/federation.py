@@ -13,8 +13,7 @@ from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.stamps import draw_stamps, stamped
 from oneshot_fl.models.architectures import InputShape, client_model, shape_of, side_of
 from oneshot_fl.models.build import build_model, draw_defaults, model_to_load
-from oneshot_fl.models.plugged import Plugged
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.networks import Network, PluginModel
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.loop import Trainer
 
@@ -120,7 +119,7 @@ class Federation:
         else:
             draw = generator(seed, Stream.INITIAL_WEIGHTS, 0 if settings.same_init else client)
         if is_own_model(settings.model):
-            return Plugged(settings, self.outputs, self.input_shape, int(draw.integers(2**63)))
+            return PluginModel(settings, self.outputs, self.input_shape, int(draw.integers(2**63)))
         if settings.model not in RESNETS:
             return draw_defaults(model_to_load(settings, self.outputs, self.input_shape), draw)
         pretrained = None

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.images import Images
-from oneshot_fl.runtime.devices import free_gpu_bytes
-from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
+from oneshot_fl.training.devices import free_gpu_bytes
 from oneshot_fl.training.loop import Samples, forward
+from oneshot_fl.training.machine import FEATURE_CACHE_BYTES
 
 Encoder = Callable[[Tensor], Tensor]
 

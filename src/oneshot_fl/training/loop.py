@@ -14,10 +14,10 @@ from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import placed
 from oneshot_fl.models.live_taps import use_live_taps
-from oneshot_fl.models.resnet import Network, ResNet
-from oneshot_fl.training.layer_adam import LayerAdam
+from oneshot_fl.models.networks import Network
+from oneshot_fl.models.resnet import ResNet
+from oneshot_fl.training.optimizers import SGD, LayerAdam
 from oneshot_fl.training.replay import Step, replayed
-from oneshot_fl.training.sgd import SGD
 
 Function = Callable[[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]

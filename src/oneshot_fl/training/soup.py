@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from oneshot_fl.config.settings import OneShotSettings, StepSettings
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.networks import Network
 from oneshot_fl.training.loop import Loss, Samples, Trainer
 
 

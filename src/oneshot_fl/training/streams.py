@@ -1,14 +1,26 @@
-"""Runs jobs together in one process, each on a CUDA stream and with random numbers of its own."""
+"""Runs jobs together in one process, each on a CUDA stream and with random numbers of its own.
 
+A job only queues work for the GPU, so one host thread at a time keeps many streams busy. The jobs
+run round-robin, each on a thread that pauses in `yield_control`. As no two ever run at once, each
+can be given the process's output, random state and signals.
+"""
+
+import gc
+import os
 import random
+import signal
+import sys
+import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
-from oneshot_fl.runtime.turns import take_turns
+from oneshot_fl.runtime.resume import this_thread
 
 
 class _RandomState:
@@ -42,7 +54,7 @@ def _random_state_kept(device: torch.device) -> Iterator[None]:
 def run_on_streams(
     tasks: Sequence[Callable[[], object]], device: torch.device, signals: Collection[int] = ()
 ) -> list[BaseException | None]:
-    """Return what each task raised. They take turns wherever they call `Resume.save_if_due`."""
+    """Return what each task raised. Each yields to the next in `Resume.save_if_due`."""
     start = _RandomState(device)
 
     def run(task: Callable[[], object]) -> object:
@@ -58,4 +70,99 @@ def run_on_streams(
 
     keep = partial(_random_state_kept, device)
     with keep():
-        return take_turns([partial(run, task) for task in tasks], keep, signals)
+        return _round_robin([partial(run, task) for task in tasks], keep, signals)
+
+
+Keeper = Callable[[], AbstractContextManager[object]]
+"""Notes some state of the process on entry, and puts it back on exit."""
+
+
+@contextmanager
+def _output_kept() -> Iterator[Callable[[], None]]:
+    """Yields the function that it calls on exit, to send the output where it went on entry."""
+    _flush()
+    files = {number: os.dup(number) for number in (1, 2)}
+
+    def restore() -> None:
+        _flush()
+        for number, file in files.items():
+            os.dup2(file, number)
+
+    try:
+        yield restore
+    finally:
+        restore()
+        for file in files.values():
+            os.close(file)
+
+
+def _flush() -> None:
+    with suppress(OSError):  # the disk may be full
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+
+class _Runner:
+    """Runs one task on a thread, and pauses it while the others run."""
+
+    def __init__(self, waiting: "deque[_Runner]", keep: Keeper) -> None:
+        self._waiting, self._keep = waiting, keep
+        self.handlers: dict[int, Any] = {}
+        self.signals: deque[int] = deque()
+        self.error: BaseException | None = None
+        self._may_run = threading.Lock()
+        self._may_run.acquire()
+        waiting.append(self)
+
+    def run(self, task: Callable[[], object], restore_output: Callable[[], None]) -> None:
+        this_thread.runner = self
+        self._may_run.acquire()
+        try:
+            restore_output()
+            task()
+        except BaseException as error:
+            self.error = error.with_traceback(None)  # whose frames would hold the GPU's memory
+            error.__context__ = error.__cause__ = None
+        finally:
+            gc.collect()  # a trainer and its graphs refer to each other, and hold the GPU's memory
+            self.wake_next()
+
+    def wake_next(self) -> None:
+        if self._waiting:
+            self._waiting.popleft()._may_run.release()
+
+    def pause(self) -> None:
+        if self._waiting:
+            with _output_kept(), self._keep():
+                self._waiting.append(self)
+                self.wake_next()
+                self._may_run.acquire()
+        while self.signals and (handler := self.handlers.get(self.signals[0])):
+            handler(self.signals.popleft(), None)
+
+
+def _round_robin(
+    tasks: Sequence[Callable[[], object]], keep: Keeper, signals: Collection[int] = ()
+) -> list[BaseException | None]:
+    """Run each task to its end, and return what each raised. Each gets every one of `signals`."""
+    waiting: deque[_Runner] = deque()
+    runners = [_Runner(waiting, keep) for _ in tasks]
+
+    def forward(number: int, frame: object) -> None:
+        for runner in runners:
+            runner.signals.append(number)
+
+    with _output_kept() as restore_output, ExitStack() as stack:
+        for number in signals:
+            stack.callback(signal.signal, number, signal.signal(number, forward))
+        threads = [
+            threading.Thread(target=runner.run, args=(task, restore_output), daemon=True)
+            for runner, task in zip(runners, tasks, strict=True)
+        ]
+        for thread in threads:
+            thread.start()
+        runners[0].wake_next()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(0.1)  # a signal that lands on another thread does not wake this one
+    return [runner.error for runner in runners]

@@ -38,8 +38,8 @@ class AdiSettings(StudentSettings):
 )
 def run(server: "Server", settings: AdiSettings, resume: Resume) -> Outcome:
     from oneshot_fl.methods.adi.images import WEIGHT_DECAY, InvertedImages
-    from oneshot_fl.methods.shared.students import outcome_of_student
     from oneshot_fl.training.distillation import distil, student_sgd
+    from oneshot_fl.training.server import outcome_of_student
 
     images, sgd = InvertedImages(server, settings), student_sgd(server, WEIGHT_DECAY)
     return outcome_of_student(server, distil(server, images, sgd, settings, resume, name="adi"))

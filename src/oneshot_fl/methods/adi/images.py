@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oneshot_fl.methods.adi import AdiSettings
-from oneshot_fl.training.adam import Adam
-from oneshot_fl.training.distillation import Curriculum, Lessons
-from oneshot_fl.training.pool import BestBatch, Pool, uniform_labels
+from oneshot_fl.training.distillation import BestBatch, Curriculum, Lessons, Pool, uniform_labels
+from oneshot_fl.training.optimizers import Adam
 from oneshot_fl.training.server import Server
 
 STATISTICS, VARIATION, TEMPERATURE, WEIGHT_DECAY = 10, 0.001, 3, 1e-4

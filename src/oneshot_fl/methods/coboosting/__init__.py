@@ -36,8 +36,8 @@ class CoBoostingSettings(PoolSettings):
 )
 def run(server: "Server", settings: CoBoostingSettings, resume: Resume) -> Outcome:
     from oneshot_fl.methods.coboosting.images import CLIP, WEIGHT_DECAY, BoostedImages
-    from oneshot_fl.methods.shared.students import outcome_of_student
     from oneshot_fl.training.distillation import distil, student_sgd
+    from oneshot_fl.training.server import outcome_of_student
 
     images = BoostedImages(server, settings, "coboosting")
     sgd = student_sgd(server, WEIGHT_DECAY, CLIP)

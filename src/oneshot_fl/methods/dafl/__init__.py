@@ -38,8 +38,8 @@ class DaflSettings(GeneratorSettings):
 )
 def run(server: "Server", settings: DaflSettings, resume: Resume) -> Outcome:
     from oneshot_fl.methods.dafl.images import WEIGHT_DECAY, LastingGenerator
-    from oneshot_fl.methods.shared.students import outcome_of_student
     from oneshot_fl.training.distillation import distil, student_sgd
+    from oneshot_fl.training.server import outcome_of_student
 
     images, sgd = LastingGenerator(server, settings), student_sgd(server, WEIGHT_DECAY)
     return outcome_of_student(server, distil(server, images, sgd, settings, resume, name="dafl"))

@@ -7,9 +7,9 @@ from torch import Tensor
 from oneshot_fl.methods.dafl import DaflSettings
 from oneshot_fl.models.generator import new_generator
 from oneshot_fl.models.large_batches import use_large_batch_kernels
-from oneshot_fl.training.adam import Adam
 from oneshot_fl.training.distillation import Curriculum, Lessons, graphed
 from oneshot_fl.training.loop import forward, named, placed
+from oneshot_fl.training.optimizers import Adam
 from oneshot_fl.training.server import Server
 
 ACTIVATION, BALANCE, WEIGHT_DECAY = 0.001, 20, 1e-4

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 )
 def run(server: "Server", settings: PoolSettings, resume: Resume) -> Outcome:
     from oneshot_fl.methods.dense.images import DenseImages
-    from oneshot_fl.methods.shared.students import outcome_of_student
     from oneshot_fl.training.distillation import distil, student_sgd
+    from oneshot_fl.training.server import outcome_of_student
 
     images, sgd = DenseImages(server, settings, "dense"), student_sgd(server)
     curves = distil(server, images, sgd, settings, resume, name="dense", cosine=False)

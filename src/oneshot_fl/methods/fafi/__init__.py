@@ -11,7 +11,7 @@ from oneshot_fl.training.exchange import Outcome
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from oneshot_fl.models.resnet import Network
+    from oneshot_fl.models.networks import Network
     from oneshot_fl.training.server import Server
 
 _VIEWS = 2

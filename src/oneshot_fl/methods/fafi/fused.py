@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oneshot_fl.models.resnet import Network
+from oneshot_fl.models.networks import Network
 
 
 class FusedFeatures(nn.Module):

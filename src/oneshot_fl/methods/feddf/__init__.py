@@ -68,9 +68,9 @@ def _resolve(values: Values, config: Config) -> set[str]:
 )
 def run(server: "Server", settings: FedDFSettings, resume: Resume) -> Outcome:
     from oneshot_fl.methods.feddf.images import OtherImages
-    from oneshot_fl.methods.shared.students import outcome_of_student
-    from oneshot_fl.training.adam import Adam
     from oneshot_fl.training.distillation import distil
+    from oneshot_fl.training.optimizers import Adam
+    from oneshot_fl.training.server import outcome_of_student
 
     server.student.load_state_dict(server.teachers.mean_weights())
     images, adam = OtherImages(server, settings), Adam(server.student.parameters())

@@ -1,8 +1,7 @@
 """FedDF's images: another dataset's, without their labels."""
 
 from oneshot_fl.methods.feddf import FedDFSettings
-from oneshot_fl.training.distillation import Curriculum, Lessons
-from oneshot_fl.training.pool import Pool
+from oneshot_fl.training.distillation import Curriculum, Lessons, Pool
 from oneshot_fl.training.server import Server
 
 

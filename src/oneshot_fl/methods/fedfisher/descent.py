@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.fedfisher.settings import FedFisherSettings
 from oneshot_fl.methods.merging.layers import as_matrix, set_matrix
 from oneshot_fl.methods.merging.means import diagonal_sums, measured, shares, start_from_mean
 from oneshot_fl.methods.merging.symmetric import from_triangle
-from oneshot_fl.models.products import linear
-from oneshot_fl.runtime.progress import Progress
+from oneshot_fl.models.layers import linear
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Curves
 from oneshot_fl.training.loop import check_finite

@@ -1,6 +1,6 @@
 """What FuseFL's jobs and its fused model cost."""
 
-from oneshot_fl.models.cuts import stage_epochs
+from oneshot_fl.models.architectures import stage_epochs
 from oneshot_fl.models.sizes import (
     FORWARD_AND_BACK,
     Counted,
@@ -10,9 +10,9 @@ from oneshot_fl.models.sizes import (
     classifier_size,
     module_sizes,
 )
-from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
 from oneshot_fl.stages.cost import Cost, Work, Workload
 from oneshot_fl.stages.job import Job
+from oneshot_fl.training.machine import FEATURE_CACHE_BYTES
 
 
 def _models(load: Workload) -> int:

@@ -6,18 +6,17 @@ from typing import cast
 import numpy as np
 import torch
 
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.methods.fusefl.networks import Blueprint
-from oneshot_fl.models.cuts import stage_epochs
-from oneshot_fl.models.folding import folded
+from oneshot_fl.methods.fusefl.networks import Blueprint, folded
+from oneshot_fl.models.architectures import stage_epochs
 from oneshot_fl.models.resnet import ResNet
-from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Arrays
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.frozen import through
 from oneshot_fl.training.loop import Samples, Trainer, check_finite, placed, predict
-from oneshot_fl.training.sgd import scheduled
+from oneshot_fl.training.optimizers import scheduled
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,63 @@
 """FuseFL's networks: the clients' modules side by side, and what one client trains behind them."""
 
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.models.architectures import client_model
-from oneshot_fl.models.build import draw_defaults, empty_model, load_weights
-from oneshot_fl.models.cuts import module_spans
-from oneshot_fl.models.resnet import Network, ResNet
-from oneshot_fl.models.units import channels_after, units_of
+from oneshot_fl.models.architectures import client_model, module_spans
+from oneshot_fl.models.build import Module, draw_defaults, empty_model, load_weights
+from oneshot_fl.models.networks import Network
+from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.storage.results import Result
+
+
+class Stem(nn.Module):
+    def __init__(self, resnet: ResNet) -> None:
+        super().__init__()
+        self.conv1, self.bn1, self.large = resnet.conv1, resnet.bn1, resnet.large_stem
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.bn1(self.conv1(x)).relu_()
+        return F.max_pool2d(x, 3, stride=2, padding=1) if self.large else x
+
+
+class Pooling(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
+
+
+def units_of(resnet: ResNet) -> list[nn.Module]:
+    """A ResNet as units that can be cut apart and share its weights: stem, blocks and pooling."""
+    return [Stem(resnet), *(block for group in resnet.groups for block in group), Pooling()]
+
+
+def channels_after(unit: nn.Module) -> int:
+    return [module for module in unit.modules() if isinstance(module, nn.Conv2d)][-1].out_channels
+
+
+def folded(model: Module) -> Module:
+    """A copy with each frozen BatchNorm folded into its convolution, to save a pass over the maps.
+
+    It takes an evaluating ResNet or its parts, which list each norm after its input.
+    """
+    model = copy.deepcopy(model)
+    for parent in list(model.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                parent.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
+                parent.add_module(norm_name, nn.Identity())
+    return model
 
 
 class Part(nn.Module):

@@ -4,8 +4,8 @@ from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.heads import HUB_IMAGE_SIZE
 from oneshot_fl.config.identity import model_slug, result_name
 from oneshot_fl.config.settings import BACKBONE_KEYS, DATA_KEYS, SPLIT_KEYS
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.heads.costs import HeadWorkload
-from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import CPU_FLOPS, GPU_FLOPS, START_SECONDS, Cost, estimate
 from oneshot_fl.stages.job import Job, Product
@@ -54,7 +54,7 @@ def extract_features(job: Job, resume: Resume) -> Product:
     import torch
 
     from oneshot_fl.heads.backbones import Backbone, describe_backbone
-    from oneshot_fl.training.numerics import start_torch
+    from oneshot_fl.training.devices import start_torch
 
     precision = job.settings.training.precision
     device, dataset = (

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.merging import layers as of_layer
-from oneshot_fl.models.products import linear
-from oneshot_fl.runtime.progress import Progress
+from oneshot_fl.models.layers import linear
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.client import Client
 

@@ -23,10 +23,10 @@ from oneshot_fl.methods.fusefl.settings import (
 from oneshot_fl.methods.probe.positions import PROBED
 from oneshot_fl.methods.probe.stage import train_probes
 from oneshot_fl.methods.register import register_method
-from oneshot_fl.runtime.machine import FEATURE_CACHE_BYTES
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Work, Workload
 from oneshot_fl.training.exchange import Outcome
+from oneshot_fl.training.machine import FEATURE_CACHE_BYTES
 
 if TYPE_CHECKING:
     from oneshot_fl.training.federation import Federation

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.images import Images
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.methods.probe import ProbeSettings
 from oneshot_fl.methods.probe import networks as probes
 from oneshot_fl.methods.probe.positions import PROBED
 from oneshot_fl.models.build import build_model
-from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 from oneshot_fl.training.federation import Federation

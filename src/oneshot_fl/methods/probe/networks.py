@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oneshot_fl.methods.fusefl.networks import Fused
+from oneshot_fl.methods.fusefl.networks import Fused, channels_after, units_of
+from oneshot_fl.models.architectures import module_spans, units_through
 from oneshot_fl.models.build import draw_defaults
-from oneshot_fl.models.cuts import module_spans, units_through
-from oneshot_fl.models.resnet import BatchNorm, Network, ResNet
-from oneshot_fl.models.units import channels_after, units_of
+from oneshot_fl.models.layers import BatchNorm
+from oneshot_fl.models.networks import Network
+from oneshot_fl.models.resnet import ResNet
 
 DECODER_CHANNELS = 12
 

@@ -2,10 +2,10 @@
 
 import torch
 
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.merging.layers import as_matrix, set_matrix
 from oneshot_fl.methods.merging.means import measured, shares, start_from_mean
 from oneshot_fl.methods.merging.symmetric import from_triangle
-from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.training.server import Server
 
 RIDGE = 1e-6  # of the mean squared input: just above the rounding of the uploads

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.shared.settings import RoundSettings
 from oneshot_fl.models.live_taps import full_weights
-from oneshot_fl.runtime.progress import Progress
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Outcome, numbered
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.loop import Trainer, check_finite, classified
-from oneshot_fl.training.sgd import scheduled
+from oneshot_fl.training.optimizers import scheduled
 
 Weights = dict[str, Tensor]
 

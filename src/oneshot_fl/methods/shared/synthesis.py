@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from oneshot_fl.methods.shared.settings import PoolSettings
 from oneshot_fl.models.generator import new_generator
 from oneshot_fl.models.large_batches import use_large_batch_kernels
-from oneshot_fl.training.adam import Adam
-from oneshot_fl.training.distillation import Curriculum
+from oneshot_fl.training.distillation import BestBatch, Curriculum, Pool, uniform_labels
 from oneshot_fl.training.loop import forward, named, placed
-from oneshot_fl.training.pool import BestBatch, Pool, uniform_labels
+from oneshot_fl.training.optimizers import Adam
 from oneshot_fl.training.server import Server
 
 BETAS = (0.5, 0.999)

@@ -61,7 +61,7 @@ def compiled(capability: str, bf16: bool) -> ctypes.CDLL | None:
         return None
 
 
-def is_watched() -> bool:
+def is_traced() -> bool:
     """Whatever counts or records torch's operators would miss a kernel's work."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
 
@@ -70,7 +70,7 @@ def takes(*tensors: Tensor, bf16: bool = False) -> bool:
     return (
         CAPABILITY in _VECTORS
         and (not bf16 or (SUITS_BF16 and CAPABILITY == "AVX512"))
-        and not is_watched()
+        and not is_traced()
         and all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
         and torch.get_num_threads() == 1  # the kernels have no threads of their own
         and os.environ.get("ONESHOT_FL_CPU_KERNELS") != "0"

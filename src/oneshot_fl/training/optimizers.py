@@ -1,16 +1,18 @@
-"""SGD with a rate and a decay per layer, and the affinity term folded into the update."""
+"""SGD and Adam, with a rate and a decay per layer, and all their state in tensors to be saved."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from oneshot_fl.config.settings import Schedule, StepSettings
-from oneshot_fl.models.resnet import BatchNorm, Network
+from oneshot_fl.models.layers import BatchNorm
+from oneshot_fl.models.networks import Network
 
 COSINE_FLOOR = 0.4  # the report's 0.0025 → 0.001, kept as a ratio so that every layer slows down
 LARGE = 2**15
@@ -137,3 +139,85 @@ class SGD:
             torch._foreach_sub_(group.parameters, torch._foreach_mul(steps, lr))
         else:
             torch._foreach_add_(group.parameters, steps, alpha=-lr)
+
+
+EPSILON = 1e-8
+
+
+class Adam:
+    """Equals `torch.optim.Adam`, whose first use costs seconds of imports in every job."""
+
+    def __init__(self, parameters: Iterable[Tensor], betas: tuple[float, float] = (0.9, 0.999)):
+        self.parameters, self.betas = [p for p in parameters if p.requires_grad], betas
+        self._first = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._second = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._steps = self.parameters[0].new_zeros((), dtype=torch.int64)
+
+    def state(self) -> dict[str, Tensor]:
+        moments = {f"moment/{i}": value for i, value in enumerate(self._first + self._second)}
+        return moments | {"steps": self._steps}
+
+    def changed(self) -> list[list[Tensor]]:
+        return [self.parameters, self._first, self._second, [self._steps]]
+
+    def reset(self) -> None:
+        for value in self.state().values():
+            value.zero_()
+
+    def step(self, loss: Tensor, lr: float | Tensor) -> None:
+        self.apply(self.gradients(loss), lr)
+
+    def gradients(self, loss: Tensor) -> list[Tensor]:
+        return list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+
+    @torch.no_grad()
+    def apply(self, gradients: list[Tensor], lr: float | Tensor) -> None:
+        self._steps += 1
+        # A GPU keeps the count to itself, so that a graph of this step moves it on.
+        steps = int(self._steps) if self._steps.is_cpu else self._steps.double()
+        beta1, beta2 = self.betas
+        correction, size = 1 - beta2**steps, -lr / (1 - beta1**steps)
+        if isinstance(correction, Tensor):
+            correction = correction.to(self.parameters[0].dtype)
+        torch._foreach_lerp_(self._first, gradients, 1 - beta1)
+        torch._foreach_mul_(self._second, beta2)
+        torch._foreach_addcmul_(self._second, gradients, gradients, 1 - beta2)
+        scales = torch._foreach_div(self._second, correction)
+        torch._foreach_sqrt_(scales)
+        torch._foreach_add_(scales, EPSILON)
+        if isinstance(size, Tensor):
+            torch._foreach_div_(scales, size.to(self.parameters[0].dtype))
+            size = 1
+        torch._foreach_addcdiv_(self.parameters, self._first, scales, size)
+
+
+class LayerAdam(SGD):
+    """Equals `torch.optim.Adam` or `AdamW` on loss + affinity × ‖θ − θ₀‖², with `SGD`'s layers."""
+
+    def __init__(self, model: Network, settings: StepSettings, extra: Sequence[Tensor] = ()):
+        super().__init__(model, settings.model_copy(update={"momentum": 0.0}), extra=extra)
+        self._is_decoupled = settings.optimizer == "adamw"
+        self._adams = {group: Adam(group.parameters) for group in self._groups}
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"adam{index}/{name}": value
+            for index, adam in enumerate(self._adams.values())
+            for name, value in adam.state().items()
+        }
+
+    def changed(self) -> list[list[Tensor]]:
+        by_group = (adam.changed() for adam in self._adams.values())
+        return [list(chain(*alike)) for alike in zip(*by_group, strict=True)]
+
+    @torch.no_grad()
+    def _update(self, group: ParameterGroup, lr: float | Tensor, *_: Tensor) -> None:
+        gradients, lr = group.take_gradients(), lr * group.lr_factor
+        if self.affinity:
+            drift = torch._foreach_sub(group.parameters, group.starts)
+            torch._foreach_add_(gradients, drift, alpha=2 * self.affinity)
+        if group.decay and self._is_decoupled:
+            torch._foreach_mul_(group.parameters, 1 - lr * group.decay)
+        elif group.decay:
+            torch._foreach_add_(gradients, group.parameters, alpha=group.decay)
+        self._adams[group].apply(gradients, lr)

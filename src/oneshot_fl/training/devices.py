@@ -1,4 +1,4 @@
-"""Checks that torch can use the device that a job was promised. There is no fallback."""
+"""Starts torch on a job's device."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,25 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.gpus import BF16_CAPABILITY
+from oneshot_fl.training.machine import BF16_CAPABILITY
+
+
+def configure_numerics(threads: int, *, tf32: bool = False) -> None:
+    """Set the switches of the whole process that decide which numbers come out."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # a confident model's gradients are denormal, and slow
+    # By default cuDNN rounds fp32 convolutions to TF32 on A100 and H100, but not on V100.
+    torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = True
+
+
+def start_torch(
+    device: str, precision: str, threads: int, gpus: Mapping[str, float]
+) -> torch.device:
+    configure_numerics(threads, tf32=precision == "tf32" and device == "cuda")
+    return open_device(device, precision, gpus)
+
 
 INSTALL_FIX = "Run `make install-cuda`: its CUDA 12.6 build runs on V100, A100 and H100."
 
@@ -35,7 +53,10 @@ def check_build(gpus: Mapping[str, float]) -> None:
 
 
 def open_device(kind: str, precision: str, expected: Mapping[str, float]) -> torch.device:
-    """`expected` maps the GPUs that the job asked for to their compute capability."""
+    """Check that torch can use the device that a job was promised. There is no fallback.
+
+    `expected` maps the GPUs that the job asked for to their compute capability.
+    """
     if kind == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():

@@ -20,15 +20,14 @@ from oneshot_fl.methods import DEFAULTS, nn
 from oneshot_fl.methods.dense.images import DenseImages
 from oneshot_fl.methods.shared.settings import PoolSettings
 from oneshot_fl.methods.shared.stacking import Stacking
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.runtime.turns import pass_turn
+from oneshot_fl.runtime.resume import Resume, yield_control
 from oneshot_fl.stages.runner import describe
 from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.training.devices import start_torch
 from oneshot_fl.training.distillation import student_sgd, student_step
 from oneshot_fl.training.exchange import Ensemble
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.loop import Trainer, placed
-from oneshot_fl.training.numerics import start_torch
 from oneshot_fl.training.replay import REFUSAL
 from oneshot_fl.training.server import Server, Teachers
 from oneshot_fl.training.streams import run_on_streams
@@ -93,7 +92,7 @@ def client(federation: Federation, index: int = 0, *, graph: bool = True) -> Tra
 
     def take_steps(count: int) -> None:
         some, order = images.part(slice(count * step.batch_size)), federation.batch_order(index, 0)
-        trainer.train_epoch(some, step.lr, order, pass_turn)
+        trainer.train_epoch(some, step.lr, order, yield_control)
 
     return Training(take_steps, trainer.optimizer.parameters, step.batch_size)
 
@@ -173,7 +172,7 @@ def measure(
         before = _vector(training.weights)
         training.take_steps(COMPARED_STEPS)
         changes[index] = _vector(training.weights) - before
-        pass_turn()  # so that all have warmed up
+        yield_control()  # so that all have warmed up
         started.append(now())
         images.append(steps * training.batch_size)
         if steps:

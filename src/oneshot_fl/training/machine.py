@@ -1,17 +1,46 @@
-"""Finds and shares out a machine's GPUs, without importing torch."""
+"""This machine's CPU, memory and GPUs, and the sharing of those GPUs. Imports no torch."""
 
+import ctypes
 import itertools
 import os
+import platform
+import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import oneshot_fl
 from oneshot_fl.runtime.locks import try_lock
 
+_PACKAGES = ("torch", "torchvision", "numpy", "safetensors", "PIL")
+FEATURE_CACHE_BYTES = 8 * 10**9  # the most that a job spends on keeping frozen features
 BF16_CAPABILITY = 8.0  # and that of tf32. Below it, torch emulates the one and ignores the other.
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return f"{found[1]} CPU"
+    return f"{platform.processor() or platform.machine()} CPU"
+
+
+def versions() -> dict[str, str]:
+    """The versions of the packages that this process computed with."""
+    loaded = {name: sys.modules[name].__version__ for name in _PACKAGES if name in sys.modules}
+    return {"oneshot_fl": oneshot_fl.__version__, "python": platform.python_version(), **loaded}
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's buffers to the system, only to fault them in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(AttributeError, OSError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 256 * 2**20)
+        mallopt(mmap_threshold, 32 * 2**20)
 
 
 def visible_gpus() -> list[str]:

@@ -1,4 +1,4 @@
-"""The Hugging Face Hub."""
+"""Downloads from the Hugging Face Hub. Imports no torch."""
 
 from pathlib import Path
 
