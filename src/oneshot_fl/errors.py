@@ -7,6 +7,10 @@ class UserError(ValueError):
     """Bad input or a bad environment. The message names the cause and the fix."""
 
 
+class DivergedError(UserError):
+    """Training that reached NaN or infinity."""
+
+
 class DamagedFileError(UserError):
     """A stored file that is cut off, or that this package did not write."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oneshot_fl.errors import UserError
+from oneshot_fl.errors import DivergedError, UserError
 from oneshot_fl.training.exchange import Outcome, as_array
 
 COUNTS = ("upload_bytes", "download_bytes", "rounds")
@@ -78,7 +78,7 @@ def _curve(name: str, curve: Any) -> tuple[np.ndarray, np.ndarray]:
             f"{values.shape}. Give one value for each step."
         )
     if len(broken := steps[~(np.isfinite(steps) & np.isfinite(values))]):
-        raise UserError(
+        raise DivergedError(
             f"The curve `{name}` is NaN or infinite at step {broken[0]}. If training diverged, "
             "lower its rate. Leave out any step that was not measured."
         )
@@ -89,7 +89,7 @@ def _weight(name: str, value: Any, own: bool) -> np.ndarray:
     """Minus infinity passes, as the logarithm of 0. A built-in method's run is flagged instead."""
     array = _numbers(name, value)
     if own and not (array < np.inf).all():
-        raise UserError(
+        raise DivergedError(
             f"The weights have NaN or infinity in `{name}`. If training diverged, lower its rate."
         )
     return array

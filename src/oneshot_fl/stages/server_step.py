@@ -48,7 +48,7 @@ def as_product(
         own = f"method/{method}" in PLUGINS
         outcome = checked_outcome(outcome, len(info["classes"]), info["test_size"], own=own)
     except UserError as error:
-        raise UserError(f"The outcome of `{method}` cannot be stored. {error}") from None
+        raise type(error)(f"The outcome of `{method}` cannot be stored. {error}") from None
     if "validation" in job.settings:  # only its score is of use
         accuracy = float(outcome.accuracy)
         return Product({"accuracy": np.array([accuracy])}, info | {"accuracy": accuracy})

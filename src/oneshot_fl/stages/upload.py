@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oneshot_fl.errors import UserError
+from oneshot_fl.errors import DivergedError, UserError
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.cost import Cost, Workload
@@ -65,6 +65,6 @@ def _as_arrays(sent: Any, method: str) -> dict[str, np.ndarray]:
         if not isinstance(name, str) or array.dtype.kind not in "biuf":
             raise UserError(f"The upload of `{method}` has {name!r}, of {array.dtype}. {fix}")
         if not np.isfinite(array).all():
-            raise UserError(f"The upload of `{method}` has NaN or infinity in {name!r}. {fix}")
+            raise DivergedError(f"The upload of `{method}` has NaN or infinity in {name!r}. {fix}")
         arrays[name] = array
     return arrays

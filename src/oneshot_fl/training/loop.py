@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.errors import UserError
+from oneshot_fl.errors import DivergedError, UserError
 from oneshot_fl.models.build import placed
 from oneshot_fl.models.live_taps import use_live_taps
 from oneshot_fl.models.networks import Network
@@ -53,7 +53,7 @@ def batch_sizes(samples: int, batch_size: int, *, batch_statistics: bool) -> lis
 
 def check_finite(value: float, what: str, lr_key: str) -> float:
     if not math.isfinite(value):
-        raise UserError(
+        raise DivergedError(
             f"Training diverged: {what} is {value} (NaN or infinite). "
             f"Lower `{lr_key}`, or any weight decay or affinity that you set."
         )
