@@ -10,7 +10,7 @@ from plain import CLASSES, Work
 
 from oneshot_fl.methods import nn
 from oneshot_fl.methods.dense.images import DenseImages
-from oneshot_fl.methods.fusefl.local import train_branch
+from oneshot_fl.methods.fusefl.networks import train_branch
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.shared import checkup
 from oneshot_fl.methods.shared.settings import PoolSettings

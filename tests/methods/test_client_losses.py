@@ -12,10 +12,9 @@ from torch import nn
 
 from oneshot_fl.data.images import Images
 from oneshot_fl.methods import fedov
-from oneshot_fl.methods.fafi.alignment import AlignmentLoss
-from oneshot_fl.methods.fafi.fused import FusedFeatures
-from oneshot_fl.methods.fafi.views import hue_turned, random_views
-from oneshot_fl.methods.fedov import outliers
+from oneshot_fl.methods.fafi import fused_features
+from oneshot_fl.methods.fafi.alignment import AlignmentLoss, hue_turned, random_views
+from oneshot_fl.methods.fedov import open_set
 from oneshot_fl.methods.fedov.open_set import OpenSetLoss
 from oneshot_fl.methods.shared.boxes import enlarged, random_boxes
 from oneshot_fl.models.networks import Network
@@ -48,7 +47,7 @@ def surprise(logits, target):
 
 def test_fedovs_loss_by_hand():
     """The logits are the pixel, so each attack step raises both classes and lowers "unknown"."""
-    loss = OpenSetLoss(client_with(Pixel(torch.eye(3))), fedov.ClientSettings(mixup=0.5))
+    loss = OpenSetLoss(client_with(Pixel(torch.eye(3))), 5, 0.002, mixup=0.5)
     real, fake = [(2, 0, 1), (0, 1, -1), (1, 1, 0)], [(0, 0, 1), (1, 0, 0), (0, 2, 1)]
     labels, partners, moved = (0, 1, 0), (1, 1, 0), 5 * 0.002 * 2  # `half` doubles a step
     expected = 0
@@ -80,7 +79,7 @@ def test_each_way_to_destroy_an_image_does_what_it_says(side):
         if abs(a - b) >= half / 2:
             allowed.append(image.clone())
             allowed[-1].narrow(axis, a, half).copy_(image.narrow(axis, b, half))
-    assert all((torch.stack(allowed) == x[0]).all((1, 2)).any() for x in outliers.shifted(images))
+    assert all((torch.stack(allowed) == x[0]).all((1, 2)).any() for x in open_set.shifted(images))
 
     allowed = []
     for top, turns in np.ndindex(half, 3):
@@ -88,18 +87,18 @@ def test_each_way_to_destroy_an_image_does_what_it_says(side):
         for left in (0, half):
             square = np.s_[top : top + half, left : left + half]
             allowed[-1][square] = image[square].rot90(turns + 1)
-    assert all((torch.stack(allowed) == x[0]).all((1, 2)).any() for x in outliers.turned(images))
+    assert all((torch.stack(allowed) == x[0]).all((1, 2)).any() for x in open_set.rotated(images))
 
-    erased = (outliers.erased(images, torch.zeros(1, 3, 1, 1)) == 0).float().mean((1, 2, 3))
+    erased = (open_set.erased(images, torch.zeros(1, 3, 1, 1)) == 0).float().mean((1, 2, 3))
     assert erased.mean() == pytest.approx(0.41, abs=0.03)
 
     dots = F.pad(torch.ones(500, 3, 1, 1), [half, side - half - 1] * 2)
-    lit = outliers.blurred(dots)[:, 0] > 0
+    lit = open_set.blurred(dots)[:, 0] > 0
     windows = {(int(each.any(1).sum()), int(each.any(0).sum())) for each in lit}
     wanted = {(far, near) for far in (3, 5, 7, 9) for near in (1, 3, 5)}
     assert windows == wanted | {pair[::-1] for pair in wanted}
 
-    assert (outliers.destroyed(images, torch.zeros(1, 3, 1, 1)) != images).any((1, 2, 3)).all()
+    assert (open_set.destroyed(images, torch.zeros(1, 3, 1, 1)) != images).any((1, 2, 3)).all()
 
 
 def test_a_box_lies_in_its_image_and_is_enlarged_as_by_interpolation():
@@ -157,5 +156,5 @@ def test_fafis_server_by_hand():
     """Features (12, 0, 0) and (0, 16/3, 0), by shares of 1/4 and 3/4, sum to (3, 4, 0)."""
     first = Pixel(torch.tensor([[2, 0, 0], [0, 0, 2]]), gain=(12, 0, 0))
     second = Pixel(torch.tensor([[0, 0, 0], [0, 4, 0]]), gain=(0, 16 / 3, 0))
-    scores = FusedFeatures([first, second], torch.tensor([10, 30]))(pixels((1, 1, 1)))
+    scores = fused_features([first, second], {"samples": torch.tensor([10, 30])})(pixels((1, 1, 1)))
     torch.testing.assert_close(scores, torch.tensor([[0.6, 1.6]]))

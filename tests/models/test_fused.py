@@ -8,8 +8,8 @@ from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.methods.fusefl.networks import Blueprint, Fused
-from oneshot_fl.methods.probe.networks import fused_features, isolated_features
-from oneshot_fl.methods.probe.positions import PROBED
+from oneshot_fl.methods.probe import PROBED
+from oneshot_fl.methods.probe.estimates import fused_features, isolated_features
 from oneshot_fl.models.architectures import module_spans
 from oneshot_fl.models.build import empty_model
 from oneshot_fl.models.sizes import Shape, model_size

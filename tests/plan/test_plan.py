@@ -170,7 +170,7 @@ def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
         ("methods/ridge_head.py", "gaussian_head", {}, False),
         ("models/generator.py", "adi", {}, False),
         ("models/generator.py", "dense", {}, True),
-        ("methods/probe/positions.py", "fusefl", {}, False),
+        ("methods/probe/__init__.py", "fusefl", {}, False),
         ("methods/fusefl/calibration.py", "probe", {"probe.of": "fused"}, False),
     ],
 )

@@ -7,7 +7,7 @@ from checkout import ROOT
 
 from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.load import load_config
-from oneshot_fl.methods.probe.positions import PROBED
+from oneshot_fl.methods.probe import PROBED
 from oneshot_fl.plan.studies import expand_studies
 from oneshot_fl.report.collect import collect_metrics
 from oneshot_fl.storage.results import save_result

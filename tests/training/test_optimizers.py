@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.methods.probe.networks import Probe
+from oneshot_fl.methods.probe.estimates import Probe
 from oneshot_fl.training.optimizers import SGD, Adam
 
 STEP = {"momentum": 0.9, "weight_decay": 0.01}

@@ -10,10 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oneshot_fl.methods.fusefl import networks
-from oneshot_fl.methods.fusefl.calibration import calibrate
-from oneshot_fl.methods.fusefl.class_statistics import Gaussian, pooled_gaussians, summarize_classes
-from oneshot_fl.methods.fusefl.local import train_branch
-from oneshot_fl.methods.fusefl.networks import folded, units_of
+from oneshot_fl.methods.fusefl.calibration import (
+    Gaussian,
+    calibrate,
+    pooled_gaussians,
+    summarize_classes,
+)
+from oneshot_fl.methods.fusefl.networks import folded, train_branch, units_of
 from oneshot_fl.methods.fusefl.settings import FuseFLSettings
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training import frozen

@@ -27,8 +27,12 @@ class FedAdamSettings(ServerAdamSettings, RoundSettings):
     look=("indigo", ">"),
 )
 def run(federation: "Federation", settings: FedAdamSettings, resume: Resume) -> Outcome:
-    from oneshot_fl.methods.shared.rounds import Weights, outcome_of_rounds, train_in_rounds
-    from oneshot_fl.methods.shared.server_adam import ServerAdam
+    from oneshot_fl.methods.shared.rounds import (
+        ServerAdam,
+        Weights,
+        outcome_of_rounds,
+        train_in_rounds,
+    )
 
     # Under weight decay Adam moves each idle tap differently, so one scale cannot stand for them.
     trainer = federation.trainer(live_taps=not federation.settings.training.weight_decay)

@@ -11,10 +11,9 @@ from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import stacked_models
 from oneshot_fl.methods.shared.settings import ServerAdamSettings
-from oneshot_fl.methods.shared.stacked import load_stacked
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Work
-from oneshot_fl.training.exchange import Ensemble, Outcome, numbered
+from oneshot_fl.training.exchange import Ensemble, Outcome, load_stacked, numbered
 
 if TYPE_CHECKING:
     import torch
@@ -48,7 +47,7 @@ def run(
     import torch
     import torch.nn.functional as F
 
-    from oneshot_fl.methods.shared.server_adam import ServerAdam
+    from oneshot_fl.methods.shared.rounds import ServerAdam
     from oneshot_fl.methods.shared.stacking import Stacking
     from oneshot_fl.training.replay import replayed
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from oneshot_fl.methods.probe.positions import PROBED
+from oneshot_fl.methods.probe import PROBED
 from oneshot_fl.papers import beyond, fusefl, pretraining
 
 PAPER_TARGETS = pretraining.TARGETS | fusefl.TARGETS | beyond.TARGETS

@@ -17,7 +17,6 @@ from oneshot_fl.data.partition import uploading
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.fedov import log_votes
-from oneshot_fl.methods.shared.stacked import load_stacked
 from oneshot_fl.models.architectures import InputShape, client_model
 from oneshot_fl.models.build import load_weights, model_to_load
 from oneshot_fl.sites.classifier import Classifier, network_scores
@@ -35,7 +34,7 @@ from oneshot_fl.stages.dataset import prepare_dataset
 from oneshot_fl.stages.skew import skew_dataset
 from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import Result
-from oneshot_fl.training.exchange import weighted_logits
+from oneshot_fl.training.exchange import load_stacked, weighted_logits
 from oneshot_fl.training.loop import on_device
 
 

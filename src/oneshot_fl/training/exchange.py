@@ -1,6 +1,6 @@
 """What a method is given, and what it returns. Imports no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.sizes import Size
+from oneshot_fl.storage.results import Arrays
 
 COUNT_BYTES = 8
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]
@@ -157,3 +158,13 @@ def class_shares(counts: np.ndarray) -> np.ndarray:
 def weighted_logits(weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """The clients' logits, summed with a weight per client and class."""
     return np.einsum("mc,mnc->nc", weights, logits, dtype=np.float64)
+
+
+def load_stacked(weights: Arrays) -> Callable[[np.ndarray], np.ndarray]:
+    """A stored network on the clients' concatenated logits, ready to use without torch."""
+
+    def scores(logits: np.ndarray) -> np.ndarray:
+        hidden = np.maximum(np.hstack(list(logits)) @ weights["0.weight"].T + weights["0.bias"], 0)
+        return hidden @ weights["2.weight"].T + weights["2.bias"]
+
+    return scores

@@ -17,10 +17,24 @@ if TYPE_CHECKING:
 _VIEWS = 2
 
 
-def _load(models: list["Network"], weights: dict[str, "Tensor"]) -> "nn.Module":
-    from oneshot_fl.methods.fafi.fused import FusedFeatures
+def fused_features(models: list["Network"], weights: dict[str, "Tensor"]) -> "nn.Module":
+    """The clients' features, summed by their sizes, against the plain mean of their prototypes."""
+    import torch
+    import torch.nn.functional as F
 
-    return FusedFeatures(models, weights["samples"])
+    class FusedFeatures(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.models, self._networks = torch.nn.ModuleList(models), list(models)
+            self.samples = torch.nn.Buffer(weights["samples"])
+
+        def forward(self, images: "Tensor") -> "Tensor":
+            features = torch.stack([each.with_features(images)[1] for each in self._networks], -1)
+            prototypes = torch.stack([each.classifier.weight for each in self._networks]).mean(0)
+            shares = self.samples / self.samples.sum()
+            return F.normalize((features * shares).sum(-1)) @ prototypes.T
+
+    return FusedFeatures()
 
 
 def _count(sizes: ModelSizes) -> Counted:
@@ -33,7 +47,7 @@ def _count(sizes: ModelSizes) -> Counted:
     loss=loss,
     loss_settings=ClientSettings,
     upload=upload,
-    load=_load,
+    load=fused_features,
     needs=["images", "classifier", "same_start"],
     loss_passes=lambda _: _VIEWS,
     count=_count,
@@ -44,5 +58,5 @@ def run(server: "Server") -> Outcome:
     import torch
 
     samples = torch.stack([sent["samples"] for sent in server.uploads])
-    outcome = server.outcome(_load(server.teachers.models, {"samples": samples}))
+    outcome = server.outcome(fused_features(server.teachers.models, {"samples": samples}))
     return replace(outcome, size=None)  # so that `_count` gives the cost of training

@@ -1,12 +1,13 @@
 """FAFI's loss. The rows of the model's classifier are its prototypes."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oneshot_fl.methods.fafi.views import random_views
+from oneshot_fl.methods.shared.boxes import enlarged, random_boxes, uniform
 from oneshot_fl.training.client import Client
 
 
@@ -57,3 +58,33 @@ class AlignmentLoss:
             loss = loss - (prototypes @ prototypes.T).log_softmax(1).diagonal().mean()
             trained = [each for each in self.model.parameters() if each.requires_grad]
             return with_clipped_gradient(loss, trained, self.clip) if self.clip else loss
+
+
+def random_views(images: Tensor) -> Tensor:
+    """The augmentation of contrastive learning, drawn for each image. Pixels are in [0, 1]."""
+    centres, halves = random_boxes(images, (0.2, 1), 4 / 3)
+    halves[..., :1] *= torch.where(uniform(0, 1, images) < 0.5, -1, 1)
+    views = enlarged(images, centres, halves)
+    views = torch.where(uniform(0, 1, views) < 0.8, _jittered(views), views)
+    return torch.where(uniform(0, 1, views) < 0.2, grey(views), views)
+
+
+def grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def _jittered(images: Tensor) -> Tensor:
+    """Brightness, contrast and saturation by up to 40%, and hue by up to a tenth of a turn."""
+    images = (images * uniform(0.6, 1.4, images)).clamp(0, 1)
+    level = grey(images).mean((2, 3), keepdim=True)
+    images = level.lerp(images, uniform(0.6, 1.4, images)).clamp(0, 1)
+    images = grey(images).lerp(images, uniform(0.6, 1.4, images)).clamp(0, 1)
+    return hue_turned(images, 2 * math.pi * uniform(-0.1, 0.1, images)).clamp(0, 1)
+
+
+def hue_turned(images: Tensor, radians: Tensor) -> Tensor:
+    """Colours rotated about the axis of the greys."""
+    axis = images.mean(1, keepdim=True)
+    across = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)
+    return axis + radians.cos() * (images - axis) + radians.sin() * across

@@ -1,4 +1,4 @@
-"""The settings of FAFI's clients, and their hooks."""
+"""The settings and hooks of FAFI's clients, apart so that editing the server retrains none."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""The settings of FedOV's clients, and the hook that builds their loss."""
+"""The settings and hook of FedOV's clients, apart so that editing the server retrains none."""
 
 from typing import TYPE_CHECKING
 
@@ -23,4 +23,4 @@ class ClientSettings(Section):
 def loss(client: "Client", settings: ClientSettings) -> "Objective":
     from oneshot_fl.methods.fedov.open_set import OpenSetLoss
 
-    return OpenSetLoss(client, settings)
+    return OpenSetLoss(client, settings.attack_steps, settings.attack_size, settings.mixup)

@@ -1,15 +1,16 @@
 """FuseFL (Tang et al., 2024): clients train a module at a time, behind everyone's earlier ones.
 
-Each stage is a job per client (`train`) and a fusion (`fuse`). This last step calibrates the fused
-classifier, and counts what was sent.
+`stages` has the training. This last step calibrates the fused classifier, and counts what was sent.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from oneshot_fl.config.keys import Values
 from oneshot_fl.config.root import Config
-from oneshot_fl.methods.fusefl.costs import fused_model
-from oneshot_fl.methods.fusefl.finish import Fusion, finish_fusion
+from oneshot_fl.methods.fusefl.calibration import calibrate, summarize_features
+from oneshot_fl.methods.fusefl.costs import cost_of_finishing, fused_model
 from oneshot_fl.methods.fusefl.settings import (
     STAGE_KEYS,
     WIDTH,
@@ -17,12 +18,48 @@ from oneshot_fl.methods.fusefl.settings import (
     check_can_be_cut,
     resolve_fusion,
 )
+from oneshot_fl.methods.fusefl.stages import fuse_stage
 from oneshot_fl.methods.register import register_method
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.server_step import as_product, call_method
+from oneshot_fl.stages.split import partition_dataset
+from oneshot_fl.stages.stage import register_stage
 from oneshot_fl.storage.results import Arrays, Result
-from oneshot_fl.training.exchange import Outcome
+from oneshot_fl.training.exchange import Outcome, numbered
 
 if TYPE_CHECKING:
     from oneshot_fl.training.federation import Federation
+
+
+@dataclass(frozen=True)
+class Fusion:
+    weights: Arrays
+    """The fused model, with the clients' classifiers averaged."""
+    statistics: Sequence[Arrays]
+    """Each client's summary of its features. Empty without calibration."""
+
+
+def _plan(run: Planner) -> Job:
+    inputs = partition_dataset.plan(run) | {"fused": fuse_stage.plan(run)}
+    if run.values["fusefl.calibrate"]:
+        inputs = inputs | {"statistics": summarize_features.plan(run, inputs)}
+    return run.add_last(inputs)
+
+
+@register_stage("fused_models", plan=_plan, cost=cost_of_finishing, gpu="light", runs=("method",))
+def finish_fusion(job: Job, resume: Resume) -> Product:
+    """Hands the fused model to `run`, to be calibrated and scored."""
+    from oneshot_fl.stages.federation import open_federation
+
+    federation, fused = open_federation(job), job.input("fused")
+    summaries = job.all_inputs("statistics")
+    fusion = Fusion(fused.under("model/"), [summary.under("") for summary in summaries])
+    outcome = call_method(job, fusion, federation=federation)
+    info = fused.info | {"seconds": sum(r.info["seconds"] for r in (fused, *summaries))}
+    curves = {"client_loss": numbered(fused["loss"])}
+    return as_product(job, outcome, federation.split["class_counts"], curves, info)
 
 
 def _resolve(values: Values, config: Config) -> set[str]:
@@ -51,7 +88,6 @@ def _load(stored: Result) -> Any:
     look=("blue", "D"),
 )
 def run(fusion: Fusion, federation: "Federation", settings: FuseFLSettings) -> Outcome:
-    from oneshot_fl.methods.fusefl.calibration import calibrate
     from oneshot_fl.methods.fusefl.networks import Blueprint
     from oneshot_fl.training.loop import classified, placed
 

@@ -4,6 +4,7 @@ This measures a model, and combines nothing. It reads every client's images.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
@@ -20,17 +21,24 @@ from oneshot_fl.methods.fusefl.settings import (
     check_can_be_cut,
     resolve_fusion,
 )
-from oneshot_fl.methods.probe.positions import PROBED
-from oneshot_fl.methods.probe.stage import train_probes
+from oneshot_fl.methods.fusefl.stages import fuse_stage
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.stages.cost import Work, Workload
+from oneshot_fl.stages.client import train_client
+from oneshot_fl.stages.cost import Cost, Work, Workload
+from oneshot_fl.stages.job import Job, Product
+from oneshot_fl.stages.method import METHODS
+from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.server_step import as_product, call_method
+from oneshot_fl.stages.split import partition_dataset
+from oneshot_fl.stages.stage import register_stage
 from oneshot_fl.training.exchange import Outcome
 from oneshot_fl.training.machine import FEATURE_CACHE_BYTES
 
 if TYPE_CHECKING:
     from oneshot_fl.training.federation import Federation
 
+PROBED = (0, 1, 2, 3, 5, 7, 8)  # the units after which the probes look
 _KEYS = CLIENT_KEYS | {"checkpoint"} | FUSION_KEYS
 
 
@@ -70,6 +78,44 @@ def _work(load: Workload, settings: ProbeSettings) -> Work:
     activations = 4 * max(batch, 256) * size.activations
     work = multiply_adds, trained / batch, activations, 10 * len(PROBED)
     return Work(*work, cached_bytes=kept, is_graphed=False)
+
+
+def _plan(run: Planner) -> Job:
+    data = partition_dataset.plan(run)
+    if run.values["probe.of"] == "fused":
+        return run.add_last(data | {"fused": fuse_stage.plan(run)})
+    return run.add_last(data | {"clients": train_client.plan(run)[:1]})
+
+
+def _cost(job: Job, device: str) -> Cost:
+    load, method = Workload(job), METHODS[job.settings["method"]]
+    assert method.work
+    return load.cost(method.call(method.work, job.settings, load), device)
+
+
+@register_stage("probes", plan=_plan, cost=_cost, gpu="heavy", runs=("method",), long=True)
+def train_probes(job: Job, resume: Resume) -> Product:
+    """Hands one client's model, or the fused one, to `run`."""
+    from oneshot_fl.methods.fusefl.networks import Blueprint
+    from oneshot_fl.methods.probe.estimates import fused_features, isolated_features
+    from oneshot_fl.models.resnet import ResNet
+    from oneshot_fl.stages.client_files import client_models
+    from oneshot_fl.stages.federation import describe_federation, open_federation, starting_weights
+    from oneshot_fl.training.loop import placed
+
+    federation = open_federation(job)
+    if "fused" in job.inputs:
+        trained = job.input("fused")
+        fused = Blueprint.of(job.settings, federation.classes).fused(trained.under("model/"))
+        depths = [federation.model_settings(client).model for client in range(federation.clients)]
+        features = partial(fused_features, placed(fused, federation.device), depths)
+    else:
+        trained, (own,) = job.all_inputs("clients")[0], client_models(job, "clients", federation)
+        assert isinstance(own, ResNet)
+        features = partial(isolated_features, placed(own, federation.device).eval())
+    outcome = call_method(job, features, federation=federation, resume=resume)
+    info = describe_federation(federation) | starting_weights(trained)
+    return as_product(job, outcome, federation.split["class_counts"], {}, info)
 
 
 @register_method(

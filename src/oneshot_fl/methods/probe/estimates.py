@@ -1,21 +1,24 @@
 """Trains the probes at each depth, and reads their estimates off the test set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.methods.probe import ProbeSettings
-from oneshot_fl.methods.probe import networks as probes
-from oneshot_fl.methods.probe.positions import PROBED
-from oneshot_fl.models.build import build_model
+from oneshot_fl.methods.fusefl.networks import Fused, channels_after, units_of
+from oneshot_fl.methods.probe import PROBED, ProbeSettings
+from oneshot_fl.models.architectures import module_spans, units_through
+from oneshot_fl.models.build import build_model, draw_defaults
+from oneshot_fl.models.layers import BatchNorm
+from oneshot_fl.models.networks import Network
+from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 from oneshot_fl.training.federation import Federation
@@ -26,6 +29,64 @@ CURVES = ("input_information", "label_information", "separability")
 _STEP = {"augment": "none", "momentum": 0.9, "weight_decay": 1e-4}
 Features = Callable[[int, Tensor], Tensor]
 """The probed model's maps at a position, for a batch of inputs."""
+DECODER_CHANNELS = 12
+
+
+class Probe(Network):
+    """A network that is trained on frozen feature maps, to estimate what those hold."""
+
+    def __init__(self, *modules: nn.Module) -> None:
+        super().__init__()
+        self.body = nn.Sequential(*modules)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x)
+
+
+def decoder(channels: int, image_size: int, draw: np.random.Generator) -> Probe:
+    """Gives each pixel's logit; the loss applies the sigmoid."""
+    with torch.device("meta"):
+        probe = Probe(
+            nn.Upsample(image_size, mode="bilinear"),
+            nn.Conv2d(channels, DECODER_CHANNELS, 3, padding=1, bias=False),
+            BatchNorm(DECODER_CHANNELS),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(DECODER_CHANNELS, 3, 3, padding=1),
+        )
+    return draw_defaults(probe, draw)
+
+
+def remaining_layers(
+    fresh: ResNet, position: int, channels: int, draw: np.random.Generator
+) -> Probe:
+    """What follows `position` in `fresh`, behind a 1×1 convolution if the channels differ."""
+    units, cut = units_of(fresh), units_through(fresh.name, position)
+    expected = channels_after(units[cut - 1])
+    adapter: nn.Module = nn.Identity()
+    if channels != expected:
+        adapter = draw_defaults(nn.Conv2d(channels, expected, 1, device="meta"), draw)
+    return Probe(adapter, *units[cut:], fresh.fc)
+
+
+def linear(inputs: int, classes: int, draw: np.random.Generator) -> Probe:
+    return draw_defaults(Probe(nn.Flatten(), nn.Linear(inputs, classes, device="meta")), draw)
+
+
+def isolated_features(model: ResNet, position: int, x: Tensor) -> Tensor:
+    return nn.Sequential(*units_of(model)[: units_through(model.name, position)])(x)
+
+
+def fused_features(model: Fused, depths: Sequence[str], position: int, x: Tensor) -> Tensor:
+    """Every client's map at `position`, concatenated. `depths` names each client's model."""
+    stages = len(model.parts)
+    # ResNet-18 has a unit at each position, so it tells which stage a position is in.
+    starts = [span.start for span in module_spans("resnet18", stages)]
+    stage = sum(start <= position for start in starts) - 1
+    x, outputs = model.merged(x, stage), []
+    for part, depth in zip(model.parts[stage], depths, strict=True):
+        count = units_through(depth, position) - module_spans(depth, stages)[stage].start
+        outputs.append(part.units[:count](part.adapter(x)))
+    return torch.cat(outputs, 1)
 
 
 def estimate_all(
@@ -80,10 +141,10 @@ def _trainers(
     def classification(logits: Tensor, numbers: Tensor) -> Tensor:
         return F.cross_entropy(logits, train.labels[numbers])
 
-    networks: list[tuple[probes.Probe, Loss]] = [
-        (probes.decoder(maps.shape[1], size, draw), reconstruction),
-        (probes.remaining_layers(fresh, position, maps.shape[1], draw), classification),
-        (probes.linear(maps.numel(), classes, draw), classification),
+    networks: list[tuple[Probe, Loss]] = [
+        (decoder(maps.shape[1], size, draw), reconstruction),
+        (remaining_layers(fresh, position, maps.shape[1], draw), classification),
+        (linear(maps.numel(), classes, draw), classification),
     ]
     return [  # 21 graphs would each hold on to their activations
         Trainer(network, step, federation.device, loss=loss, nesterov=True, graph=False)

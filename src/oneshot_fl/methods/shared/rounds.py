@@ -1,13 +1,13 @@
 """Multi-round training: every client starts each round from the server's model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from oneshot_fl.data.messages import Progress
-from oneshot_fl.methods.shared.settings import RoundSettings
+from oneshot_fl.methods.shared.settings import RoundSettings, ServerAdamSettings
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Outcome, numbered
@@ -52,8 +52,8 @@ def train_in_rounds(
     epochs = settings.rounds * settings.local_epochs
     progress = Progress("round", settings.rounds)
     for position in range(int(epochs_done), epochs * len(clients)):
-        turn, local_epoch = divmod(position, settings.local_epochs)
-        round_, client = divmod(turn, len(clients))
+        visit, local_epoch = divmod(position, settings.local_epochs)
+        round_, client = divmod(visit, len(clients))
         epoch = round_ * settings.local_epochs + local_epoch
         lr = scheduled(settings.lr, settings.schedule, epoch, epochs)
         order = federation.batch_order(numbers[client], epoch)
@@ -90,3 +90,22 @@ def outcome_of_rounds(federation: Federation, trainer: Trainer, accuracies: np.n
         test_curve=numbered(accuracies),
         weights={name: value.numpy() for name, value in full_weights(trainer.model).items()},
     )
+
+
+class ServerAdam:
+    """FedAdam's server step (Reddi et al., 2021), without bias correction."""
+
+    def __init__(self, parameters: Mapping[str, Tensor], settings: ServerAdamSettings) -> None:
+        self.settings = settings
+        self.state = {
+            f"{moment}/{name}": torch.zeros_like(value)
+            for name, value in parameters.items()
+            for moment in ("first_moment", "second_moment")
+        }
+
+    def step(self, name: str, update: Tensor) -> Tensor:
+        """The change to parameter `name`, given the clients' mean change to it."""
+        first, second = self.state[f"first_moment/{name}"], self.state[f"second_moment/{name}"]
+        first.lerp_(update, 1 - self.settings.beta1)
+        second.lerp_(update.square(), 1 - self.settings.beta2)
+        return self.settings.server_lr * first / (second.sqrt() + self.settings.tau)

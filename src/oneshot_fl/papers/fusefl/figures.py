@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from oneshot_fl.methods.probe.positions import PROBED
+from oneshot_fl.methods.probe import PROBED
 from oneshot_fl.papers.fusefl.design import DESIGN
 from oneshot_fl.papers.fusefl.tables import arm_name, cost_cells, with_arms
 from oneshot_fl.report import marks, style
