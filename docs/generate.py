@@ -19,7 +19,6 @@ from oneshot_fl.config.figures import FigureSettings
 from oneshot_fl.config.keys import METHOD_GROUPS, SHARED_GROUPS
 from oneshot_fl.config.reading import Columns
 from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
-from oneshot_fl.models.fused import load_fused
 from oneshot_fl.models.networks import Network
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.combine import Combined
@@ -129,8 +128,6 @@ def api_page() -> str:
         *(_entry(name, getattr(api, name)) for name in sorted(api.__all__, key=_hooks_first)),
         "## Objects that you are given",
         *(_entry(each.__name__, each) for each in _RETURNED),
-        "## Reading results",
-        _entry("oneshot_fl.models.fused.load_fused", load_fused),
     ]
     return "\n\n".join(section.strip() for section in sections) + "\n"
 

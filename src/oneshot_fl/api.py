@@ -12,11 +12,13 @@ from oneshot_fl.config.plugins import (
     register_model,
     register_partition,
 )
+from oneshot_fl.data.partition import dirichlet, hold_out, iid, natural, quantity, shards
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.training.exchange import Ensemble, Outcome
 
 if TYPE_CHECKING:
+    from oneshot_fl.methods.fusefl.networks import load_fused
     from oneshot_fl.report.csvfile import read_csv
     from oneshot_fl.report.frames import StudyResults, load_study
     from oneshot_fl.sites.combine import combine
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from oneshot_fl.training.server import Server
 
 _ON_FIRST_USE = {
+    "load_fused": "methods.fusefl.networks",
     "load_study": "report.frames",
     "read_csv": "report.csvfile",
     "StudyResults": "report.frames",
@@ -54,16 +57,23 @@ __all__ = [
     "UserError",
     "combine",
     "contribute",
+    "dirichlet",
     "evaluate",
     "export",
+    "hold_out",
+    "iid",
+    "load_fused",
     "load_model",
     "load_plugins",
     "load_study",
+    "natural",
     "predict",
+    "quantity",
     "read_csv",
     "register_method",
     "register_model",
     "register_partition",
+    "shards",
 ]
 
 
