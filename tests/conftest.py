@@ -8,7 +8,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 LONGEST_FIRST = ("test_whole_runs", "test_slurm", "test_installed", "test_reruns", "workflow")
 SLOW = ("tests/workflow/", "tests/report/", "tests/sites/", "test_upgrade", "test_every_shipped")
 SLOW += ("test_fast_path", "test_staged", "test_distillation", "test_students_learn")
-SLOW += ("test_rounds.py", "stages/test_fusefl", "tests/doctor/", "test_histories")
+SLOW += ("test_rounds.py", "stages/test_fusefl", "cluster/test_doctor", "test_histories")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,6 +2,7 @@
 
 account:               # empty: your default account
 cpu_partition:         # for jobs without a GPU; empty: the default partition
+gres:                  # what else every job must ask for, such as tmpspace:10G for local disk
 
 select_by: partition   # what the GPU names below are: partition | gres | constraint
 gpu_partition:         # with gres or constraint; empty: the default partition

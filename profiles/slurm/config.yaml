@@ -1,6 +1,6 @@
 # How Snakemake drives Slurm. Your cluster's names go in cluster.yaml, beside this file.
 
-executor: slurm
+executor: oneshot-slurm   # Snakemake's Slurm executor, as oneshot-fl extends it
 jobs: 200              # queued or running at once
 local-cores: 2         # for downloads, tables and figures, on the login node
 scheduler: ilp

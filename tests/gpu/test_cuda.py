@@ -7,8 +7,8 @@ from federations import StopAfter, make_ensemble, make_federation, run_interrupt
 from fusions import NARROW, fusing_federation, make_server, train_stages
 from reference import CPU
 
+from oneshot_fl.cluster.checkup import check_paths
 from oneshot_fl.config.settings import StepSettings
-from oneshot_fl.doctor.checkup import check_paths
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads.backbones import Backbone, describe_backbone
 from oneshot_fl.methods import (

@@ -11,7 +11,7 @@ from fusions import NARROW, make_server
 from reference import CPU
 from stand_in import CUDA, Graph, stand_in
 
-from oneshot_fl.doctor.checkup import check_paths
+from oneshot_fl.cluster.checkup import check_paths
 from oneshot_fl.methods import METHODS, adi, coboosting, dafl, dense, feddf, fens, nn
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training import replay

@@ -14,6 +14,8 @@ import yaml
 from checkout import METRICS, Checkout, tiny, wait_for
 from pipeline import run_in
 
+from oneshot_fl.cluster.waiting_list import PATIENCE
+
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
 
 SANDBOX = Path(__file__).with_name("slurm_sandbox.sh")
@@ -37,7 +39,8 @@ class Slurm:
         jobs = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines if "Comment=" in line]
         for job in jobs:
             job["rule"] = re.match(r"rule_(\w+?)_wildcards", job["Comment"])[1]
-            gpus = re.search(r"gpu(?::[a-z][\w-]*)?:(\d+)", job.get("TresPerJob", ""))
+            job["asked"] = f"{job.get('TresPerJob', '')},{job.get('TresPerNode', '')}"
+            gpus = re.search(r"gpu(?::[a-z][\w-]*)?:(\d+)", job["asked"])
             job["gpus"] = int(gpus[1]) if gpus else 0
         jobs = [job for job in jobs if job["JobId"] not in self.earlier]
         return sorted(jobs, key=lambda job: int(job["JobId"]))
@@ -63,7 +66,6 @@ def sandbox():
 @pytest.fixture
 def slurm(sandbox, checkout):
     checkout.env["SLURM_CONF"] = sandbox["SLURM_CONF"]
-    checkout.env["PATH"] = f"{sandbox['LAB']}/bin:{checkout.env['PATH']}"
     slurm = Slurm(sandbox)
     slurm.earlier = {job["JobId"] for job in slurm.records()}
     return slurm
@@ -76,9 +78,24 @@ def strict(slurm, checkout):
     notes.mkdir()
     checkout.env["NOTES"] = str(notes)
     checkout.env["PATH"] = f"{STRICT}:{checkout.env['PATH']}"
-    checkout.env["PYTHONPATH"] = str(STRICT)
+    paths = [str(STRICT), *filter(None, [checkout.env.get("PYTHONPATH")])]
+    checkout.env["PYTHONPATH"] = os.pathsep.join(paths)
     checkout.edit("profiles/slurm/cluster.yaml", "account: ", "account: lab")
     return notes
+
+
+@pytest.fixture
+def hidden(slurm, checkout):
+    """Hides the default partition from the run. Slurm hides nothing from root, so `nobody` asks."""
+    (folder := checkout.path / "bin").mkdir()
+    for name in ("squeue", "scontrol"):
+        command = f"setpriv --reuid=65534 --regid=65534 --clear-groups {shutil.which(name)}"
+        (folder / name).write_text(f'#!/bin/bash\nexec {command} "${{@/--me/--user=root}}"\n')
+        (folder / name).chmod(0o755)
+    checkout.env["PATH"] = f"{folder}:{checkout.env['PATH']}"
+    slurm("scontrol", "update", "PartitionName=batch", "Hidden=YES")
+    yield
+    slurm("scontrol", "update", "PartitionName=batch", "Hidden=NO")
 
 
 def test_a_study_on_a_strict_cluster_whose_nodes_fail_equals_a_local_run(
@@ -153,6 +170,27 @@ def test_a_wrong_account_stops_the_run_at_the_first_refusal(slurm, strict, check
     assert len((strict / "refusals").read_text().splitlines()) == 1
 
 
+def test_a_submit_limit_with_nothing_queued_stops_the_run(slurm, strict, checkout):
+    checkout.edit("profiles/slurm/cluster.yaml", "account: lab", "account: ")
+    output = checkout.run(tiny(), *PROFILE, fails=True)
+    assert re.search(r"Error: Slurm refused .*AssocMaxSubmitJobLimit.*set `account`", output)
+    assert len((strict / "refusals").read_text().splitlines()) == 1 + PATIENCE["full"]
+
+
+def test_ctrl_c_cancels_the_runs_jobs_and_no_other(slurm, checkout):
+    other = slurm("sbatch", "--parsable", "--hold", "--wrap=true").strip()
+    slurm("scontrol", "update", "PartitionName=batch", "State=DOWN")
+    try:
+        process = checkout.start(tiny(), *PROFILE)
+        wait_for(slurm.records, "a queued job")
+        process.send_signal(signal.SIGINT)
+        checkout.finish(process, fails=True)
+        assert slurm("squeue", "-h", "-o", "%i").split() == [other]
+    finally:
+        slurm("scancel", other)
+        slurm("scontrol", "update", "PartitionName=batch", "State=UP")
+
+
 def test_with_the_fast_nodes_away_only_light_training_starts(slurm, checkout):
     run_in(checkout, tiny({"studies": {"mine": {"methods": ["average"]}}}))
     config = tiny({"studies": {"mine": {"methods": ["nn", "central"]}}})
@@ -194,8 +232,12 @@ def test_interrupted_clients_resume_bit_for_bit(slurm, checkout, tmp_path_factor
     first = sorted(slurm.records(), key=lambda job: job["NodeList"])  # two to a node
     preempted, cancelled, killed, timed_out = (job["JobId"] for job in first)
 
+    # Slurm warns only a job's first process, as it does with every signal under proctrack/cgroup.
+    slurm("scontrol", "update", f"JobId={killed}", "EndTime=now+59")
     slurm("scontrol", "update", f"JobId={timed_out}", "EndTime=now+1")
-    slurm("scancel", "--signal=USR1", killed)
+    status = Path(f"/proc/{frozen[folders[killed]].pid}/status")
+    warned = f"ShdPnd:\t{1 << signal.SIGUSR1 - 1:016x}"
+    wait_for(lambda: warned in status.read_text(), "the warning before the time limit")
     frozen[folders[killed]].resume()
     wait_for((folders[killed] / "state.safetensors").exists, "the state that SIGUSR1 asks for")
     frozen[folders[killed]].send_signal(signal.SIGKILL)
@@ -220,7 +262,7 @@ def test_interrupted_clients_resume_bit_for_bit(slurm, checkout, tmp_path_factor
 
 
 @pytest.mark.parametrize("select_by", ["gres", "constraint"])
-def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, checkout, select_by):
+def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, hidden, checkout, select_by):
     config = tiny(
         {"clients_per_job": 2, "studies": {"mine": {"methods": ["average"]}}}, precision="bf16"
     )
@@ -228,10 +270,13 @@ def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, checkout, 
     run_in(checkout, config, "train_client")
     gpus = {"v100-32": 7.0, "a100-32": 8.0}
     cluster = {"select_by": select_by, "gpus": gpus, "heavy": [*gpus], "light": [*gpus]}
+    cluster["gres"] = "tmpspace:10"
     (checkout.path / "profiles/slurm/cluster.yaml").write_text(yaml.safe_dump(cluster))
     checkout.run(config, *PROFILE, "--until", "train_clients")
     (job,) = slurm.records()
     assert (job["rule"], job["gpus"], job["NumCPUs"]) == ("train_clients", 1, "2")
+    assert "tmpspace:10" in job["TresPerNode"]
+    assert ("gpu:a100-32:1" in job["TresPerNode"]) == (select_by == "gres")  # which --gres sets
     assert (job["Partition"], job["NodeList"]) == ("batch", "a100")  # bf16 rules the V100 out
     assert len(list(checkout.path.glob("Zoë*/store/clients/*/*/result.safetensors"))) == 2
 

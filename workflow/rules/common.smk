@@ -14,10 +14,10 @@ sys.path.insert(0, str(CHECKOUT / "src"))  # this checkout's code, whichever one
 from oneshot_fl.cli.arguments import config_of_workflow
 from oneshot_fl.config.load import load_config
 from oneshot_fl.papers import PAPER_TARGETS
+from oneshot_fl.plan.cluster import cluster_of_run
 from oneshot_fl.plan.invocation import PASSED_ON, Invocation, frozen_schedule
 from oneshot_fl.plan.schedule import stopping_on_user_error
 from oneshot_fl.plan.report_jobs import output_files, rule_of_target
-from slurm_adapter import adapt_job, adapt_submitting, profile_cluster
 
 
 def planned(*names):
@@ -164,13 +164,11 @@ if workflow.is_main_process:
         else:
             flags = given.configfiles, given.config, given.config_args
             checked_config = config_of_workflow(base, *flags)
-        invocation = Invocation(checked_config, profile_cluster())
+        invocation = Invocation(checked_config, cluster_of_run())
     schedule = invocation.schedule
     workflow._prepare_dag = prepare_dag
     logger.addFilter(watch_log)
-    adapt_submitting()
 else:
     schedule = frozen_schedule()
-    adapt_job()
 keep_outputs_of(our_rules())
 RESULTS, STORE = schedule.root, schedule.root / "store"

@@ -45,8 +45,8 @@ def plan(
     from oneshot_fl.cli.arguments import base_config, config_from_arguments
     from oneshot_fl.cli.show_plan import show_plan
     from oneshot_fl.config.load import load_config
+    from oneshot_fl.plan.cluster import load_profile
     from oneshot_fl.plan.plan import Plan
-    from oneshot_fl.plan.profile import load_profile
 
     with explained():
         if budget is None and (seeds or out or force):
@@ -94,8 +94,8 @@ def doctor(
 ) -> None:
     """Check this machine, or each kind of node of a profile, and measure the GPUs for `plan`."""
     from oneshot_fl.cli.arguments import config_from_arguments
-    from oneshot_fl.doctor.examination import examine
-    from oneshot_fl.plan.profile import load_profile
+    from oneshot_fl.cluster.doctor import examine
+    from oneshot_fl.plan.cluster import load_profile
 
     with explained():
         given = config_from_arguments(configfile or [], config or [], more or [])

@@ -13,11 +13,11 @@ from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.budget import Budget, Choice
 from oneshot_fl.plan.claim_goals import ClaimGoals, claims_of
+from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.plan.forecast import Forecast
 from oneshot_fl.plan.goals import Goal, figure_goals
 from oneshot_fl.plan.overlay import overlay_text, write_overlay
 from oneshot_fl.plan.plan import Plan, Row
-from oneshot_fl.plan.profile import Profile
 from oneshot_fl.plan.speeds import Speeds
 
 

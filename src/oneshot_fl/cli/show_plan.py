@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
+from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.plan.forecast import Forecast, Reasons
 from oneshot_fl.plan.goals import figure_goals, pending_for
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.profile import Profile
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.plan.speeds import Speeds
 from oneshot_fl.stages.cost import estimate

@@ -22,7 +22,7 @@ _NEVER_STARTED = "It stopped before its work began. See its log, and Snakemake's
 
 @cache
 def _slurm_states() -> dict[str, str]:
-    command = ["squeue", "--me", "--noheader", "--states=all", "--format=%i %T"]
+    command = ["squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i %T"]
     with suppress(OSError, subprocess.SubprocessError):
         listing = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
         return dict(line.split() for line in listing.stdout.splitlines())

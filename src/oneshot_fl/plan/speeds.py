@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.sizes import FORWARD_AND_BACK, Shape, model_size
-from oneshot_fl.plan.profile import Profile
+from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.stages.cost import GPU_FLOPS, GPU_SECONDS_PER_LAYER, GPU_STEP_SECONDS, Cost
 from oneshot_fl.stages.job import Job
 from oneshot_fl.storage.files import write_text

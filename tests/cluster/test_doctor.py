@@ -14,17 +14,17 @@ from checkout import tiny
 from planning import command, planned, saved
 from stand_in import stand_in
 
-from oneshot_fl.doctor import examination, node, slurm
-from oneshot_fl.doctor.checkup import PathCheck, check_paths
+from oneshot_fl.cluster import checks, doctor, node_checks
+from oneshot_fl.cluster.checkup import PathCheck, check_paths
+from oneshot_fl.plan.cluster import load_profile
 from oneshot_fl.plan.forecast import Forecast
-from oneshot_fl.plan.profile import load_profile
 from oneshot_fl.plan.speeds import ALONE, LARGE, TOGETHER, Speeds, speeds_file
 from oneshot_fl.stages.cost import START_SECONDS
 from oneshot_fl.training import devices
 
 CLUSTER = {"gpus": {"a100": 8.0, "v100": 7.0}, "heavy": ["a100"], "light": ["a100", "v100"]}
 PARTITIONS = "cpu* up infinite 200000\na100 up 2-00:00:00 200000\nv100 up 1-00:00:00 200000"
-RUN_HERE, SUBMIT, ONES = examination.run_here, slurm.submit, torch.ones
+RUN_HERE, SUBMIT, ONES = doctor.run_here, doctor.submit, torch.ones
 
 
 class Lab:
@@ -41,9 +41,9 @@ class Lab:
         self.stand_in("nvidia-smi", "exit 9")
         self.profile()
         saved(Path("config.yaml"), tiny({"device": "auto"}))
-        self.patch(examination, "run_here", node.answer)
-        self.patch(slurm, "submit", self.submit)
-        self.patch(node, "check_paths", self.check_paths)
+        self.patch(doctor, "run_here", node_checks.answer)
+        self.patch(doctor, "submit", self.submit)
+        self.patch(node_checks, "check_paths", self.check_paths)
         self.patch(torch.cuda, "is_available", lambda: bool(self.capability))
         self.patch(torch.cuda, "get_device_name", lambda: f"Card {self.capability}")
         self.patch(torch.cuda, "get_device_capability", lambda: (int(self.capability), 0))
@@ -63,7 +63,7 @@ class Lab:
         if gpu in self.nodes:
             self.capability = self.nodes[gpu]
             log.touch()
-            node.answer(Path(words[-1]))
+            node_checks.answer(Path(words[-1]))
         return number
 
     def check_paths(self, device, precision):
@@ -105,7 +105,7 @@ def test_without_a_gpu_it_says_so_and_checks_the_rest(lab):
 
 
 def test_the_checks_run_in_a_process_that_sees_the_doctors_lock(lab):
-    lab.patch(examination, "run_here", RUN_HERE)
+    lab.patch(doctor, "run_here", RUN_HERE)
     said = command("doctor", "--profile", "slurm", "--config", "device=cpu").split("Slurm")[0]
     assert "ok      locks" in said and f"Version {torch.__version__}." in said
 
@@ -147,10 +147,13 @@ def test_each_kind_of_node_is_measured_and_plan_uses_the_speeds(lab):
 
 @pytest.mark.parametrize(
     ("select_by", "flags"),
-    [("gres", "--partition=a100 --gpus=v100:1"), ("constraint", "--constraint=v100 --gpus=1")],
+    [
+        ("gres", "--partition=a100 --gres=gpu:v100:1,tmpspace:10G"),
+        ("constraint", "--constraint=v100 --gpus=1 --gres=tmpspace:10G"),
+    ],
 )
 def test_a_node_is_asked_for_as_the_profile_says(lab, select_by, flags):
-    lab.profile(select_by=select_by, gpu_partition="a100")
+    lab.profile(select_by=select_by, gpu_partition="a100", gres="tmpspace:10G")
     command("doctor", "--profile", "slurm")
     assert set(flags.split()) <= set(Path("submitted").read_text().splitlines()[-1].split())
 
@@ -199,11 +202,11 @@ def test_a_node_that_dies_or_misses_locks_and_files_says_so(lab):
     def die(request):
         request.with_suffix(".log").write_text("Segmentation fault\n")
 
-    lab.patch(examination, "run_here", die)
+    lab.patch(doctor, "run_here", die)
     assert "stopped early on this node (Segmentation fault)" in faults()
-    lab.patch(examination, "run_here", node.answer)
-    lab.patch(node, "is_locked", lambda path: False)
-    lab.patch(examination.inputs, "own_files", lambda plan: [Path("/scratch/gone")])
+    lab.patch(doctor, "run_here", node_checks.answer)
+    lab.patch(node_checks, "is_locked", lambda path: False)
+    lab.patch(checks, "own_files", lambda plan: [Path("/scratch/gone")])
     said = command("doctor", fails=True)
     assert "warning locks" in said and "cannot read /scratch/gone" in said
 
@@ -231,8 +234,8 @@ def test_a_job_that_is_still_queued_is_cancelled_and_no_other(lab):
 
 def test_the_real_paths_give_the_speeds_that_plan_reads(lab):
     lab.stand_in("nvidia-smi", "echo GPU-1")
-    lab.patch(node, "check_paths", partial(check_paths, model="cnn", width=4, timed_steps=1))
-    lab.patch(node, "BF16_CAPABILITY", math.inf)  # one precision is enough
+    lab.patch(node_checks, "check_paths", partial(check_paths, model="cnn", width=4, timed_steps=1))
+    lab.patch(node_checks, "BF16_CAPABILITY", math.inf)  # one precision is enough
     lab.patch(torch, "ones", ONES)
     with stand_in():
         command("doctor")

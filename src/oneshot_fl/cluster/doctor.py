@@ -1,31 +1,43 @@
 """Runs the checks, here and on a profile's nodes, and prints what they find."""
 
+import math
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from rich.console import Console
 
+from oneshot_fl.cluster import checks, slurm
+from oneshot_fl.cluster.checks import (
+    Finding,
+    Findings,
+    NodeRequest,
+    Report,
+    log_beside,
+    report_beside,
+)
 from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.root import Config
-from oneshot_fl.doctor import inputs, slurm
-from oneshot_fl.doctor.findings import Finding, Findings, Report, Request, log_beside, report_beside
 from oneshot_fl.errors import UserError
+from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.profile import Profile
-from oneshot_fl.plan.refusals import read_refusal
 from oneshot_fl.plan.speeds import Measurement, speeds_file, store_speeds
 from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.storage.files import write_text
 from oneshot_fl.training.machine import visible_gpus
 
 HERE = "This machine"
+POLL_SECONDS = 5.0
+JOB_MINUTES, JOB_MEMORY_MB = 20, 8000
+_FLAGS = {"slurm_account": "account", "slurm_partition": "partition", "constraint": "constraint"}
+_PROFILE_FLAGS = {"slurm-qos": "qos", "slurm-reservation": "reservation"}
 _STYLES = {"ok": "green", "note": "", "warning": "yellow", "fault": "bold red"}
 
 
@@ -53,13 +65,46 @@ def _command(request: Path) -> list[str]:
     """It runs this copy of the package, as a run's jobs do."""
     own = [str(PACKAGE.parent)] * (PACKAGE.parent.name == "src")
     paths = os.pathsep.join(filter(None, [*own, os.environ.get("PYTHONPATH")]))
-    module = "oneshot_fl.doctor.node"
+    module = "oneshot_fl.cluster.node_checks"
     return ["env", f"PYTHONPATH={paths}", sys.executable, "-m", module, str(request)]
 
 
 def run_here(request: Path) -> None:
     with log_beside(request).open("wb") as log:
         subprocess.run(_command(request), stdout=log, stderr=log, check=False)
+
+
+def submit(profile: Profile, gpu: str | None, command: list[str], log: Path) -> str:
+    """Asks for the node as a run's job would, and returns the job's number."""
+    cluster = profile.cluster
+    place = cluster.placement([gpu] if gpu else [], 0)
+    flags = {flag: place.get(key) for key, flag in _FLAGS.items()}
+    flags |= {flag: profile.flags.get(key) for key, flag in _PROFILE_FLAGS.items()}
+    flags |= {
+        "time": math.ceil(min(JOB_MINUTES, cluster.max_hours * 60)),
+        "mem": math.floor(min(JOB_MEMORY_MB, cluster.max_memory_gb * 1000)),
+        "job-name": "oneshot-fl-doctor",
+        "output": str(log).replace("%", "%%"),
+        "export": "ALL",
+        "wrap": shlex.join(command),
+    }
+    words = [f"--{flag}={value}" for flag, value in flags.items() if value]
+    words += slurm.gres_options(place | {"gpu": int(bool(gpu))})
+    one_task = ("--nodes=1", "--ntasks=1")
+    return slurm.job_number(slurm.ask("sbatch", "--parsable", "--no-requeue", *one_task, *words))
+
+
+def watch(numbers: list[str], seconds: float) -> Iterator[dict[str, str]]:
+    """Until all have ended or time is up, the state and reason of each job still in the queue."""
+    deadline, queued = time.monotonic() + seconds, dict.fromkeys(numbers, "not listed by squeue")
+    while True:
+        with suppress(slurm.SlurmError):  # a busy controller does not mean that the jobs have ended
+            listed = slurm.own_jobs()
+            queued = {n: listed[n] for n in numbers if not slurm.has_ended(listed.get(n, "FAILED"))}
+        yield queued
+        if not queued or time.monotonic() >= deadline:
+            return
+        time.sleep(POLL_SECONDS)
 
 
 def _report(request: Path) -> Report:
@@ -89,8 +134,8 @@ class _Visit:
             self.console.print(f"{topic}: {text}", soft_wrap=True)
 
     def ask(self, name: str, **wanted: object) -> Path:
-        shared = {"held_lock": self.folder / "held.lock", "files": inputs.own_files(self.plan)}
-        request = Request.model_validate(shared | wanted)
+        shared = {"held_lock": self.folder / "held.lock", "files": checks.own_files(self.plan)}
+        request = NodeRequest.model_validate(shared | wanted)
         write_text(path := self.folder / f"{name}.json", request.model_dump_json())
         return path
 
@@ -116,7 +161,7 @@ class _Visit:
 
     def check_here(self) -> None:
         plan, profile, device = self.plan, self.profile, self.plan.config.device
-        findings = [*inputs.check_folder(plan, bool(profile)), *inputs.check_fetched(plan)]
+        findings = [*checks.check_folder(plan, bool(profile)), *checks.check_fetched(plan)]
         wanted: dict[str, object] = {"precisions": sorted({each for _, each in self.uses})}
         if device == "cpu":
             findings.append(Finding("note", "GPU", "`device` is cpu, so no GPU is checked."))
@@ -150,7 +195,7 @@ class _Visit:
             except UserError as error:
                 findings.append(Finding("fault", precision, str(error)))
         try:
-            findings += slurm.check_partitions(profile)
+            findings += checks.check_partitions(profile)
         except slurm.SlurmError as error:
             return self.show("Slurm", [*findings, Finding("fault", "Slurm", str(error))])
         self.show("Slurm", findings)
@@ -168,17 +213,15 @@ class _Visit:
         try:
             for gpu, request in requests.items():
                 try:
-                    numbers[gpu] = slurm.submit(
-                        profile, gpu, _command(request), log_beside(request)
-                    )
+                    numbers[gpu] = submit(profile, gpu, _command(request), log_beside(request))
                     queued[numbers[gpu]] = "PENDING"
-                except slurm.SlurmError as error:
+                except UserError as error:
                     refusals[gpu] = str(error)
             with self.progress.status("Waiting for Slurm") as status:
-                for queued in slurm.watch([*numbers.values()], 60 * wait_minutes):
+                for queued in watch([*numbers.values()], 60 * wait_minutes):
                     status.update(f"Waiting for {len(queued)} of {len(numbers)} Slurm jobs")
         finally:
-            slurm.cancel([*queued])
+            slurm.cancel(*queued)
         # A file that a node wrote may take a while to show here.
         ended = [requests[gpu] for gpu, number in numbers.items() if number not in queued]
         deadline = time.monotonic() + float(profile.flags.get("latency-wait", 5))
@@ -208,7 +251,7 @@ class _Visit:
 
 
 def _unfinished(state: str, wait_minutes: float) -> Finding:
-    refusal = read_refusal(state)
+    refusal = slurm.read_refusal(state)
     fix = "Give a longer --wait." if refusal.verdict in ("wait", "unknown") else refusal.fix
     return Finding(
         "fault",

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from oneshot_fl.plan.refusals import read_refusal
-from oneshot_fl.plan.waiting_list import PATIENCE, Request, WaitingList
+from oneshot_fl.cluster.slurm import SlurmError, read_refusal
+from oneshot_fl.cluster.waiting_list import PATIENCE, Request, WaitingList
 
 FAILED = "sbatch: error: Batch job submission failed: "
 POLICY = f"\n{FAILED}Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"  # noqa: E501
@@ -17,8 +17,8 @@ OWN_WORDS = f"sbatch: error: This is against our rules\n{FAILED}Unspecified erro
 @pytest.mark.parametrize(
     ("text", "verdict", "fix"),
     [
-        (LIMIT, "wait", "`jobs`"),
-        (f"QOSGrpSubmitJobsLimit{POLICY}", "wait", "`jobs`"),
+        (LIMIT, "full", "`jobs`"),
+        (f"QOSGrpSubmitJobsLimit{POLICY}", "full", "`jobs`"),
         (f"{FAILED}Resource temporarily unavailable", "wait", ""),
         (f"{FAILED}Socket timed out on send/recv operation", "wait", ""),
         (f"{FAILED}Unable to contact slurm controller (connect failure)", "wait", ""),
@@ -50,18 +50,18 @@ class Slurm:
 
     def sbatch(self, job, partitions):
         self.calls += 1
-        if not (error := self.error(job, partitions)):
-            assert job not in self.taken
-            self.taken[job] = partitions
-        return error or None
+        if error := self.error(job, partitions):
+            raise SlurmError(error)
+        assert job not in self.taken
+        self.taken[job] = partitions
 
     def offer(self, jobs, partitions="gpu"):
         for job in jobs:
             self.list.offer(Request(job, partitions, size=job, priority=job))
 
-    def rounds(self, count, busy=False, **pending):
+    def rounds(self, count, busy=False, others=False, **pending):
         for _ in range(count):
-            self.list.next_round(busy=busy, pending=Counter(pending))
+            self.list.next_round(busy=busy, others=others, pending=Counter(pending))
 
 
 def test_a_submit_limit_is_waited_out_with_one_call_a_round_and_holds_up_no_other_partition(capsys):
@@ -69,7 +69,7 @@ def test_a_submit_limit_is_waited_out_with_one_call_a_round_and_holds_up_no_othe
     slurm = Slurm(lambda job, where: where == "gpu" and len(slurm.taken) >= room and LIMIT)
     slurm.offer(range(100))
     slurm.offer([100], "cpu")
-    slurm.rounds(50)
+    slurm.rounds(50, busy=True)
     assert (slurm.calls, [*slurm.taken]) == (52, [100])
     room = 3
     slurm.rounds(1)
@@ -78,6 +78,23 @@ def test_a_submit_limit_is_waited_out_with_one_call_a_round_and_holds_up_no_othe
     slurm.rounds(2)
     assert (len(slurm.taken), slurm.given_up) == (101, {})
     assert capsys.readouterr().err.count("AssocMaxSubmitJobLimit") == 1
+
+
+def test_a_submit_limit_is_no_full_queue_once_the_user_has_no_job_in_it():
+    slurm = Slurm(lambda job, where: LIMIT)
+    slurm.offer([0])
+    slurm.rounds(50, others=True)
+    slurm.rounds(PATIENCE["full"] - 1)
+    assert not slurm.given_up
+    slurm.rounds(1)
+    assert "set `account`" in str(slurm.given_up[0])
+
+
+def test_a_controller_that_is_down_is_waited_for_with_nothing_queued():
+    slurm = Slurm(lambda job, where: f"{FAILED}Unable to contact slurm controller")
+    slurm.offer([0])
+    slurm.rounds(100)
+    assert (slurm.calls, slurm.given_up) == (101, {})
 
 
 def test_a_job_that_is_too_large_holds_up_no_other():
@@ -90,7 +107,7 @@ def test_a_clusters_own_words_are_waited_out_while_our_other_jobs_may_be_the_cau
     slurm = Slurm(lambda job, where: OWN_WORDS)
     slurm.offer([0])
     slurm.rounds(50, busy=True)
-    slurm.rounds(PATIENCE - 1)
+    slurm.rounds(PATIENCE["unknown"] - 1, others=True)
     assert not slurm.given_up
     slurm.rounds(1)
     assert "This is against our rules" in str(slurm.given_up[0])

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from oneshot_fl.doctor.checkup import PathCheck, check_paths
-from oneshot_fl.doctor.findings import Finding, Findings, Report, Request, report_beside
+from oneshot_fl.cluster.checks import Finding, Findings, NodeRequest, Report, report_beside
+from oneshot_fl.cluster.checkup import PathCheck, check_paths
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.speeds import Measurement
 from oneshot_fl.runtime.locks import is_locked, try_lock
@@ -17,7 +17,7 @@ from oneshot_fl.training.devices import check_build, gpu_name, open_device
 from oneshot_fl.training.machine import BF16_CAPABILITY
 
 
-def _files(request: Request) -> Findings:
+def _files(request: NodeRequest) -> Findings:
     if unread := [str(path) for path in request.files if not os.access(path, os.R_OK)]:
         fix = "Move it to a disk that the nodes share."
         yield Finding("fault", "own files", f"This node cannot read {', '.join(unread)}. {fix}")
@@ -25,7 +25,7 @@ def _files(request: Request) -> Findings:
         yield Finding("ok", "own files", "Your data, weights and plug-ins can be read from here.")
 
 
-def _locks(request: Request, own: Path) -> Findings:
+def _locks(request: NodeRequest, own: Path) -> Findings:
     try:
         lock = try_lock(own)
     except OSError as error:
@@ -46,7 +46,7 @@ def _locks(request: Request, own: Path) -> Findings:
         )
 
 
-def _build(request: Request) -> Findings:
+def _build(request: NodeRequest) -> Findings:
     try:
         check_build(request.build_for)
         has_code = f", with code for {', '.join(request.build_for)}" * bool(request.build_for)
@@ -72,12 +72,12 @@ def _path(check: PathCheck, device: str, precision: str, is_used: bool) -> Findi
     return Finding("fault" if is_used else "warning", topic, f"{what}. {fix}")
 
 
-def _cpu(request: Request) -> Findings:
+def _cpu(request: NodeRequest) -> Findings:
     for precision in dict.fromkeys(["fp32", *request.precisions]):
         yield from (_path(each, "cpu", precision, True) for each in check_paths("cpu", precision))
 
 
-def _gpu(request: Request, report: Report) -> Findings:
+def _gpu(request: NodeRequest, report: Report) -> Findings:
     open_device("cuda", "fp32", request.expected)
     capability = float("{}.{}".format(*torch.cuda.get_device_capability()))
     yield Finding(
@@ -102,7 +102,7 @@ def _gpu(request: Request, report: Report) -> Findings:
 
 
 def _checks(path: Path, report: Report) -> Findings:
-    request = Request.model_validate_json(path.read_bytes())
+    request = NodeRequest.model_validate_json(path.read_bytes())
     yield Finding("ok", "folder", f"{socket.gethostname()} reads and writes the results folder.")
     yield from _files(request)
     yield from _locks(request, path.with_suffix(".lock"))

@@ -1,0 +1,1 @@
+"""Working with Slurm, and the checks of `oneshot-fl doctor` before a run."""
