@@ -60,6 +60,8 @@ studies:
     methods: [gaussian_head]
 
   soups:    # the diversity term, with affinity
+    recipe: &report    # the pre-training report's
+      {clients: 20, norm: group, normalize: half, epochs: 500, batch_size: 16, lr: 0.0025, nn.lr: 5e-5}
     set: {weights: imagenet}
     vary:
       soup:
@@ -71,6 +73,7 @@ studies:
     methods: &ensembles [weighted_average, nn]
 
   own_pretraining:
+    recipe: *report
     vary:
       weights: [random, imagenet, own_batchnorm, own_groupnorm]
       alpha: *alphas
@@ -78,6 +81,7 @@ studies:
     methods: *ensembles
 
   learned_checkpoints:
+    recipe: *report
     set: {weights: imagenet}
     vary:
       checkpoint: [final, best_local, learned]
@@ -86,6 +90,7 @@ studies:
     methods: *ensembles
 
   oneshot_regularizers:
+    recipe: *report
     set: {weights: imagenet}
     vary:
       regularizer:

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=schema.json
 # The pre-training report (Limozin, 2025) and FuseFL (Tang et al., 2024) at full size.
 # docs/settings.md lists every key.
-# A file given with --configfile is merged over this one.
+# A file given with --configfile is merged over this one. A study's `recipe` holds for it alone.
 
 results_dir: results
 device: auto
@@ -20,23 +20,26 @@ imagenet_weights:
   resnet18: torchvision/IMAGENET1K_V1
   resnet50: torchvision/IMAGENET1K_V1
 
-defaults:    # the pre-training report's
-  dataset: cifar10
-  clients: 20
-  holdout: 0.1
-  model: resnet18
-  norm: group
-  weights: random
-  epochs: 500
-  batch_size: 16
-  lr: 0.0025
-  schedule: cosine
-  checkpoint_every: 20
-  nn: {hidden: 80, epochs: 300, batch_size: 16, lr: 5e-5}
-  fedadam: {rounds: 100, local_epochs: 2, lr: 0.01, server_lr: 0.01}
-
 studies:
   heterogeneity:    # Figure 1
+    recipe: &report
+      dataset: cifar10
+      clients: 20
+      partition: dirichlet
+      holdout: 0.1
+      model: resnet18
+      norm: group
+      weights: random
+      same_init: false
+      normalize: half
+      epochs: 500
+      batch_size: 16
+      lr: 0.0025
+      schedule: cosine
+      checkpoint_every: 20
+      nn: {hidden: 80, epochs: 300, batch_size: 16, lr: 5e-5}
+      fedadam: {rounds: 100, local_epochs: 2, lr: 0.01, server_lr: 0.01}
+      fedavg: {rounds: 100, local_epochs: 2, lr: 0.01}
     vary:
       weights: [random, imagenet]
       alpha: [0.05, 1]
@@ -44,6 +47,7 @@ studies:
     methods: [nn, fedadam]
 
   model_size:    # Table I, Figures 2 and 3
+    recipe: *report
     vary:
       model: [resnet18, resnet50]
       weights: [random, imagenet]
@@ -52,6 +56,7 @@ studies:
     methods: [nn]
 
   resnet8:    # Table I's first column, which the report quotes from FENS
+    recipe: *report
     set: {model: resnet8, norm: batch}
     vary:
       alpha: [0.05, 0.1]
@@ -59,6 +64,7 @@ studies:
     methods: [nn]
 
   regularization:    # Figure 4, Table V
+    recipe: *report
     set: {weights: imagenet}
     vary:
       regularizer:
@@ -71,6 +77,7 @@ studies:
     methods: [nn]
 
   affinity:    # Table II
+    recipe: *report
     set: {weights: imagenet, alpha: 0.1}
     vary:
       affinity: [0, 0.01, 0.1, 1]
@@ -78,6 +85,7 @@ studies:
     methods: [nn]
 
   checkpoints:    # Figures 5 and 6, Tables III and IV
+    recipe: *report
     vary:
       checkpoint: [final, best_local]
       weights: [random, imagenet]
@@ -86,12 +94,17 @@ studies:
     methods: [weighted_average, nn]
 
   baselines:    # not in the report: every method side by side, on clients trained above
+    recipe: *report
     set: {weights: imagenet, alpha: 0.1}
     vary:
       seed: [90, 91, 92]
     methods: [average, size_weighted, weighted_average, nn, fens, fedavg, central]
 
   fusefl_datasets:    # FuseFL's Table 2
+    recipe: &published    # under `set`, which has the clients' training
+      <<: *report
+      dafl: {lr: 0.1}
+      adi: {lr: 0.1}
     set: &fusefl
       clients: 5
       holdout: 0
@@ -115,6 +128,7 @@ studies:
     methods: [fedavg_oneshot, feddf, dafl, adi, dense, coboosting, average, fusefl]
 
   fusefl_depths:    # FuseFL's Table 3
+    recipe: *published
     set: *fusefl
     vary:
       model: [resnet18, mixed]
@@ -124,6 +138,7 @@ studies:
     methods: [average, fusefl]
 
   fusefl_probes:    # FuseFL's Figure 2
+    recipe: *published
     set: {<<: *fusefl, alpha: 0.1}
     vary:
       probe.of: [isolated, fused]
@@ -132,6 +147,7 @@ studies:
     methods: [probe]
 
   fusefl_ablation:    # not in the paper: does fusion add to calibration?
+    recipe: *published
     set: *fusefl
     vary:
       fusefl.stages: [1, 2, 4, 8]
@@ -141,6 +157,7 @@ studies:
     methods: [fusefl]
 
   fusefl_spurious:    # FuseFL's causal argument
+    recipe: *published
     set: {<<: *fusefl, alpha: 0.5}
     vary:
       spurious_clients: [0, 1, 2, 4]
@@ -149,6 +166,7 @@ studies:
     methods: [isolated, average, fusefl]
 
   fusefl_costs:    # both papers' methods, on the same splits and the same recipe
+    recipe: *published
     set: {<<: *fusefl, alpha: 0.1}
     vary:
       seed: [90, 91, 92]

@@ -24,7 +24,7 @@ studies:
       momentum: 0.9
       schedule: constant
       nn.epochs: 100
-      fedfisher: {steps: 200, score_every: 50, rank: 100}
+      fedfisher: {steps: 200, score_every: 50, rank: 100, holdout_images: 100}
       dense: {epochs: 8, batch_size: 32, passes: 4, generator_steps: 15, generator_width: 32}
       fusefl.stages: 2
       fedavg: {rounds: 4, local_epochs: 1}

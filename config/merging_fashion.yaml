@@ -20,6 +20,7 @@ studies:
       lr: 0.01
       momentum: 0.9
       schedule: constant
+      fedfisher.holdout_images: 100    # as in its paper, the server gets labelled images
     vary:
       seed: [90, 91, 92]
       fedfisher.curvature: [kfac, diagonal]

@@ -10,6 +10,7 @@ imagenet_weights:
 
 studies:
   quick:
+    recipe: {norm: group, normalize: half, batch_size: 16, lr: 0.0025, nn.lr: 5e-5}    # the report's
     set:
       dataset: cifar10
       train_size: 5000

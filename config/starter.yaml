@@ -22,12 +22,12 @@ studies:
   mine:
     set:
       dataset: digits         # embedded. Also mnist, fashion_mnist, cifar10, cifar100, svhn, tiny_imagenet
-      clients: 5
-      partition: dirichlet    # or iid, shards, quantity, or natural for the data's `client` column
-      model: resnet18
-      weights: random         # or imagenet
+      clients: 5              # remove this and `alpha` to keep the clients of a `client` column
+      # partition: iid        # or shards, quantity, natural; the default is dirichlet
+      # model: cnn            # the default is resnet18, or mlp for a table
+      # weights: imagenet     # the default is random
       epochs: 6
     vary:                     # every combination runs
       alpha: [0.1, 1]         # the lower, the more the clients' classes differ
       seed: [90]              # add seeds for error bars
-    methods: [average, weighted_average, nn]    # with `weights: imagenet`, try gaussian_head
+    methods: [average, weighted_average, nn]    # try gaussian_head, which fetches a pre-trained ResNet

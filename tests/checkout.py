@@ -20,6 +20,9 @@ BIN = Path(sys.executable).parent
 TINY = {
     "device": "cpu",
     "run": ["mine"],
+    # Whatever the method and the data: no download, and one set of clients.
+    "defaults": {"weights": "random", "norm": "group", "normalize": "half", "same_init": False}
+    | {"partition": "dirichlet"},
     "studies": {"mine": {"vary": {"alpha": [1], "seed": [90]}, "methods": ["average", "nn"]}},
     "override": {
         **{"dataset": "digits", "train_size": 80, "test_size": 40, "clients": 2},

@@ -45,5 +45,7 @@ def test_the_schema_lets_no_mistake_through(config):
 
 
 def test_every_default_is_listed_as_first_shipped():
-    """A changed one would rename, and so retrain, every result that was made with it."""
-    assert first_defaults() == BUILT_IN_DEFAULTS, "run `make revisions` for a new setting"
+    """Otherwise a later change of it would reuse the names of what was made before."""
+    assert first_defaults().keys() == BUILT_IN_DEFAULTS.keys(), (
+        "run `make revisions` for a new setting"
+    )

@@ -15,6 +15,7 @@ def runs(methods, vary, *cases, override=None, **fixed):
     special = [{"where": where, "set": changes} for where, changes in cases]
     study = {"methods": methods, "set": fixed, "vary": vary, "special_cases": special}
     top = {"run": "s", "studies": {"s": study}, "override": override}
+    top["defaults"] = {"partition": "dirichlet"}
     return expand_studies(parse_config(top), clients_in=lambda dataset: 7)["s"].runs
 
 

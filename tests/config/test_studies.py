@@ -125,7 +125,7 @@ def test_what_is_left_open_follows_the_dataset():
         (study("{vary: {lr: [1], kind: {a: {lr: 2}}}}"), "sets `lr` in both"),
         (study("{methods: [fedadm]}"), "Did you mean `fedadam`?"),
         (study("{methods: [nn], set: {holdout: 0}}"), "`nn` needs hold-out samples"),
-        (study("{methods: [dense]}"), "norm is group. Set `norm: batch`"),
+        (study("{methods: [dense], set: {norm: group}}"), "norm is group. Set `norm: batch`"),
         (study("{methods: [adi], set: {norm: frozen_batch}}"), "Set `norm: batch`"),
         (study("{methods: [fedavg_oneshot], set: {model: mixed}}"), "needs one architecture"),
         (study("{methods: [feddf], set: {model: mixed}}"), "needs one architecture"),

@@ -49,7 +49,7 @@ def schema() -> str:
     )
     cases = {"type": ["array", "null"], "items": {"$ref": "#/$defs/SpecialCase"}}
     study = {"set": single, "vary": axes, "special_cases": cases, "methods": methods}
-    root["$defs"]["Study"] = _mapping(study | {"tune": axes})
+    root["$defs"]["Study"] = _mapping(study | {"tune": axes, "recipe": single})
     root["properties"] |= {"defaults": single, "override": axes}
     root["properties"]["pretrained"] |= {"additionalProperties": single}
     return json.dumps(root, ensure_ascii=False, separators=(",", ":")) + "\n"

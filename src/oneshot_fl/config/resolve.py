@@ -10,6 +10,7 @@ from oneshot_fl.config.settings import POOLED_KEYS
 from oneshot_fl.config.weights import PRETRAINED, weights_kind
 from oneshot_fl.errors import UserError
 
+ADAM_LR = 1e-3
 _PRETRAINING_KEYS = POOLED_KEYS - {"weights", "rescale", "checkpoint_every"}
 
 
@@ -84,7 +85,7 @@ def pretraining_settings(name: str, config: Config) -> Values:
     _resolve_data(own)
     resolve_model(own, config)
     if own["optimizer"] != "sgd":
-        own["momentum"] = DEFAULTS["momentum"]
+        own |= {"momentum": DEFAULTS["momentum"], "lr": given.get("lr", ADAM_LR)}
     # This whole mapping enters results' names, so a setting that is added must stay out until set.
     keys = _PRETRAINING_KEYS - ({"optimizer"} if own["optimizer"] == "sgd" else set())
     own = {key: own[key] for key in sorted(keys)}

@@ -43,6 +43,8 @@ class SpecialCase(Section):
 
 
 class Study(Section):
+    recipe: dict[str, Any] = {}
+    """Settings that replace the built-in defaults in this study. Even `defaults` wins over them."""
     set: dict[str, Any] = {}
     """Settings that hold for the whole study."""
     vary: dict[str, Any] = {}

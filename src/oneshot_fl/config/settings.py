@@ -1,7 +1,8 @@
 """The settings of one run, grouped by the stage that first needs them.
 
-A result's name holds only the settings that differ from these defaults, so that a new setting
-renames nothing. For the same reason a default must never change.
+A result's name holds only the settings that differ from `first_defaults.json`, so a new setting
+renames nothing, and a changed default renames what used it. `plan.defaults` has the defaults that
+depend on other settings.
 """
 
 from functools import cached_property
@@ -34,7 +35,8 @@ class SplitSettings(Section):
     clients: Integer = Field(20, ge=1, le=MAX_CLIENTS)
     """Number of clients. With `partition: natural`, the data decides."""
     partition: Annotated[str, one_of(PARTITIONS), listed(PARTITIONS)] = "dirichlet"
-    """How samples are dealt to clients. `natural`: as the dataset's `client` column says."""
+    """How samples are dealt to clients. `natural`: as the dataset's `client` column says. That is
+    the default for such data, unless `alpha` or another number of `clients` is set."""
     alpha: Real = Field(0.1, gt=0)
     """Dirichlet concentration: 0.05 is very skewed, 1 is mild, 100 is even. It skews the classes
     under `dirichlet`, and the clients' sizes under `quantity`."""
@@ -60,28 +62,32 @@ class SplitSettings(Section):
 class ModelSettings(Section):
     model: Annotated[str, one_of(MODELS), listed(MODELS)] = "resnet18"
     """The clients' network. `mixed`: ResNet-10, -18, -26, -10 and -26, in turn. `lenet` and
-    `cnn` have one shape, and ignore `stem`, `width` and `norm`. `mlp` also takes vectors."""
+    `cnn` have one shape, and ignore `stem`, `width` and `norm`. `mlp` is the default for vectors,
+    and pre-trained `weights` bring the ResNet that they name."""
     stem: Literal["imagenet", "cifar"] = "imagenet"
     """`imagenet`: 7×7, stride 2, then pooling. `cifar`: 3×3, stride 1, as ResNet-8 always has."""
     width: Integer = Field(64, ge=1, le=512)
     """Channels of the first group of blocks. ResNet-8 has twice as many. For `mlp`, the units of
     each of its two hidden layers."""
     norm: Literal["group", "batch", "frozen_batch"] = "group"
-    """`frozen_batch` keeps the starting statistics, and still trains the scale and shift."""
+    """`frozen_batch` keeps the starting statistics, and still trains the scale and shift. It is
+    the default for weights that have BatchNorm, and `batch` is for methods that need it."""
     weights: str = "random"
     """`random`, `imagenet`, a Hub id (`owner/name[@revision]`), `torchvision/NAME`, a file, or a
-    name under `pretrained`. A head also takes a `transformers` model, by Hub id or as a folder."""
+    name under `pretrained`. A head also takes a `transformers` model, by Hub id or as a folder,
+    and defaults to `timm/resnet18.a1_in1k`."""
     rescale: Annotated[float, Field(gt=0), NUMBER] | None = None
     """Sets each pre-trained convolution's norm to this multiple of a fresh one's."""
     same_init: bool = False
-    """Whether all clients draw the same random weights."""
+    """Whether all clients draw the same random weights. They do if a method merges weights."""
 
 
 class StepSettings(Section):
     """How a batch is made, and what one step does with it."""
 
     normalize: Normalize = "half"
-    """`half`: mean and deviation 0.5. `imagenet`: ImageNet's. `none`: pixels stay in [0, 1]."""
+    """`half`: mean and deviation 0.5. `imagenet`: ImageNet's. `none`: pixels stay in [0, 1].
+    Pre-trained `weights` default to their own."""
     augment: Augment = "auto"
     """`auto`: `crop_flip` for CIFAR, `rotate_flip` for Tiny-ImageNet, otherwise `none`."""
     batch_size: Integer = Field(16, ge=1)
@@ -110,7 +116,8 @@ class TrainingSettings(StepSettings):
     epochs: Integer = Field(500, ge=1, le=100_000)
     """Passes over a client's samples."""
     lr: Real = Field(0.0025, gt=0)
-    """Starting learning rate of the classifier."""
+    """Starting learning rate of the classifier. Adam defaults to 0.001, or 0.0001 for pre-trained
+    `weights`."""
     schedule: Schedule = "cosine"
     """`cosine` lowers the rate each epoch, toward 0.4 × its start; `cosine_to_zero` toward 0."""
     checkpoint_every: Integer = Field(20, ge=1)

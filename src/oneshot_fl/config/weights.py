@@ -1,13 +1,18 @@
 """What a `weights` value points to."""
 
 import re
+import zipfile
+from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from oneshot_fl.errors import UserError
+from oneshot_fl.storage.results import Result
 
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".pkl", ".torch")
+_NAME_BYTES = 2**24
 PRETRAINED = "pretrained:"
 AS_TORCHVISION = "as_torchvision"
 
@@ -49,6 +54,39 @@ def named_resnet(source: str) -> str | None:
     """`resnet50` for `timm/resnet50.a1_in1k`."""
     found = re.match(r"resnet\d+", source.rpartition("/")[2])
     return found[0] if found else None
+
+
+def trained_with(source: str) -> dict[str, Any]:
+    """The settings of published weights, as far as they can be told without torch or a network.
+
+    `fetch_weights` refuses weights that do not fit them, before any client trains.
+    """
+    path, model = weights_file(source)[0], named_resnet(source.replace("resnet-", "resnet"))
+    settings = {"model": model, "norm": "batch", "normalize": "imagenet"}
+    return settings | (_in_file(path, path.stat().st_ctime_ns) if path.is_file() else {})
+
+
+@cache
+def _in_file(path: Path, _changed: int) -> dict[str, Any]:
+    """What this package recorded in a file of its own, and the kind of its norms."""
+    own: dict[str, Any] = {}
+    with suppress(UserError, OSError):  # anyone else's file
+        info = Result(path).info
+        own = info.get("settings") or info.get("provenance", {}).get("settings", {})
+    with suppress(OSError, zipfile.BadZipFile):  # `fetch_weights` explains an unreadable one
+        own = own | ({} if b"running_var" in _tensor_names(path) else {"norm": "group"})
+    return own
+
+
+def _tensor_names(path: Path) -> bytes:
+    """Bytes among which they stand: each format lists its tensors before their values."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                if name.endswith("data.pkl"):
+                    return archive.open(name).read(_NAME_BYTES)
+    with path.open("rb") as stream:
+        return stream.read(_NAME_BYTES)
 
 
 def is_transformers_model(source: str) -> bool:

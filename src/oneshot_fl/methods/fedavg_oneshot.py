@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @register_method(
     "fedavg_oneshot",
     gets="models",
-    needs=["one_architecture"],
+    needs=["one_architecture", "same_start"],
     count=one_model,
     label="One-shot FedAvg",
     look=("orange", "X"),

@@ -11,7 +11,7 @@ from oneshot_fl.errors import UserError
 def matching(
     cases: list[SpecialCase], cell: Values, resolve: Callable[[Values], Values]
 ) -> list[SpecialCase]:
-    """`cell` has every setting, and `method`.
+    """`cell` has every setting, and `method`. `resolve` gives the run that some changes lead to.
 
     A setting that is left at its default also has the value which that comes to, as an unset
     `image_size` comes to 32. What one case sets is never the condition of another.
@@ -26,7 +26,7 @@ def matching(
     }
     with suppress(UserError):  # the run reports it, if no case mends it
         if left_open:
-            used = resolve(cell | changed)
+            used = resolve(changed)
             resolved = cell | {key: used[key] for key in left_open & used.keys()}
             return [case for case in cases if holds(case, cell, resolved)]
     return plain

@@ -23,6 +23,7 @@ from oneshot_fl.config.resolve import pretraining_settings
 from oneshot_fl.config.root import PLACEHOLDER, Config, SpecialCase
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
+from oneshot_fl.plan.defaults import Defaults, shared_needs
 from oneshot_fl.plan.events import say
 from oneshot_fl.plan.resolve import resolve
 from oneshot_fl.plan.rows import Cell, Run, rows_of
@@ -51,6 +52,7 @@ class Grid:
     special_cases: list[SpecialCase]
     methods: list[str]
     tuned: dict[str, Axis]
+    recipe: Values
 
     def tuned_for(self, method: str) -> dict[str, Axis]:
         uses = METHODS[method].uses
@@ -87,8 +89,9 @@ def expand_studies(
             values = values | {"clients": check_own_clients(values, clients_in(values["dataset"]))}
         return resolve(values, method, config)
 
-    cells = {name: _cells(name, grids[name], resolved) for name in config.run}
-    _point_out_idle_cases(config, grids, cells)
+    defaults = {name: _defaults(grids[name], config, clients_in) for name in config.run}
+    cells = {name: _cells(name, grids[name], defaults[name], resolved) for name in config.run}
+    _point_out_idle_cases(config, grids, defaults, cells)
     return {
         name: ExpandedStudy([*grids[name].axes], rows_of(name, cells[name]), [*grids[name].tuned])
         for name in cells
@@ -183,7 +186,15 @@ def _grid(name: str, config: Config) -> Grid:
         for case in study.special_cases
     ]
     methods = list(dict.fromkeys(study.methods))
-    return Grid(fixed, varied, cases, methods, tuned)
+    return Grid(fixed, varied, cases, methods, tuned, checked_all(study.recipe, f"{where}.recipe"))
+
+
+def _defaults(grid: Grid, config: Config, clients_in: Callable[[str], int]) -> Defaults:
+    """A study that sets a key in a special case has chosen which of its methods get it."""
+    apart = settings_of(grid.special_cases)
+    needed = shared_needs(METHODS[method] for method in grid.methods)
+    shared = {key: method for key, method in needed.items() if key not in apart}
+    return Defaults(config, clients_in, grid.recipe, shared)
 
 
 def _check_method(method: Any, where: str) -> str:
@@ -242,14 +253,16 @@ def _combinations(axes: dict[str, Axis], values: Values) -> Iterator[tuple[Value
 
 
 def _points(grid: Grid) -> Iterator[tuple[Values, list[tuple[Values, Values]]]]:
-    """For each point of the grid and each method, its labels and its candidates."""
+    """For each point of the grid and each method, its labels and its candidates' settings."""
     tuned = {method: grid.tuned_for(method) for method in grid.methods}
-    for chosen, values in _combinations(grid.axes, DEFAULTS | grid.fixed):
+    for chosen, values in _combinations(grid.axes, grid.fixed):
         for method in grid.methods:
             yield chosen, list(_combinations(tuned[method], values | {"method": method}))
 
 
-def _cells(name: str, grid: Grid, resolved: Callable[[Values], Values]) -> list[Cell]:
+def _cells(
+    name: str, grid: Grid, defaults: Defaults, resolved: Callable[[Values], Values]
+) -> list[Cell]:
     count = math.prod(map(len, grid.axes.values()))
     count *= max(math.prod(map(len, grid.tuned_for(method).values())) for method in grid.methods)
     if count > MAX_CELLS:
@@ -258,10 +271,17 @@ def _cells(name: str, grid: Grid, resolved: Callable[[Values], Values]) -> list[
             f"Vary {'or tune ' * bool(grid.tuned)}fewer values."
         )
 
-    def cell(chosen: Values, tried: Values, values: Values) -> Cell:
-        cases = matching(grid.special_cases, values, resolved)
-        values |= settings_of(cases)
-        used = resolved(values)
+    notes: dict[str, None] = {}
+
+    def cell(chosen: Values, tried: Values, given: Values) -> Cell:
+        cases = matching(
+            grid.special_cases,
+            defaults.complete(given),
+            lambda changes: resolved(defaults.complete(given | changes)),
+        )
+        given |= settings_of(cases)
+        used = resolved(values := defaults.complete(given))
+        notes.update(dict.fromkeys(defaults.notes(given, used)))
         values["clients"] = used.get("clients")  # the data may have decided
 
         def shown(labels: Values, axes: dict[str, Axis]) -> Values:
@@ -275,12 +295,15 @@ def _cells(name: str, grid: Grid, resolved: Callable[[Values], Values]) -> list[
         return Cell(values["method"], chosen, shown(chosen, grid.axes), values, used, cases, tuned)
 
     try:
-        return [
+        cells = [
             with_rivals([cell(chosen, *candidate) for candidate in candidates])
             for chosen, candidates in _points(grid)
         ]
     except UserError as error:
         raise UserError(f"In study {name}, {error}") from None
+    for note in notes:
+        say(f"In study {name}, {note}")
+    return cells
 
 
 def _is_ignored(axis: Axis, used: Values) -> bool:
@@ -290,7 +313,10 @@ def _is_ignored(axis: Axis, used: Values) -> bool:
 
 
 def _point_out_idle_cases(
-    config: Config, grids: dict[str, Grid], cells: dict[str, list[Cell]]
+    config: Config,
+    grids: dict[str, Grid],
+    defaults: dict[str, Defaults],
+    cells: dict[str, list[Cell]],
 ) -> None:
     """Not a case that another study shares and uses, nor one whose cells `override` took away."""
     used = {repr(case.where) for study in cells.values() for cell in study for case in cell.cases}
@@ -300,7 +326,8 @@ def _point_out_idle_cases(
                 continue
             whole = _grid(name, config.model_copy(update={"override": {}}))
             points = itertools.islice(_points(whole), MAX_CELLS * len(whole.methods))
-            if not any(holds(case, values) for _, tried in points for _, values in tried):
+            runs = (defaults[name].complete(given) for _, tried in points for _, given in tried)
+            if not any(holds(case, values) for values in runs):
                 say(
                     f"Warning: special case {number} of study {name} matches no cell, and so "
                     f"changes nothing. Check its `where`: {json.dumps(case.where)}."

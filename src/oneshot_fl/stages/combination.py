@@ -71,12 +71,6 @@ def combine_models(job: Job, resume: Resume) -> Product:
     )
     outcome, info = call_method(job, server, resume=resume), with_time_of(*clients, *uploads)
     info["devices"] += resume.devices
-    name, is_apart = job.settings["method"], not (federation.weights or job.settings["same_init"])
-    if is_apart and "same_start" in METHODS[name].needs:
-        info["warnings"] = [
-            f"`{name}` matches units by position, but its clients started from different random "
-            "weights. Set `same_init: true` to give it a fair chance."
-        ]
     return as_product(
         job, outcome, federation.split["class_counts"][federation.uploading], {}, info
     )

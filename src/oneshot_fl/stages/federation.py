@@ -7,7 +7,6 @@ import torch
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.models.build import model_to_load
 from oneshot_fl.models.networks import measured_size
-from oneshot_fl.models.weight_warnings import weight_warnings
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.validation import data_of
 from oneshot_fl.storage.results import Result
@@ -42,6 +41,6 @@ def describe_federation(federation: Federation, client: int | None = None) -> di
         "model_bytes": federation.model_bytes(client),
         "weights_source": weights.get("source", "random"),
         "weights_digest": weights.get("fingerprint"),
-        "warnings": federation.weights and weight_warnings(federation.weights, federation.settings),
+        "warnings": weights.get("notes"),
         "devices": [],  # the runner fills in its own
     }

@@ -13,11 +13,13 @@ from oneshot_fl.config.plugins import arguments_of, call_with
 from oneshot_fl.config.registry import BUILT_IN_MODULES
 from oneshot_fl.config.resolve import resolve_training
 from oneshot_fl.config.root import Config
-from oneshot_fl.config.settings import RunSettings, StudentSettings
+from oneshot_fl.config.settings import CLIENT_KEYS, RunSettings, StudentSettings
 from oneshot_fl.stages.stage import Stage
 
 Hook = Callable[..., Any]
-Need = Literal["images", "one_architecture", "batch_norm", "classifier", "resnet", "same_start"]
+Need = Literal[
+    "images", "one_architecture", "batch_norm", "classifier", "resnet", "same_start", "backbone"
+]
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Method:
 
     needs: Collection[Need] = ()
     """What it asks of the data and of the clients' models. It is checked before they train.
-    Without a `same_start`, it runs with a warning."""
+    `same_start`, `batch_norm` and `backbone` also set the default of `same_init`, `norm` and
+    `weights`."""
     resolve: Callable[[Values, Config], set[str]] = resolve_training
     """Checks and fills in a run's settings, and returns those that the others make idle."""
     width_key: str = "width"
@@ -79,6 +82,11 @@ class Method:
         """What sets its clients apart from those that other methods share."""
         traits = {"loss": self.loss and self.name, "extra_outputs": self.extra_outputs}
         return {key: value for key, value in traits.items() if value}
+
+    @property
+    def shares_clients(self) -> bool:
+        """Whether it uses the clients that train alone on the plain loss."""
+        return self.shared_keys >= CLIENT_KEYS | {"checkpoint"} and not self.client_traits
 
     @cached_property
     def takes_device(self) -> bool:

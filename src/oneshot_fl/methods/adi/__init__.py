@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class AdiSettings(StudentSettings):
+    lr: Real = Field(0.01, gt=0)
+    """The student's starting rate."""
     steps: Integer = Field(400, ge=1)
     """The student's steps per epoch."""
     image_steps: Integer = Field(1000, ge=1)

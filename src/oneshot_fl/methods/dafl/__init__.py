@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from oneshot_fl.config.base import Integer
+from oneshot_fl.config.base import Integer, Real
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import one_model, work_of_student
 from oneshot_fl.methods.shared.settings import GeneratorSettings
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class DaflSettings(GeneratorSettings):
+    lr: Real = Field(0.01, gt=0)
+    """The student's starting rate."""
     noise: Integer = Field(512, ge=1)
     """Length of the generator's input."""
     steps: Integer = Field(400, ge=1)

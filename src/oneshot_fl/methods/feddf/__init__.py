@@ -56,7 +56,7 @@ def _resolve(values: Values, config: Config) -> set[str]:
     "feddf",
     gets="models",
     settings=FedDFSettings,
-    needs=["images", "one_architecture"],
+    needs=["images", "one_architecture", "same_start"],
     resolve=_resolve,
     unlabelled=lambda settings: {"dataset": settings.dataset, "train_size": settings.images},
     work=lambda load, settings: work_of_student(

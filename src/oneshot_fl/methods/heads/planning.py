@@ -24,7 +24,7 @@ def as_head(name: str) -> dict[str, Any]:
     """The arguments of `register_method` for a function from `Statistics` to a `Head`."""
     keys = HEAD_KEYS | {"absent_clients"}
     own = {"settings": HeadSettings, "shared_keys": keys, "resolve": partial(_resolve, name)}
-    return own | {"gets": solve_head}
+    return own | {"gets": solve_head, "needs": ["backbone"]}
 
 
 def _resolve(method: str, values: Values, config: Config) -> set[str]:

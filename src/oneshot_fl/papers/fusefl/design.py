@@ -71,6 +71,8 @@ _RECIPE: dict[str, list[Any]] = {
     "momentum": [0.9],
     "schedule": ["constant"],
     "fusefl.width": [32],
+    "dafl.lr": [0.1],
+    "adi.lr": [0.1],
 }
 
 

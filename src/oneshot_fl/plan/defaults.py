@@ -1,0 +1,115 @@
+"""The defaults that depend on a run's data, weights, optimizer and method.
+
+They become plain settings before any job is named, so a name always says what was run.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from oneshot_fl.config.heads import DEFAULT_BACKBONE
+from oneshot_fl.config.keys import DEFAULTS, Values, checked_all
+from oneshot_fl.config.registry import PARTITION_KEYS
+from oneshot_fl.config.resolve import ADAM_LR, pretraining_settings
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.weights import PRETRAINED, trained_with
+from oneshot_fl.models.architectures import ARCHITECTURES
+from oneshot_fl.stages.method import METHODS, Method
+from oneshot_fl.stages.sources import holds_vectors
+
+_NEEDED: dict[str, Values] = {"same_start": {"same_init": True}, "batch_norm": {"norm": "batch"}}
+_CLIENT_RATES = ("lr", "fedavg.lr", "fedadam.lr")
+_ADAM_FINE_TUNING_LR = 1e-4
+
+
+def shared_needs(methods: Iterable[Method]) -> dict[str, Method]:
+    """For each setting that the clients which these methods share must have, one that needs it."""
+    return {key: method for method in methods if method.shares_clients for key in _needs(method)}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """The defaults of one study."""
+
+    config: Config
+    clients_in: Callable[[str], int]
+    recipe: Values
+    shared: dict[str, Method]
+    """Its `shared_needs`. The other methods follow them, so that the clients train only once."""
+
+    def complete(self, given: Values) -> Values:
+        """Every setting of a run, given those that the config names, and `method`."""
+        method = METHODS[given["method"]]
+        shared = {key: _needs(other)[key] for key, other in self._followed(given).items()}
+        stated = shared | self.recipe | _needs(method) | given
+        dataset = stated.get("dataset", DEFAULTS["dataset"])
+        if holds_vectors(dataset, self.config):
+            stated = {"model": "mlp"} | stated
+        elif "backbone" in method.needs and "weights" not in given:
+            stated |= _default_backbone(stated.get("model"))
+        values = DEFAULTS | self._start(stated) | stated
+        if (named := self._own_clients(stated)) and not _against(stated, named):
+            values["partition"] = "natural"
+        if values["optimizer"] != "sgd":
+            rate = ADAM_LR if values["weights"] == "random" else _ADAM_FINE_TUNING_LR
+            values |= {key: rate for key in _CLIENT_RATES if key not in stated}
+        return values
+
+    def notes(self, given: Values, used: Values) -> Iterator[str]:
+        """The choices that a user could not tell from a run's own settings."""
+        for key, other in self._followed(given).items():
+            if key in used:
+                yield (
+                    f"`{other.name}` needs `{key}: {str(used[key]).lower()}`, so the methods that "
+                    f"share its clients have that too. Set `{key}` to choose for yourself."
+                )
+        stated = self.recipe | given
+        if (named := self._own_clients(stated)) and (key := _against(stated, named)):
+            yield (
+                f"{used['dataset']} names {named:,} clients, but `{key}` is set, so its samples "
+                "are dealt anew. Set `partition: natural` to keep them, or `dirichlet` to confirm."
+            )
+
+    def _followed(self, given: Values) -> dict[str, Method]:
+        method = METHODS[given["method"]]
+        settled = self.recipe | _needs(method) | given
+        return {k: v for k, v in self.shared.items() if method.shares_clients and k not in settled}
+
+    def _own_clients(self, stated: Values) -> int:
+        """How many clients the data names, if the run has clients and no `partition`."""
+        is_open = "partition" not in stated and METHODS[stated["method"]].uses("partition")
+        return self.clients_in(stated.get("dataset", DEFAULTS["dataset"])) if is_open else 0
+
+    def _start(self, stated: Values) -> Values:
+        """Pre-trained weights keep the architecture, norms and normalisation that they had."""
+        source, config = stated.get("weights", "random"), self.config
+        if source == "random":
+            return {}
+        if source == "imagenet":
+            source = config.imagenet_weights.get(stated.get("model", DEFAULTS["model"]), source)
+        if (name := source.removeprefix(PRETRAINED)) in config.pretrained:
+            own = pretraining_settings(name, config)
+        else:
+            own = trained_with(source)
+        kept = {key: own[key] for key in ("stem", "width", "normalize") if key in own}
+        if own.get("model") in ARCHITECTURES:
+            kept["model"] = own["model"]
+        return checked_all(kept, source) | {
+            "norm": "group" if own["norm"] == "group" else "frozen_batch"
+        }
+
+
+def _default_backbone(model: str | None) -> Values:
+    """It has its own shape, whatever network the study's other methods train."""
+    model = "resnet50" if model == "resnet50" else "resnet18"
+    weights = DEFAULT_BACKBONE.replace("resnet18", model)
+    return {"weights": weights, "model": model, "stem": "imagenet", "width": 64}
+
+
+def _needs(method: Method) -> Values:
+    return {key: value for need in method.needs for key, value in _NEEDED.get(need, {}).items()}
+
+
+def _against(stated: Values, named: int) -> str | None:
+    """A setting that asks for another split than the `named` clients of the data."""
+    others = {"clients"} if stated.get("clients", named) != named else set()
+    return min(PARTITION_KEYS & stated.keys() | others, default=None)
