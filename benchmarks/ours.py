@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from plain import CLASSES, Work
 
+from oneshot_fl.doctor import checkup
 from oneshot_fl.methods import nn
 from oneshot_fl.methods.dense.images import DenseImages
 from oneshot_fl.methods.fusefl.networks import train_branch
 from oneshot_fl.methods.nn import NNSettings
-from oneshot_fl.methods.shared import checkup
 from oneshot_fl.methods.shared.settings import PoolSettings
 from oneshot_fl.models.kernels import convolution
 from oneshot_fl.models.live_taps import LiveTaps
@@ -92,8 +92,8 @@ def dense_epoch(federation: Federation, batch: int, steps: int, lessons: int) ->
     def epoch() -> None:
         with server.teachers.as_one_batch():
             for index in range(steps):
-                images.prepare(lessons - 1, index)
-            for inputs, targets in images.lessons(lessons - 1, 0):
+                images.synthesize(lessons - 1, index)
+            for inputs, targets in images.student_batches(lessons - 1, 0):
                 learn(inputs, targets, settings.lr)
 
     return epoch

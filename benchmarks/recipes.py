@@ -30,7 +30,7 @@ from oneshot_fl.plan.studies import expand_studies
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Result, save_result
 from oneshot_fl.training.devices import configure_numerics
-from oneshot_fl.training.distillation import Lessons, distil, student_sgd
+from oneshot_fl.training.distillation import Batches, distil, student_sgd
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.loop import placed, scored
 from oneshot_fl.training.server import Server, Teachers
@@ -40,11 +40,11 @@ SEEDS, VALIDATION = (0, 1, 2), 2000
 
 
 class AlwaysAugmented(DenseImages):
-    def drawn(self, epoch: int, step: int) -> list[Tensor]:
+    def draws(self, epoch: int, step: int) -> list[Tensor]:
         draw = self.server.random("crops", epoch, step)
         return [pixel_sources("crop_flip", self.settings.batch_size, self.server.image_size, draw)]
 
-    def lessons(self, epoch: int, skip: int) -> Lessons:
+    def student_batches(self, epoch: int, skip: int) -> Batches:
         draw = self.server.random("flips", epoch)
         for inputs, _ in self.pool.batches(*self.passes(epoch, skip)):
             flips = torch.from_numpy(draw.random(len(inputs)) < 0.5).view(-1, 1, 1, 1)
@@ -53,9 +53,9 @@ class AlwaysAugmented(DenseImages):
 
 
 class Flipped(InvertedImages):
-    def prepare(self, epoch: int, step: int) -> None:
+    def synthesize(self, epoch: int, step: int) -> None:
         self.flips = self.server.random("flips", epoch, step).random() < 0.5
-        super().prepare(epoch, step)
+        super().synthesize(epoch, step)
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         return super().loss(images.flip(3) if self.flips else images, labels)

@@ -24,7 +24,7 @@ from oneshot_fl.runtime.resume import Resume, Stopped
 from oneshot_fl.storage.results import Result, fingerprint, save_result
 from oneshot_fl.training.distillation import (
     SYNTHESIS_CURVES,
-    Curriculum,
+    TransferSet,
     distil,
     divergence,
     student_sgd,
@@ -133,9 +133,9 @@ def test_adi_shows_its_images_rolled_by_up_to_an_eighth(server):
         shown.append(pixels[0, 0].detach())
         return -(pixels * pixels.detach()).sum()
 
-    images.loss, images.preparations = planted, 200
+    images.loss, images.synthesis_steps = planted, 200
     for step in range(1, 101):
-        images.prepare(0, step)
+        images.synthesize(0, step)
     places = torch.cat([pixels.nonzero() for pixels in shown])  # more, if a slope went astray
     assert (len(places), places.min(), places.max()) == (100, 16 - 4, 16 + 4)
 
@@ -200,7 +200,7 @@ def test_dense_augments_its_images_as_the_clients_did(tmp_path, kind):
     server = make_server(make_federation(tmp_path, **NARROW, augment=kind))
     images, pixels = DenseImages(server, tiny(dense), "dense"), torch.from_numpy(OTHER_IMAGES[:4])
     floats = pixels.permute(0, 3, 1, 2).float().requires_grad_()
-    shown = images.shown(floats, *images.drawn(1, 2))
+    shown = images.augmented(floats, *images.draws(1, 2))
     draws = draw_augmentation(kind, 4, server.random("synthesis augmentation", 1, 2))
     assert shown.permute(0, 2, 3, 1).equal(augment(pixels, **draws).float())
     shown.sum().backward()
@@ -215,7 +215,7 @@ def test_a_generator_starts_as_a_dcgan_and_its_noise_learns(server):
             centred = value - int(value.ndim == 1)
             assert float(centred.square().mean().sqrt()) == pytest.approx(0.02, rel=0.3), name
         assert not (name.endswith("bias") and value.any())
-    images.prepare(0, 0)
+    images.synthesize(0, 0)
     moved = images.noise.detach() - server.noise((4, 8), "generator noise", 0)
     assert moved.abs().numpy() == pytest.approx(1e-3, rel=0.01)  # Adam's first step
 
@@ -230,28 +230,28 @@ def test_grey_clients_get_grey_images(tmp_path):
         BoostedImages(server, tiny(coboosting), "coboosting"),
     ):
         for step in range(3):
-            images.prepare(0, step)
-        inputs, _ = next(images.lessons(0, 0))
+            images.synthesize(0, step)
+        inputs, _ = next(images.student_batches(0, 0))
         assert inputs.std() > 0
         assert (inputs == inputs[:, :1]).all()
 
 
 def test_dafl_samples_with_its_generators_running_statistics(server):
     images = LastingGenerator(server, tiny(dafl))
-    inputs, _ = next(images.lessons(0, 0))
+    inputs, _ = next(images.student_batches(0, 0))
     alone = images.generator(server.noise((4, 8), "student noise", 0)[:1])
     torch.testing.assert_close(inputs[:1], alone)
     assert images.generator.layers[0].num_batches_tracked == 1
 
 
 def test_the_curves_hold_the_last_losses_and_the_agreement_of_each_epoch(server):
-    class Planted(Curriculum):
-        preparations = 2
+    class Planted(TransferSet):
+        synthesis_steps = 2
 
-        def prepare(self, epoch, step):
-            self.noted(torch.tensor(10.0 * epoch + step), label=torch.tensor(-1.0 * step))
+        def synthesize(self, epoch, step):
+            self.record_losses(torch.tensor(10.0 * epoch + step), label=torch.tensor(-1.0 * step))
 
-        def lessons(self, epoch, skip):
+        def student_batches(self, epoch, skip):
             guesses = copy.deepcopy(server.student).train()(INPUTS).detach()
             yield INPUTS, torch.cat([guesses[: 3 * epoch], -guesses[3 * epoch :]])
 
@@ -269,10 +269,10 @@ def test_the_batch_of_lowest_loss_joins_the_pool(server):
         batches.append(inputs.detach())
         return inputs.mean() + losses[len(batches) - 1]
 
-    images.loss, images.shown = planted, lambda made, *_: made
+    images.loss, images.augmented = planted, lambda made, *_: made
     for step in range(3):
-        images.prepare(1, step)
-    ((inputs, targets),) = list(images.pool.lessons(8, 8, range(1)))
+        images.synthesize(1, step)
+    ((inputs, targets),) = list(images.pool.student_batches(8, 8, range(1)))
     stored = images.pool.images.pixels[4:8].permute(0, 3, 1, 2) / 255
     assert (stored - batches[1]).abs().max() <= 0.51 / 255 < (stored - batches[2]).abs().max()
     torch.testing.assert_close(targets, ensemble(server, inputs))

@@ -105,7 +105,7 @@ def _student(federation: Federation) -> Training:
 
     def take_steps(count: int) -> None:
         with server.teachers.as_one_batch():
-            for inputs, targets in images.pool.lessons(size, size, range(count)):
+            for inputs, targets in images.pool.student_batches(size, size, range(count)):
                 learn(inputs, targets, federation.settings.training.lr)
 
     return Training(take_steps, sgd.parameters, size)
@@ -119,7 +119,7 @@ def _generator(federation: Federation) -> Training:
     def take_steps(count: int) -> None:
         with server.teachers.as_one_batch():
             for step in range(count):
-                images.prepare(0, step)
+                images.synthesize(0, step)
 
     return Training(take_steps, [*images.generator.parameters()], images.settings.batch_size)
 

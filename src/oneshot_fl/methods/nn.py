@@ -62,7 +62,7 @@ def run(
 
     def learn(features: "Tensor", labels: "Tensor", correction: Any, size: Any) -> None:
         gradient = network.gradient(F.cross_entropy(network(features), labels))
-        # Adam by hand: at this size `training.adam` takes 1.5 times as long, and torch 1.8.
+        # Adam by hand: at this size our own `Adam` takes 1.5 times as long, and torch 1.8.
         first.lerp_(gradient, 1 - BETA1)
         second.lerp_(gradient.square_(), 1 - BETA2)
         scale = (second / correction).sqrt_().add_(EPSILON)

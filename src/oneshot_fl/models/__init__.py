@@ -1,1 +1,1 @@
-"""ResNets with torchvision's parameter names, their layer order, and their weights."""
+"""The networks, their faster layers and C kernels, and published weights."""

@@ -1,1 +1,1 @@
-"""The one training loop, its update rule, and the procedures built on it."""
+"""The training loop and its optimizers, clients and servers, devices and CUDA graphs."""

@@ -80,21 +80,6 @@ SaveWeights = Callable[[str, dict[str, Tensor]], None]
 OwnLoss = Callable[[Client], Objective]
 
 
-def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
-    every = settings.checkpoint_every
-    return [*range(every, settings.epochs, every), settings.epochs]
-
-
-def _trainer(client: Client, settings: RunSettings, own_loss: OwnLoss | None) -> Trainer:
-    model, step, device = client.model, settings.training, client.device
-    if own_loss:
-        client.seed_torch("loss")
-        return Trainer(model, step, device, make_objective=partial(own_loss, client))
-    if settings.one_shot.soup_members:
-        return SoupTrainer(model, step, device, client.loss, settings.one_shot, step.epochs)
-    return Trainer(model, step, device, loss=client.loss)
-
-
 def train_alone(
     federation: Federation,
     index: int,
@@ -112,8 +97,8 @@ def train_alone(
     def logits_of(images: Images) -> Tensor:
         return trainer.predict(images).cpu() if len(images) else torch.empty(0, federation.outputs)
 
+    # All that the epochs change is in tensors, so that `resume` can save it at any step.
     checkpoints = checkpoint_epochs(settings)
-
     weights = trainer.model.state_dict()
     best = {name: value.clone() for name, value in weights.items()}
     epochs_done, best_epoch = torch.tensor(0), torch.tensor(0)
@@ -153,6 +138,7 @@ def train_alone(
         held_out = f", hold-out {accuracies[epoch - 1]:.1f}%" if len(own_holdout) else ""
         progress.update(epoch, f"loss {loss:.4f}{held_out}")
 
+    # Hand over the last model, and the one that did best on the client's own hold-out.
     check_finite(float(logits["test"].abs().max()), "the largest logit", "lr")
     save_weights("final", full_weights(trainer.model))
     save_weights("best_local", full_weights(trainer.model, best))
@@ -179,3 +165,18 @@ def client_loss(softmax: str, labels: Tensor, classes: int, extra_outputs: int =
     offsets = (counts / len(labels) if softmax == "balanced" else (counts > 0).float()).log()
     offsets = F.pad(offsets, (0, extra_outputs))
     return lambda logits, targets: F.cross_entropy(logits + offsets, targets)
+
+
+def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
+    every = settings.checkpoint_every
+    return [*range(every, settings.epochs, every), settings.epochs]
+
+
+def _trainer(client: Client, settings: RunSettings, own_loss: OwnLoss | None) -> Trainer:
+    model, step, device = client.model, settings.training, client.device
+    if own_loss:
+        client.seed_torch("loss")
+        return Trainer(model, step, device, make_objective=partial(own_loss, client))
+    if settings.one_shot.soup_members:
+        return SoupTrainer(model, step, device, client.loss, settings.one_shot, step.epochs)
+    return Trainer(model, step, device, loss=client.loss)

@@ -1,4 +1,4 @@
-"""The one distillation loop. A method supplies the images, as a `Curriculum`, and an optimiser."""
+"""The one distillation loop. A method supplies a `TransferSet` of images, and an optimiser."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ from oneshot_fl.training.optimizers import SGD, Adam
 from oneshot_fl.training.replay import AnyStep, State, replayed
 from oneshot_fl.training.server import Server
 
-Lessons = Iterator[tuple[Tensor, Tensor]]
+Batches = Iterator[tuple[Tensor, Tensor]]
 """Batches of inputs, each with the ensemble's logits."""
 SYNTHESIS_CURVES = ("synthesis_loss", "statistics_loss", "label_loss")
 
@@ -33,17 +33,20 @@ def graphed(server: Server, step: AnyStep, state: State, name: str) -> AnyStep:
     return replayed(step, state, server.device, name)
 
 
-class Curriculum(ABC):
-    """Each epoch has `preparations` steps that make images, and then the student's lessons."""
+class TransferSet(ABC):
+    """The images that a student learns from.
 
-    preparations = 0
+    Each epoch has `synthesis_steps` calls of `synthesize`, and then the `student_batches`.
+    """
+
+    synthesis_steps = 0
 
     @cached_property
     def losses(self) -> dict[str, Tensor]:
-        """What `noted` was last given, until the loop takes it."""
+        """What `record_losses` was last given, until the loop takes it."""
         return {}
 
-    def noted(self, total: Tensor, **terms: Tensor) -> Tensor:
+    def record_losses(self, total: Tensor, **terms: Tensor) -> Tensor:
         """Pass on the images' loss, and keep it and its main terms for the curves."""
         self.losses |= {f"{k}_loss": v.detach() for k, v in (terms | {"synthesis": total}).items()}
         return total
@@ -51,29 +54,29 @@ class Curriculum(ABC):
     def graphed(
         self, server: Server, step: Callable[..., Any], state: State, name: str
     ) -> Callable[..., Any]:
-        """For a step that calls `noted`, which its graph would not."""
+        """For a step that calls `record_losses`, which its graph would not."""
 
         def with_losses(*arguments: Tensor) -> tuple[Any, dict[str, Tensor]]:
             return step(*arguments), dict(self.losses)
 
         graph = graphed(server, with_losses, state, name)
 
-        def noting(*arguments: Tensor) -> Any:
+        def recording(*arguments: Tensor) -> Any:
             result, losses = graph(*arguments)
             self.losses |= losses
             return result
 
-        return noting
+        return recording
 
     def state(self) -> dict[str, Tensor]:
         """All that it changes. The loop saves it between steps."""
         return {}
 
-    def prepare(self, epoch: int, step: int) -> None:
+    def synthesize(self, epoch: int, step: int) -> None:
         raise NotImplementedError
 
     @abstractmethod
-    def lessons(self, epoch: int, skip: int) -> Lessons:
+    def student_batches(self, epoch: int, skip: int) -> Batches:
         """The epoch's batches, less the first `skip`."""
 
 
@@ -104,7 +107,7 @@ def student_step(
 
 def distil(
     server: Server,
-    curriculum: Curriculum,
+    transfer_set: TransferSet,
     optimizer: SGD | Adam,
     settings: StudentSettings,
     resume: Resume,
@@ -122,11 +125,11 @@ def distil(
     resume.track({"epochs_done": epochs_done, "prepared": prepared, "taught": taught})
     resume.track({"agreed": agreed, "shown": shown} | losses, optional=True)
     resume.track({"accuracies": accuracies} | named("student", student.state_dict()))
-    resume.track(named("optimizer", optimizer.state()) | named("images", curriculum.state()))
+    resume.track(named("optimizer", optimizer.state()) | named("images", transfer_set.state()))
 
     def finish_step(counter: Tensor, epoch: int) -> None:
-        while curriculum.losses:
-            curve, value = curriculum.losses.popitem()
+        while transfer_set.losses:
+            curve, value = transfer_set.losses.popitem()
             losses[curve][epoch] = value
         counter += 1
         resume.save_if_due()
@@ -136,10 +139,10 @@ def distil(
     for epoch in range(int(epochs_done), settings.epochs):
         lr = settings.lr * ((1 + math.cos(math.pi * epoch / settings.epochs)) / 2 if cosine else 1)
         with server.teachers.as_one_batch():
-            for step in range(int(prepared), curriculum.preparations):
-                curriculum.prepare(epoch, step)
+            for step in range(int(prepared), transfer_set.synthesis_steps):
+                transfer_set.synthesize(epoch, step)
                 finish_step(prepared, epoch)
-            for inputs, targets in curriculum.lessons(epoch, int(taught)):
+            for inputs, targets in transfer_set.student_batches(epoch, int(taught)):
                 if student.is_plugin:  # by position, so that a resumed job draws the same dropout
                     torch.manual_seed(server.random("dropout", epoch, int(taught)).integers(2**62))
                 agreed[epoch] += learn(inputs, targets, lr)
@@ -208,7 +211,9 @@ class Pool:
                 step += 1
                 yield batch
 
-    def lessons(self, filled: int, batch_size: int, steps: range, *position: int) -> Lessons:
+    def student_batches(
+        self, filled: int, batch_size: int, steps: range, *position: int
+    ) -> Batches:
         teachers = self.server.teachers
         for inputs, numbers in self.batches(filled, batch_size, steps, *position):
             if self.server.step.augment == "none":

@@ -60,7 +60,7 @@ class Cached:
             yield self._maps.index_select(0, chosen).permute(0, 3, 1, 2), self.labels[chosen]
 
 
-def through(encoder: Encoder, images: Images, settings: StepSettings) -> Samples:
+def frozen_features(encoder: Encoder, images: Images, settings: StepSettings) -> Samples:
     """`images` as the feature maps that `encoder` makes of them."""
     source = Recomputed(images, encoder, settings.precision)
     if settings.augment != "none":

@@ -1,4 +1,7 @@
-"""The training loop that every method shares, on the CPU and on CUDA."""
+"""The training loop that every method shares, on the CPU and on CUDA.
+
+`Trainer.train_epoch` is the loop over batches. `client.train_alone` is a client's loop over epochs.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,6 +41,101 @@ class Samples(Protocol):
     def shuffled(
         self, sizes: Sequence[int], kind: str, generator: np.random.Generator, skip: int = 0
     ) -> Iterator[tuple[Tensor, Tensor]]: ...
+
+
+class Trainer:
+    """Takes over a model: moves it to the device, trains it by the epoch, and predicts with it."""
+
+    def __init__(
+        self,
+        model: Network,
+        settings: StepSettings,
+        device: torch.device,
+        *,
+        live_taps: bool = True,
+        loss: Loss = F.cross_entropy,
+        nesterov: bool = False,
+        graph: bool = True,
+        make_objective: Callable[[], Objective] | None = None,
+    ) -> None:
+        """`make_objective` is called once the model is ready, and its result replaces `loss`."""
+        if live_taps and isinstance(model, ResNet) and _idle_taps_move_alike(settings):
+            use_live_taps(model)
+        self.model = placed(model, device)
+        self.settings, self.device, self._loss = settings, device, loss
+        self._objective = make_objective() if make_objective else None
+        self._runs_own_code = model.is_plugin or bool(make_objective)
+        self.objective_state = _own_tensors(self._objective, model, device)
+        extra = [value for value in self.objective_state.values() if value.requires_grad]
+        if settings.optimizer == "sgd":
+            self.optimizer = SGD(model, settings, nesterov=nesterov, extra=extra)
+        else:
+            self.optimizer = LayerAdam(model, settings, extra)
+        self._batch_statistics = any(
+            isinstance(module, _BatchNorm) and not getattr(module, "frozen", False)
+            for module in model.modules()
+        )
+        self._steps_done = np.zeros((), np.int64)
+        self._loss_sum = torch.zeros((), device=device)
+        self._step: Step = self._eager_step
+        # A graph replays no Python, so it would keep for good whatever such code drew on the host.
+        if graph and not self._runs_own_code:
+            changed = [*self.optimizer.changed(), [*model.buffers()], [self._loss_sum]]
+            self._step = replayed(self._step, changed, device, "Steps", settings.batch_size)
+
+    def train_epoch(
+        self,
+        images: Samples,
+        lr: float,
+        generator: np.random.Generator,
+        before_step: Callable[[], None] = lambda: None,
+    ) -> Tensor:
+        """Run an epoch, or the rest of one. Its mean loss stays on the device."""
+        self.model.train()
+        sizes = batch_sizes(
+            len(images), self.settings.batch_size, batch_statistics=self._batch_statistics
+        )
+        batches = images.shuffled(sizes, self.settings.augment, generator, int(self._steps_done))
+        seed = int(generator.spawn(1)[0].integers(2**62)) if self._runs_own_code else None
+        for inputs, labels in batches:
+            before_step()
+            if seed is not None:  # by position, so that a resumed job draws the same dropout
+                torch.manual_seed(seed + int(self._steps_done))
+            self._step(inputs, labels, lr)
+            self._steps_done += 1
+        mean_loss = self._loss_sum / len(images)
+        self._loss_sum.zero_()
+        self._steps_done.fill(0)
+        return mean_loss
+
+    def _eager_step(self, inputs: Tensor, labels: Tensor, lr: float | Tensor) -> None:
+        if (objective := self._objective) is None:
+            loss = self._loss(forward(self.model, inputs, self.settings.precision), labels)
+        else:
+            loss = forward(lambda x: objective(x, labels), inputs, self.settings.precision)
+            if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
+                raise UserError(
+                    f"A loss must be one number that depends on the model, not {loss!r:.60}. "
+                    "Return the batch's mean, as a tensor."
+                )
+        self.optimizer.step(loss, lr)
+        self._loss_sum.add_(loss.detach(), alpha=len(labels))
+
+    def state(self) -> dict[str, Tensor]:
+        """Live views of all that training changes, even in the middle of an epoch."""
+        return {
+            **named("model", self.model.state_dict()),
+            **named("objective", {k: v.detach() for k, v in self.objective_state.items()}),
+            **self.optimizer.state(),
+            "steps_done": torch.from_numpy(self._steps_done),
+            "loss_sum": self._loss_sum,
+        }
+
+    def predict(self, images: Samples) -> Tensor:
+        return predict(self.model.eval(), images, self.settings.precision)
+
+    def accuracy(self, images: Samples, lr_key: str = "lr") -> float:
+        return scored(self.model.eval(), images, self.settings.precision, lr_key)
 
 
 def batch_sizes(samples: int, batch_size: int, *, batch_statistics: bool) -> list[int]:
@@ -112,98 +210,3 @@ def _idle_taps_move_alike(settings: StepSettings) -> bool:
     if settings.optimizer == "sgd" or not settings.weight_decay:
         return True
     return settings.optimizer == "adamw" and not settings.affinity
-
-
-class Trainer:
-    """Takes over a model: moves it to the device, trains it by the epoch, and predicts with it."""
-
-    def __init__(
-        self,
-        model: Network,
-        settings: StepSettings,
-        device: torch.device,
-        *,
-        live_taps: bool = True,
-        loss: Loss = F.cross_entropy,
-        nesterov: bool = False,
-        graph: bool = True,
-        make_objective: Callable[[], Objective] | None = None,
-    ) -> None:
-        """`make_objective` is called once the model is ready, and its result replaces `loss`."""
-        if live_taps and isinstance(model, ResNet) and _idle_taps_move_alike(settings):
-            use_live_taps(model)
-        self.model = placed(model, device)
-        self.settings, self.device, self._loss = settings, device, loss
-        self._objective = make_objective() if make_objective else None
-        self._runs_own_code = model.is_plugin or bool(make_objective)
-        self.objective_state = _own_tensors(self._objective, model, device)
-        extra = [value for value in self.objective_state.values() if value.requires_grad]
-        if settings.optimizer == "sgd":
-            self.optimizer = SGD(model, settings, nesterov=nesterov, extra=extra)
-        else:
-            self.optimizer = LayerAdam(model, settings, extra)
-        self._batch_statistics = any(
-            isinstance(module, _BatchNorm) and not getattr(module, "frozen", False)
-            for module in model.modules()
-        )
-        self._steps_done = np.zeros((), np.int64)
-        self._loss_sum = torch.zeros((), device=device)
-        self._step: Step = self._eager_step
-        # A graph replays no Python, so it would keep for good whatever such code drew on the host.
-        if graph and not self._runs_own_code:
-            changed = [*self.optimizer.changed(), [*model.buffers()], [self._loss_sum]]
-            self._step = replayed(self._step, changed, device, "Steps", settings.batch_size)
-
-    def state(self) -> dict[str, Tensor]:
-        """Live views of all that training changes, even in the middle of an epoch."""
-        return {
-            **named("model", self.model.state_dict()),
-            **named("objective", {k: v.detach() for k, v in self.objective_state.items()}),
-            **self.optimizer.state(),
-            "steps_done": torch.from_numpy(self._steps_done),
-            "loss_sum": self._loss_sum,
-        }
-
-    def train_epoch(
-        self,
-        images: Samples,
-        lr: float,
-        generator: np.random.Generator,
-        before_step: Callable[[], None] = lambda: None,
-    ) -> Tensor:
-        """Run an epoch, or the rest of one. Its mean loss stays on the device."""
-        self.model.train()
-        sizes = batch_sizes(
-            len(images), self.settings.batch_size, batch_statistics=self._batch_statistics
-        )
-        batches = images.shuffled(sizes, self.settings.augment, generator, int(self._steps_done))
-        seed = int(generator.spawn(1)[0].integers(2**62)) if self._runs_own_code else None
-        for inputs, labels in batches:
-            before_step()
-            if seed is not None:  # by position, so that a resumed job draws the same dropout
-                torch.manual_seed(seed + int(self._steps_done))
-            self._step(inputs, labels, lr)
-            self._steps_done += 1
-        mean_loss = self._loss_sum / len(images)
-        self._loss_sum.zero_()
-        self._steps_done.fill(0)
-        return mean_loss
-
-    def _eager_step(self, inputs: Tensor, labels: Tensor, lr: float | Tensor) -> None:
-        if (objective := self._objective) is None:
-            loss = self._loss(forward(self.model, inputs, self.settings.precision), labels)
-        else:
-            loss = forward(lambda x: objective(x, labels), inputs, self.settings.precision)
-            if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
-                raise UserError(
-                    f"A loss must be one number that depends on the model, not {loss!r:.60}. "
-                    "Return the batch's mean, as a tensor."
-                )
-        self.optimizer.step(loss, lr)
-        self._loss_sum.add_(loss.detach(), alpha=len(labels))
-
-    def predict(self, images: Samples) -> Tensor:
-        return predict(self.model.eval(), images, self.settings.precision)
-
-    def accuracy(self, images: Samples, lr_key: str = "lr") -> float:
-        return scored(self.model.eval(), images, self.settings.precision, lr_key)

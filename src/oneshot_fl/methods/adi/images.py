@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oneshot_fl.methods.adi import AdiSettings
-from oneshot_fl.training.distillation import BestBatch, Curriculum, Lessons, Pool, uniform_labels
+from oneshot_fl.training.distillation import Batches, BestBatch, Pool, TransferSet, uniform_labels
 from oneshot_fl.training.optimizers import Adam
 from oneshot_fl.training.server import Server
 
@@ -27,9 +27,9 @@ def total_variation(images: Tensor) -> Tensor:
     return images.diff(dim=2).abs().mean() + images.diff(dim=3).abs().mean()
 
 
-class InvertedImages(Curriculum):
+class InvertedImages(TransferSet):
     def __init__(self, server: Server, settings: AdiSettings) -> None:
-        self.server, self.settings, self.preparations = server, settings, settings.image_steps
+        self.server, self.settings, self.synthesis_steps = server, settings, settings.image_steps
         self.pool = Pool.empty(server, settings.epochs * settings.batch_size)
         self.best = BestBatch(server, settings.batch_size)
         self.images = torch.zeros_like(self.best.images, memory_format=torch.channels_last)
@@ -47,7 +47,7 @@ class InvertedImages(Curriculum):
         errors = F.cross_entropy(logits, labels)
         novelty = jensen_shannon(logits, self.server.predict(inputs))
         total = STATISTICS * statistics + errors - novelty + VARIATION * total_variation(images)
-        return self.noted(total, statistics=statistics, label=errors)
+        return self.record_losses(total, statistics=statistics, label=errors)
 
     def _loss_and_slope(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         loss = self.loss(images := images.detach().requires_grad_(), labels)
@@ -58,7 +58,7 @@ class InvertedImages(Curriculum):
         reach = self.server.image_size // 8
         return self.server.random("jitter", epoch, step).integers(-reach, reach + 1, 2)
 
-    def prepare(self, epoch: int, step: int) -> None:
+    def synthesize(self, epoch: int, step: int) -> None:
         server, pixels = self.server, self.images.detach()
         if step == 0:
             self.adam.reset()
@@ -67,7 +67,7 @@ class InvertedImages(Curriculum):
             self.labels.copy_(uniform_labels(server, len(pixels), epoch))
         shifts = self.jitter(epoch, step)
         shown = pixels.roll(shifts.tolist(), (2, 3))
-        if step < self.preparations - 1:
+        if step < self.synthesis_steps - 1:
             loss, slope = self._slope(shown, self.labels)
             self.best.offer(pixels, loss)
             self.adam.apply([slope.roll((-shifts).tolist(), (2, 3))], self.settings.image_lr)
@@ -77,6 +77,8 @@ class InvertedImages(Curriculum):
                 self.best.offer(pixels, self.loss(shown, self.labels))
             self.pool.add(epoch, self.best.images, "adi.image_lr")
 
-    def lessons(self, epoch: int, skip: int) -> Lessons:
+    def student_batches(self, epoch: int, skip: int) -> Batches:
         size = self.settings.batch_size
-        return self.pool.lessons((epoch + 1) * size, size, range(skip, self.settings.steps), epoch)
+        return self.pool.student_batches(
+            (epoch + 1) * size, size, range(skip, self.settings.steps), epoch
+        )

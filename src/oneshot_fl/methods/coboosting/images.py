@@ -6,7 +6,7 @@ from torch import Tensor
 
 from oneshot_fl.methods.coboosting import CoBoostingSettings
 from oneshot_fl.methods.shared.synthesis import GeneratedPool
-from oneshot_fl.training.distillation import Lessons, divergence, graphed
+from oneshot_fl.training.distillation import Batches, divergence, graphed
 from oneshot_fl.training.server import Server
 
 ADVERSARIAL_TEMPERATURE, SHIFT_TEMPERATURE, SHIFT = 3, 4, 8 / 255
@@ -19,7 +19,7 @@ class BoostedImages(GeneratedPool):
         super().__init__(server, settings, name)
         # The steps move these. The ensemble mixes the clients by each one's share of their sum.
         self.weights = server.teachers.weights.clone()
-        self._lesson = graphed(server, self._shifted_lesson, [], "The teachers' batches")
+        self._batch = graphed(server, self._shifted_batch, [], "The teachers' batches")
 
     def state(self) -> dict[str, Tensor]:
         shares = self.server.teachers.weights
@@ -30,7 +30,7 @@ class BoostedImages(GeneratedPool):
         errors = F.cross_entropy(logits, labels, reduction="none")
         difficulty = 1 - errors.detach().neg().exp()
         disagreement = divergence(self.server.predict(inputs), logits, ADVERSARIAL_TEMPERATURE)
-        return self.noted((difficulty * errors - disagreement).mean(), label=errors.mean())
+        return self.record_losses((difficulty * errors - disagreement).mean(), label=errors.mean())
 
     def update(self, loss: Tensor) -> None:
         of_noise, *of_generator = self.adam.gradients(loss)
@@ -38,9 +38,9 @@ class BoostedImages(GeneratedPool):
         torch._foreach_mul_(of_generator, (CLIP / norm).clamp(max=1))
         self.adam.apply([of_noise, *of_generator], self.settings.generator_lr)
 
-    def prepare(self, epoch: int, step: int) -> None:
-        super().prepare(epoch, step)
-        if step == self.preparations - 1:
+    def synthesize(self, epoch: int, step: int) -> None:
+        super().synthesize(epoch, step)
+        if step == self.synthesis_steps - 1:
             self.reweight(epoch)
 
     def reweight(self, epoch: int) -> None:
@@ -71,10 +71,10 @@ class BoostedImages(GeneratedPool):
             slope = slope.sum(1, keepdim=True)
         return inputs.detach() + SHIFT * slope.sign()
 
-    def _shifted_lesson(self, inputs: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
+    def _shifted_batch(self, inputs: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
         shifted = self.shifted(inputs, direction)
         return shifted, self.server.teachers(shifted)
 
-    def lessons(self, epoch: int, skip: int) -> Lessons:
+    def student_batches(self, epoch: int, skip: int) -> Batches:
         for step, (inputs, _) in enumerate(self.pool.batches(*self.passes(epoch, skip)), skip):
-            yield self._lesson(inputs, self.direction(len(inputs), epoch, step))
+            yield self._batch(inputs, self.direction(len(inputs), epoch, step))

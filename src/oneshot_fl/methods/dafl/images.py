@@ -7,7 +7,7 @@ from torch import Tensor
 from oneshot_fl.methods.dafl import DaflSettings
 from oneshot_fl.models.generator import new_generator
 from oneshot_fl.models.large_batches import use_large_batch_kernels
-from oneshot_fl.training.distillation import Curriculum, Lessons, graphed
+from oneshot_fl.training.distillation import Batches, TransferSet, graphed
 from oneshot_fl.training.loop import forward, named, placed
 from oneshot_fl.training.optimizers import Adam
 from oneshot_fl.training.server import Server
@@ -22,7 +22,7 @@ def generator_loss(logits: Tensor, activation: Tensor) -> Tensor:
     return confidence - ACTIVATION * activation + BALANCE * (shares * shares.log()).sum()
 
 
-class LastingGenerator(Curriculum):
+class LastingGenerator(TransferSet):
     def __init__(self, server: Server, settings: DaflSettings) -> None:
         self.server, self.settings = server, settings
         shape = settings.noise, settings.generator_width, server.image_size
@@ -32,7 +32,7 @@ class LastingGenerator(Curriculum):
         self.adam = Adam(self.generator.parameters(), BETAS)
         changed = [*self.adam.changed(), [*self.generator.buffers()]]
         self._improve = self.graphed(server, self._step, changed, "The generator's steps")
-        self._lesson = graphed(server, self._sampled, [], "The teachers' batches")
+        self._batch = graphed(server, self._sampled, [], "The teachers' batches")
 
     def state(self) -> dict[str, Tensor]:
         return named("generator", self.generator.state_dict()) | self.adam.state()
@@ -44,7 +44,7 @@ class LastingGenerator(Curriculum):
         self.generator.train()
         logits, activation = self.server.teachers.with_activation(self._inputs(noise))
         doubt = F.cross_entropy(logits, logits.argmax(1))
-        loss = self.noted(generator_loss(logits, activation), label=doubt)
+        loss = self.record_losses(generator_loss(logits, activation), label=doubt)
         self.adam.step(loss, self.settings.generator_lr)
 
     @torch.no_grad()
@@ -53,9 +53,9 @@ class LastingGenerator(Curriculum):
         inputs = self._inputs(noise)
         return inputs, self.server.teachers(inputs)
 
-    def lessons(self, epoch: int, skip: int) -> Lessons:
+    def student_batches(self, epoch: int, skip: int) -> Batches:
         settings, shape = self.settings, (self.settings.batch_size, self.settings.noise)
         for step in range(epoch * settings.steps + skip, (epoch + 1) * settings.steps):
             if step % settings.student_steps == 0:
                 self._improve(self.server.noise(shape, "generator noise", step))
-            yield self._lesson(self.server.noise(shape, "student noise", step))
+            yield self._batch(self.server.noise(shape, "student noise", step))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oneshot_fl.data.augment import augment, draw_augmentation
 from oneshot_fl.methods.shared.synthesis import GeneratedPool
-from oneshot_fl.training.distillation import Lessons, divergence
+from oneshot_fl.training.distillation import Batches, divergence
 
 
 def pixel_sources(kind: str, count: int, side: int, draw: np.random.Generator) -> Tensor:
@@ -24,9 +24,9 @@ class DenseImages(GeneratedPool):
         boundary = (divergence(guesses, logits, 1) * disagree).mean()
         errors, clients = F.cross_entropy(logits, labels), len(self.server.teachers.models)
         total = clients * statistics + errors - boundary
-        return self.noted(total, statistics=statistics, label=errors)
+        return self.record_losses(total, statistics=statistics, label=errors)
 
-    def drawn(self, epoch: int, step: int) -> list[Tensor]:
+    def draws(self, epoch: int, step: int) -> list[Tensor]:
         server, kind = self.server, self.server.step.augment
         if kind == "none":
             return []
@@ -34,12 +34,12 @@ class DenseImages(GeneratedPool):
         sources = pixel_sources(kind, self.settings.batch_size, server.image_size, draw)
         return [sources.to(server.device, non_blocking=True)]
 
-    def shown(self, images: Tensor, *drawn: Tensor) -> Tensor:
+    def augmented(self, images: Tensor, *drawn: Tensor) -> Tensor:
         if not drawn:
             return images
         pixels = F.pad(images.permute(0, 2, 3, 1).flatten(1, 2), (0, 0, 1, 0))
         moved = pixels.gather(1, drawn[0].expand(-1, -1, 3))
         return moved.unflatten(1, images.shape[2:]).permute(0, 3, 1, 2)
 
-    def lessons(self, epoch: int, skip: int) -> Lessons:
-        return self.pool.lessons(*self.passes(epoch, skip))
+    def student_batches(self, epoch: int, skip: int) -> Batches:
+        return self.pool.student_batches(*self.passes(epoch, skip))

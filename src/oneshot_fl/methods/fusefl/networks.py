@@ -24,7 +24,7 @@ from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.storage.results import Arrays, Result
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.frozen import through
+from oneshot_fl.training.frozen import frozen_features
 from oneshot_fl.training.loop import Samples, Trainer, check_finite, placed, predict
 from oneshot_fl.training.optimizers import scheduled
 
@@ -227,7 +227,7 @@ def train_branch(
         draw = generator(federation.settings.split.seed, "adapter", client, stage)
         branch = blueprint.branch(client, stage, kept, draw)
         prefix = placed(folded(blueprint.prefix(stage, shared)), federation.device)
-        samples = through(prefix, images, settings)
+        samples = frozen_features(prefix, images, settings)
     trainer = Trainer(branch, settings, federation.device)
 
     epochs = stage_epochs(settings.epochs, blueprint.stages, stage)

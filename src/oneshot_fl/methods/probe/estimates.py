@@ -22,7 +22,7 @@ from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.frozen import Recomputed, through
+from oneshot_fl.training.frozen import Recomputed, frozen_features
 from oneshot_fl.training.loop import Loss, Samples, Trainer, check_finite, named, predict
 
 CURVES = ("input_information", "label_information", "separability")
@@ -106,7 +106,7 @@ def estimate_all(
     progress = Progress("probe epoch", len(PROBED) * sum(epochs))
     for depth in range(int(depths_done), len(PROBED)):
         encoder = partial(features, PROBED[depth])
-        samples = through(encoder, train.numbered(), step)
+        samples = frozen_features(encoder, train.numbered(), step)
         for kind, trainer in enumerate(trainers[depth]):
             for epoch in range(int(epochs_done[depth, kind]), epochs[kind]):
                 order = generator(seed, "probe batches", epoch)

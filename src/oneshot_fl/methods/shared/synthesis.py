@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from oneshot_fl.methods.shared.settings import PoolSettings
 from oneshot_fl.models.generator import new_generator
 from oneshot_fl.models.large_batches import use_large_batch_kernels
-from oneshot_fl.training.distillation import BestBatch, Curriculum, Pool, uniform_labels
+from oneshot_fl.training.distillation import BestBatch, Pool, TransferSet, uniform_labels
 from oneshot_fl.training.loop import forward, named, placed
 from oneshot_fl.training.optimizers import Adam
 from oneshot_fl.training.server import Server
@@ -30,10 +30,10 @@ def _frozen(model: nn.Module) -> Iterator[None]:
             parameter.requires_grad_()
 
 
-class GeneratedPool(Curriculum):
+class GeneratedPool(TransferSet):
     def __init__(self, server: Server, settings: PoolSettings, name: str) -> None:
         self.server, self.settings, self.name = server, settings, name
-        self.preparations = settings.generator_steps
+        self.synthesis_steps = settings.generator_steps
         shape = settings.noise, settings.generator_width, server.image_size
         generator = new_generator(*shape, server.random("generator weights"), server.channels)
         self.generator = placed(generator, server.device)
@@ -50,23 +50,23 @@ class GeneratedPool(Curriculum):
     def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
         """What the generator minimises."""
 
-    def drawn(self, epoch: int, step: int) -> list[Tensor]:
-        """The random choices of a step, which `shown` gets."""
+    def draws(self, epoch: int, step: int) -> list[Tensor]:
+        """The random choices of a step, which `augmented` gets."""
         return []
 
-    def shown(self, images: Tensor, *drawn: Tensor) -> Tensor:
+    def augmented(self, images: Tensor, *drawn: Tensor) -> Tensor:
         """The generator's images as the loss sees them."""
         return images
 
-    def _judged(self, labels: Tensor, *drawn: Tensor) -> Tensor:
+    def _batch_loss(self, labels: Tensor, *drawn: Tensor) -> Tensor:
         images = forward(self.generator, self.noise, self.server.step.precision)
         with _frozen(self.server.student):
-            loss = self.loss(self.server.as_input(self.shown(images, *drawn)), labels)
+            loss = self.loss(self.server.as_input(self.augmented(images, *drawn)), labels)
         self.best.offer(images, loss)
         return loss
 
     def _step(self, labels: Tensor, *drawn: Tensor) -> None:
-        self.update(self._judged(labels, *drawn))
+        self.update(self._batch_loss(labels, *drawn))
 
     def update(self, loss: Tensor) -> None:
         self.adam.step(loss, self.settings.generator_lr)
@@ -76,7 +76,7 @@ class GeneratedPool(Curriculum):
         own |= named("generator", self.generator.state_dict())
         return own | self.pool.state() | self.best.state() | self.adam.state()
 
-    def prepare(self, epoch: int, step: int) -> None:
+    def synthesize(self, epoch: int, step: int) -> None:
         server = self.server
         if step == 0:
             self.generator.redraw(server.random("generator weights", epoch))
@@ -84,11 +84,11 @@ class GeneratedPool(Curriculum):
             self.best.reset()
             self.noise.detach().copy_(server.noise(self.noise.shape, "generator noise", epoch))
             self.labels[epoch] = uniform_labels(server, len(self.noise), epoch)
-        if step < self.preparations - 1:
-            self._improve(self.labels[epoch], *self.drawn(epoch, step))
+        if step < self.synthesis_steps - 1:
+            self._improve(self.labels[epoch], *self.draws(epoch, step))
         else:  # no image would come of one more update
             with torch.no_grad():
-                self._judged(self.labels[epoch], *self.drawn(epoch, step))
+                self._batch_loss(self.labels[epoch], *self.draws(epoch, step))
             self.pool.add(epoch, self.best.images, f"{self.name}.generator_lr")
 
     def passes(self, epoch: int, skip: int) -> tuple[int, int, range, int]:
