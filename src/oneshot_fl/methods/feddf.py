@@ -67,11 +67,20 @@ def _resolve(values: Values, config: Config) -> set[str]:
     look=("green", "p"),
 )
 def run(server: "Server", settings: FedDFSettings, resume: Resume) -> Outcome:
-    from oneshot_fl.methods.feddf.images import OtherImages
-    from oneshot_fl.training.distillation import distil
+    from oneshot_fl.training.distillation import Batches, Pool, TransferSet, distil
     from oneshot_fl.training.optimizers import Adam
     from oneshot_fl.training.server import outcome_of_student
 
+    assert server.unlabelled is not None
+    pool, steps = Pool(server, server.unlabelled), settings.steps
+    if server.step.augment == "none":
+        pool.label(slice(None))
+
+    class OtherImages(TransferSet):
+        def student_batches(self, epoch: int, skip: int) -> Batches:
+            span = range(epoch * steps + skip, (epoch + 1) * steps)
+            return pool.student_batches(len(pool.images), settings.batch_size, span)
+
     server.student.load_state_dict(server.teachers.mean_weights())
-    images, adam = OtherImages(server, settings), Adam(server.student.parameters())
+    images, adam = OtherImages(), Adam(server.student.parameters())
     return outcome_of_student(server, distil(server, images, adam, settings, resume, name="feddf"))
