@@ -46,6 +46,12 @@ def planted(run):
     return value + (zlib.crc32(repr(run).encode()) % 100) / 1000
 
 
+def predicted(accuracy, samples):
+    """Every run finds the same samples hard, so two differ on no more than their gap."""
+    wrong = np.arange(samples) >= round(samples * accuracy / 100)
+    return {"predictions": wrong[None].astype(np.uint8), "labels": np.zeros(samples, np.uint8)}
+
+
 def _arrays(run, accuracy, classes):
     generator = np.random.default_rng(run["seed"])
     shares = generator.dirichlet([run["alpha"] or 1] * (run["clients"] or 1), len(classes))
@@ -63,7 +69,15 @@ def _arrays(run, accuracy, classes):
 
 
 def make_study(
-    results, name, vary, accuracy=planted, missing=None, settings=None, classes=None, peak_loss=None
+    results,
+    name,
+    vary,
+    accuracy=planted,
+    missing=None,
+    settings=None,
+    classes=None,
+    peak_loss=None,
+    test_size=None,
 ):
     """Store a result for each cell of `vary` and collect them. `missing(run)` gives a reason."""
     classes = classes or [f"class {index}" for index in range(10)]
@@ -85,7 +99,9 @@ def make_study(
             info["weights_digest"] = None if source == "random" else "ab12" * 16
             info["provenance"] = {"versions": {"torch": "2.14"}, "code": "c0de"}
             info["peak_loss"] = peak_loss and peak_loss(run)
-            save_result(path, _arrays(run, info["accuracy"], classes), info)
+            info["test_size"] = test_size or info["test_size"] or 10_000
+            arrays = _arrays(run, info["accuracy"], classes)
+            save_result(path, arrays | predicted(info["accuracy"], info["test_size"]), info)
         used = {
             "image_size": 32,
             "epochs": 500,

@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 from checkout import ROOT
+from report.synthetic import predicted
 
 from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.load import load_config
@@ -56,6 +57,7 @@ def _store(path, run):
     whole = BUILT_IN[run.columns["dataset"]]
     info |= {"train_size": whole.train, "test_size": whole.test, "devices": ["Test CPU"]}
     arrays = {"class_counts": np.full((settings.get("clients", 1), 10), 1000)}
+    arrays |= predicted(info["accuracy"], whole.test)
     save_result(path, arrays | (_probes(settings) if method == "probe" else {}), info)
 
 

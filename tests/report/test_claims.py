@@ -1,15 +1,15 @@
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 from report.synthetic import PAPER, SEEDS, make_paper_study, planted
-from scipy.stats import ttest_rel
+from scipy.stats import sem, ttest_rel
 
 from oneshot_fl.methods import DEFAULTS
 from oneshot_fl.papers.pretraining.claims import claims
 from oneshot_fl.papers.pretraining.design import DESIGN
-from oneshot_fl.report.claims import ABOVE_ZERO, BELOW_ZERO, Claim, Evidence, score
-from oneshot_fl.report.significance import Verdict, t_interval
+from oneshot_fl.report.claims import ABOVE_ZERO, BELOW_ZERO, Claim, Evidence, Verdict, score
 from oneshot_fl.report.study import Studies, drop_from_peak, epochs_to_95, load_studies
 from oneshot_fl.report.study_file import read_study_file, write_study_file
 
@@ -27,13 +27,7 @@ def full(tmp_path_factory):
     return load_studies(results, list(PAPER))
 
 
-def test_the_interval_matches_a_calculation_by_hand():
-    interval = t_interval([1.0, 2.0, 6.0])  # variance 7; t at 97.5% and 2 degrees is 4.3027
-    half = 4.3027 * math.sqrt(7 / 3)
-    assert (interval.low, interval.high) == pytest.approx((3 - half, 3 + half), abs=1e-3)
-
-
-def test_a_claim_pairs_by_seed_as_scipy_does(tmp_path):
+def test_a_claim_pairs_by_seed_as_scipy_does_and_adds_the_test_sets_error(tmp_path):
     table = {"base": [69.18, 63.82, 69.08], "layer_weight_decay": [69.68, 64.52, 69.46]}
     make_paper_study(
         tmp_path,
@@ -43,7 +37,14 @@ def test_a_claim_pairs_by_seed_as_scipy_does(tmp_path):
     )
     found = scored(tmp_path, "weight decay raises")
     expected = ttest_rel(table["layer_weight_decay"], table["base"]).confidence_interval()
-    assert (found.ours.low, found.ours.high) == pytest.approx(tuple(expected))
+    right = {
+        name: [np.arange(10_000) < round(100 * each) for each in table[name]] for name in table
+    }
+    gains = 100 * (np.mean(right["layer_weight_decay"], 0) - np.mean(right["base"], 0))
+    half = math.hypot((expected.high - expected.low) / 2, 1.96 * sem(gains))
+    assert (found.ours.low, found.ours.high) == pytest.approx(
+        (gains.mean() - half, gains.mean() + half), abs=0.002
+    )
     assert (found.verdict, found.scope) == (Verdict.HOLDS, "α = 0.05")
 
 
@@ -70,6 +71,25 @@ def test_verdicts(values, bounds, verdict, reason):
     found = score(claim, Studies())
     assert found.verdict == verdict
     assert reason in found.reason
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(0.01, Verdict.INCONCLUSIVE), (1, Verdict.HOLDS)])
+def test_a_gap_of_one_test_sample_at_every_seed_supports_no_claim(tmp_path, gain, verdict):
+    make_paper_study(
+        tmp_path,
+        "regularization",
+        accuracy=lambda run: run["seed"] - 20 + gain * (run["regularizer"] != "base"),
+    )
+    assert scored(tmp_path, "weight decay raises").verdict == verdict
+
+
+def test_each_claims_weights_give_its_mean(full):
+    measured = [claim.measure(full) for claim in claims()]
+    accuracies = [each for each in measured if each.is_accuracy]
+    assert len(accuracies) == 18
+    for each in accuracies:
+        terms = (w * full[name].runs["accuracy"][run] for (name, run), w in each.weights.items())
+        assert sum(terms) == pytest.approx(each.values.mean())
 
 
 def test_convergence_statistics():

@@ -6,7 +6,6 @@ from report.synthetic import HOSTILE, make_study
 from scipy.stats import ttest_rel
 
 from oneshot_fl.report.csvfile import read_csv
-from oneshot_fl.report.ranking import holm, paired_p_value
 from oneshot_fl.report.summary import tabulate_study
 
 SCORES = {  # seeds differ by far more than methods do, so that only a paired test tells them apart
@@ -26,22 +25,40 @@ def tabulated(folder, vary=None, **options):
     return cells, (study / "comparison.md").read_text(encoding="utf-8")
 
 
-def test_holm_and_degenerate_differences_match_a_hand_calculation():
-    assert holm(np.array([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
-    assert holm(np.array([0.6, 0.7])).tolist() == [1, 1]
-    assert [paired_p_value(np.full(3, gap)) for gap in (0.1 + 0.2 - 0.3, 1)] == [1, 0]
-
-
-def test_the_marks_follow_a_paired_test_with_holms_correction(tmp_path):
-    cells, text = tabulated(tmp_path)
+def test_the_marks_follow_a_paired_test_with_holms_correction_over_all_pairs(tmp_path):
+    cells, text = tabulated(tmp_path, test_size=10**6)  # whose own error is then slight
     plain = [ttest_rel(SCORES["nn"], SCORES[name]).pvalue for name in list(SCORES)[1:4]]
     assert plain[0] < plain[1] < 0.05 < 2 * plain[1] < plain[2]
-    assert list(cells["p_value"][1:4]) == pytest.approx(plain)
-    assert list(cells["p_holm"][1:4]) == pytest.approx(np.multiply(plain, [3, 2, 1]))
+    assert list(cells["p_value"][1:4]) == pytest.approx(plain, rel=0.02)
+    assert list(cells["p_holm"][1:3]) == pytest.approx(list(cells["p_value"][1:3] * [6, 5]))
     assert list(cells["standing"]) == ["best", "worse", "not told apart", "not told apart", ""]
     assert "| nn | **65.00 ± 12.91** | 894 MB | 0 B | 1 |" in text
     assert "| fens | 64.00 ± 12.88 |" in text and "| Ensemble | 63.95 ± 12.56† |" in text
     assert "not ranked: central" in text and "too few" not in text
+
+
+@pytest.mark.parametrize(("samples", "standing"), [(1, "not told apart"), (20, "worse")])
+def test_a_gap_that_is_the_same_at_every_seed_must_be_more_than_a_few_samples(
+    tmp_path, samples, standing
+):
+    vary = {"seed": [0, 1, 2], "method": ["nn", "fens"]}
+    cells, _ = tabulated(
+        tmp_path,
+        vary,
+        test_size=200,
+        accuracy=lambda run: 80 - samples / 2 * (run["method"] == "fens"),
+    )
+    assert list(cells["standing"]) == ["best", standing]
+
+
+def test_a_cell_with_a_diverged_run_is_not_ranked_however_good_its_other_seeds(tmp_path):
+    cells, text = tabulated(
+        tmp_path, peak_loss=lambda run: 1e9 * ((run["method"], run["seed"]) == ("fens", 0))
+    )
+    assert cells["mean"][1] == pytest.approx(69) and cells["mean"][1] > cells["mean"][0]
+    assert list(cells["standing"][:2]) == ["best", ""] and np.isnan(cells["p_value"][1])
+    assert "| fens | 69.00 ± 9.95 (3 of 4 seeds; 1 diverged) |" in text
+    assert "with a diverged run is not ranked" in text and "not ranked: central." in text
 
 
 def test_too_few_seeds_are_said_and_a_method_cannot_win_by_lacking_the_hard_ones(tmp_path):

@@ -40,6 +40,21 @@ def test_one_seed_is_named_and_a_method_that_ignores_an_axis_is_not_compared_on_
     assert change.endswith("0.1, nn goes from 60.0% to 56.0% (−4.0 points, one seed).")
 
 
+def test_a_change_of_one_test_sample_at_every_seed_is_within_the_noise(tmp_path):
+    grid = {"alpha": [1, 0.1], "seed": SEEDS}
+    folder = make_study(tmp_path, "s", grid, lambda run: 70 + (run["alpha"] == 1), test_size=100)
+    assert findings(CollectedStudy.load(folder))[0].endswith("(−1.0 points, within the noise).")
+
+
+def test_the_level_holds_for_all_sentences_together(tmp_path):
+    def accuracy(run):  # p = 0.02 for each arm
+        return 50 + (run["arm"] != "base") * (run["seed"] - 87)
+
+    for arms, is_noise in ((["a"], False), (["a", "b", "c"], True)):
+        folder = make_study(tmp_path, arms[-1], {"arm": ["base", *arms], "seed": SEEDS}, accuracy)
+        assert ("within the noise" in findings(CollectedStudy.load(folder))[0]) == is_noise
+
+
 def test_named_arms_are_each_compared_with_the_base(tmp_path):
     gains = {"affinity": -5, "base": 0, "freeze": 2}
     folder = make_study(tmp_path, "s", {"soup": list(gains)}, lambda run: 50 + gains[run["soup"]])

@@ -1,6 +1,7 @@
 """Runs that diverged or ended at chance."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,18 +9,20 @@ from checkout import tiny
 from pipeline import make_figures, run_all
 from report.synthetic import make_paper_study, make_study
 
+from oneshot_fl.api import load_study
+from oneshot_fl.cli.reporting import write_partial_report
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers.catalog import tabulate_table, write_report
 from oneshot_fl.papers.pretraining.claims import claims
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
-from oneshot_fl.report.claims import score
+from oneshot_fl.report.claims import Verdict, score
 from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.report.findings import findings
 from oneshot_fl.report.flags import flag_of
-from oneshot_fl.report.significance import Verdict
-from oneshot_fl.report.study import load_studies
-from oneshot_fl.report.summary import tabulate_study
+from oneshot_fl.report.study import CollectedStudy, load_studies
+from oneshot_fl.report.summary import plot_study, tabulate_study
 from oneshot_fl.storage.results import Result, save_result
 from oneshot_fl.training.exchange import count_confusion
 
@@ -84,7 +87,8 @@ def test_a_rate_of_ten_thousand_is_flagged_in_new_results_and_in_older_ones(tmp_
     tables = {"mine/summary.md": 1, "mine/summary.tex": 1, "mine/comparison.tex": 1}
     for name, count in (tables | {"report.html": 2}).items():
         text = (tmp_path / name).read_text()
-        assert (text.count("(diverged)"), "Diverged, 3 of 6 runs" in text) == (3 * count, True)
+        assert len(re.findall(r"[|&>] ?diverged ?[|&<]", text)) == 3 * count
+        assert "Diverged, 3 of 6 runs, left out of the means" in text
     assert list(read_csv(tmp_path / "mine/summary.csv")["seeds_diverged"]) == list("000111")
 
     for row in plan.studies["mine"].rows:  # as they were stored before any peak was recorded
@@ -102,6 +106,10 @@ def test_a_loss_that_is_not_finite_stops_the_job_and_the_partial_report_says_so(
     client.folder.note_attempt({"error": str(caught.value)})
     rows = plan_report_jobs(plan, tmp_path / "partial", finished_only=True)[0].arguments["rows"]
     assert {row["missing"] for row in rows} == {f"train_client failed. {caught.value}"}
+    assert (
+        "| diverged |"
+        in write_partial_report(plan).with_name("mine").joinpath("summary.md").read_text()
+    )
 
 
 def test_a_papers_table_and_claims_mark_what_rests_on_a_diverged_run(tmp_path):
@@ -118,15 +126,51 @@ def test_a_papers_table_and_claims_mark_what_rests_on_a_diverged_run(tmp_path):
     changed = [new for text, new in verdicts().items() if new.reason != before[text].reason]
     assert 0 < len(changed) < sum(bool(each.pairs) for each in before.values())
     assert {(each.verdict, each.reason) for each in changed} == {
-        (Verdict.INCONCLUSIVE, "It rests on a run that diverged.")
+        (Verdict.INCONCLUSIVE, "A run that it needs diverged, and its seed is left out.")
     }
     tabulate_table("pretraining_table5", tmp_path, ["regularization"])
     for kind in ("md", "tex"):
-        assert (tmp_path / f"tables/pretraining_table5.{kind}").read_text().count("(diverged)") == 1
+        assert (tmp_path / f"tables/pretraining_table5.{kind}").read_text().count(" diverged ") == 1
     cells = read_csv(tmp_path / "tables/pretraining_table5.csv")
     assert cells.loc[cells["seeds_diverged"] == "1", list(broken)].to_numpy().tolist() == [
         ["freeze", "0.05", "91"]
     ]
+
+
+def test_a_diverged_run_is_in_no_mean(tmp_path):
+    vary = {"alpha": [0.1, 1], "seed": [90, 91, 92], "method": ["weighted_average"]}
+    found = []
+    for worst in (10, 99):  # no file but the runs' own may depend on this
+
+        def accuracy(run, worst=worst):
+            return worst if (run["alpha"], run["seed"]) == (1, 91) else run["seed"] - 20
+
+        results = tmp_path / str(worst)
+        folder = make_study(
+            results,
+            "s",
+            vary,
+            accuracy,
+            peak_loss=lambda run: 1e9 * (accuracy(run) == accuracy({"alpha": 1, "seed": 91})),
+        )
+        tabulate_study(folder)
+        plot_study(folder)
+        write_report(results, ["s"], [])
+        shown = ("s/summary.csv", "s/comparison.csv", "s/accuracy.png", "report.html")
+        found.append([(results / name).read_bytes() for name in shown])
+    assert found[0] == found[1]
+    assert "71.00 ± 1.41 (2 of 3 seeds; 1 diverged)" in (folder / "summary.md").read_text()
+    study, collected = load_study(folder), CollectedStudy.load(folder)
+    assert study.metrics.groupby("alpha")["accuracy"].mean().tolist() == [71, 71]
+    assert set(study.curves["run_id"]) == set(collected.curves["run_id"]) == {0, 1, 2, 3, 5}
+    assert findings(collected) == []
+
+
+def test_no_accuracy_makes_a_run_diverged(tmp_path):
+    """So a merely bad seed cannot be dropped."""
+    labels = np.arange(100) % 10
+    for predictions in ((labels + 1) % 10, np.zeros(100, int)):
+        assert flag(tmp_path, predictions, labels, peak_loss=20, peak_weight=50) == "at chance"
 
 
 def test_files_that_an_earlier_version_collected_say_that_they_are_unchecked(tmp_path):

@@ -8,9 +8,8 @@ from oneshot_fl.papers.catalog import plot_figure, tabulate_table, write_report
 from oneshot_fl.papers.fusefl.claims import claims
 from oneshot_fl.papers.fusefl.design import DESIGN
 from oneshot_fl.papers.fusefl.paper import PAPER
-from oneshot_fl.report.claims import score
+from oneshot_fl.report.claims import Verdict, score
 from oneshot_fl.report.csvfile import read_csv
-from oneshot_fl.report.significance import Verdict
 from oneshot_fl.report.study import Studies, load_studies, where
 
 pytestmark = pytest.mark.xdist_group("fusefl_report")

@@ -20,13 +20,13 @@ from page_check import check_page
 from PIL import Image
 from pipeline import make_figures, run_plan
 from reference import our_model
+from report.synthetic import make_study
 
-from oneshot_fl.cli.partial_report import redraw_report
+from oneshot_fl.cli.reporting import redraw_report, write_partial_report
 from oneshot_fl.config import keys, plugins, registry
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
-from oneshot_fl.papers.catalog import write_report
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
 from oneshot_fl.report.study import CollectedStudy
@@ -92,7 +92,7 @@ def small_files(results, to):
     for path in (*results.glob("*/*.json"), results / "report.json"):
         (to / path.relative_to(results)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, to / path.relative_to(results))
-    for name in ("metrics", "curves", "splits", "confusion", "groups", "tuning"):
+    for name in ("metrics", "curves", "splits", "confusion", "tuning"):
         for path in results.glob(f"*/{name}.csv"):
             shutil.copy(path, to / path.relative_to(results))
     return to
@@ -112,7 +112,9 @@ def test_the_small_files_alone_give_the_same_files_without_torch(plan, tmp_path)
     assert done.returncode == 0, done.stderr
     there, here = shown_files(plan.root), shown_files(home)
     assert {Path("tables/pretraining_table2.tex"), Path(STUDY, "accuracy.pdf")} < here.keys()
-    assert [file for file in there if there[file] != here.get(file)] == []
+    assert [
+        file for file in there if there[file] != here.get(file) and file.name != "groups.csv"
+    ] == []
 
 
 def test_a_figure_has_the_width_font_label_and_colour_of_the_config(plan, pdf_text):
@@ -133,13 +135,13 @@ def test_the_page_describes_the_dataset_and_the_weights_and_keeps_names_as_text(
         "Training images 36 Test images 12 Clients 2",
         "Pixel range 5 to 250",
         "<i>cat 12 4",
-        "<u>north 9 3",
-        "a_b&c 27 3",
+        "0 9 3",
+        "1 27 3",
         LABEL,
     ):
         assert " ".join(words.split()) in text
     assert re.search(r"Matched 38 tensors under \S*encoder_q.*Dropped 1: \S*queue", text)
-    assert text.count("Pixel range") == page.read_text().count("image/jpeg") == 1
+    assert text.count("Pixel range") == 1
     assert not re.search("<[Bius]>|<b>Mean", page.read_text())
 
 
@@ -152,10 +154,47 @@ def test_names_stay_text_in_the_tables(plan, compile_tables, pdf_text):
         assert {part.type for token in tokens for part in token.children or []} == {"text"}
 
 
-def test_the_samples_can_be_left_out(plan, tmp_path):
-    page = write_report(small_files(plan.root, tmp_path), [STUDY], [], {"samples": False})
-    assert "Pixel range" in page.read_text()
-    assert "image/jpeg" not in page.read_text()
+def test_an_edited_table_is_replaced_only_by_force(plan, tmp_path):
+    home = Path(shutil.copytree(plan.root, tmp_path / "home", ignore=lambda *_: ["store", STUDY]))
+    (table := home / "affinity/summary.tex").write_text("edited for the paper")
+    before = shown_files(home)
+    with pytest.raises(UserError, match=r"report's: affinity/summary\.tex\. .*--force"):
+        redraw_report(home, [], ["figures.font_size=9"])
+    assert shown_files(home) == before
+    redraw_report(home, [], ["figures.font_size=9"], force=True)
+    assert "tabular" in table.read_text()
+    redraw_report(home, [], [])  # what it drew itself, it replaces
+    assert (home / "affinity/accuracy.png").read_bytes() == before[Path("affinity/accuracy.png")]
+
+
+def test_a_read_only_folder_asks_for_another_and_no_stranger_is_replaced_there(
+    tmp_path, monkeypatch
+):
+    results, out = make_study(tmp_path / "results", "s", {}).parent, tmp_path / "out"
+    before, access = shown_files(results), os.access
+    # Permissions do not bind root, who may be running this.
+    monkeypatch.setattr(
+        os, "access", lambda path, mode, **more: path != results and access(path, mode, **more)
+    )
+    with pytest.raises(UserError, match=r"read-only.*--out"):
+        redraw_report(results, [], [])
+    out.mkdir()
+    (out / "report.html").write_text("another page")
+    with pytest.raises(UserError, match=r"report\.html.*--force"):
+        redraw_report(results, [], [], out)
+    (out / "report.html").unlink()
+    assert "What was found" in redraw_report(results, [], [], out).read_text()
+    assert shown_files(results) == before
+
+
+def test_a_partial_report_keeps_a_users_files_and_drops_its_own_stale_ones(tmp_path):
+    def report(name):
+        top = {"results_dir": tmp_path, "run": [name], "studies": {name: {"methods": ["average"]}}}
+        return write_partial_report(Plan(parse_config(tiny(top)))).parent
+
+    (notes := report("first") / "first/notes.txt").write_text("mine")
+    assert (report("second") / "second/summary.md").exists()
+    assert list(notes.parent.iterdir()) == [notes]
 
 
 def test_a_deleted_dataset_is_not_described(tmp_path):
@@ -170,7 +209,10 @@ def test_a_deleted_dataset_is_not_described(tmp_path):
     [
         ({"width": 3.25, "colours": {"nn": "teal"}}, {"plot_study", "plot_partition", "report"}),
         ({"labels": {"nn": "Ours"}}, {"plot_study", "plot_partition", "tabulate_study", "report"}),
-        ({"samples": False}, {"report"}),
+        (
+            {"samples": True},
+            set(REPORT_RULES) - {"plot_synthesis", "plot_figure", "tabulate_table"},
+        ),
     ],
 )
 def test_a_new_look_redraws_and_does_nothing_else(tmp_path, figures, remade):

@@ -86,16 +86,23 @@ def report(
             "data or torch. Of a config, only `figures` is read.",
         ),
     ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write to this folder, and only what may be shared."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also replace files that were edited, or are others'.")
+    ] = False,
 ) -> None:
     """Figures and a page from what has finished, with the gaps marked. Safe during a run."""
-    from oneshot_fl.cli.partial_report import redraw_report, write_partial_report
+    from oneshot_fl.cli.reporting import redraw_report, write_partial_report
 
     if results:
-        with explained():
-            page = redraw_report(results, configfile or [], [*(config or []), *(more or [])])
+        entries = [*(config or []), *(more or [])]
+        page = redraw_report(results, configfile or [], entries, out, force=force)
     else:
         with _planned(configfile, config, more) as planned:
-            page = write_partial_report(planned)
+            page = write_partial_report(planned, out, force=force)
     print(f"Report: {page.absolute()}")
 
 

@@ -1,39 +1,53 @@
 """Redraws every figure and table from the small files of a results folder, without its store."""
 
 import json
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from oneshot_fl.config.figures import read_figures
 from oneshot_fl.config.load import merge
-from oneshot_fl.errors import DamagedFileError, UserError
+from oneshot_fl.errors import UserError
 from oneshot_fl.papers.catalog import (
-    CHOICES,
     FIGURES,
     plot_figure,
+    read_choices,
     tabulate_table,
     targets_of,
-    write_page,
+    write_report,
 )
 from oneshot_fl.report.appearance import nameable
+from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.report.partition import plot_partition
+from oneshot_fl.report.sharing import frame_with_labels, local_paths, shareable
 from oneshot_fl.report.study import CollectedStudy
-from oneshot_fl.report.study_file import NAME, checked
+from oneshot_fl.report.study_file import INPUTS, NAME, read_study_file, write_study_file
 from oneshot_fl.report.summary import plot_study, tabulate_study
 from oneshot_fl.report.synthesis import plot_synthesis
+from oneshot_fl.storage.files import write_text
+
+_TABLES = ("metrics.csv", "curves.csv", "splits.csv", "confusion.csv", "tuning.csv")
+_log = logging.getLogger(__name__)
 
 
-def redrawing(results: Path, layers: list[Mapping[str, Any]]) -> list[Callable[[], object]]:
-    """The steps, once all that they read is checked. `layers` change the run's `figures`."""
-    choices = _choices(results)
-    studies = _studies(results, choices["studies"])
+def redraw(
+    results: Path, to: Path, layers: Sequence[Mapping[str, Any]]
+) -> list[Callable[[], object]]:
+    """Copy what may be shared of each study to an empty folder, and return the steps that draw it.
+
+    `layers` change the run's `figures`.
+    """
+    choices = read_choices(results)
+    found = _studies(results, choices["studies"])
     values = {"figures": choices["figures"]}
     for layer in layers:
         values = merge(values, layer)
     settings = read_figures(values.get("figures") or {})
-    columns = (record["columns"] for study in studies.values() for record in study.records)
+    studies = {name: _copy(study, to / name, settings.samples) for name, study in found.items()}
+    both = [*found.values(), *studies.values()]  # a path may be named, or what stands for it
+    columns = (record["columns"] for study in both for record in study.records)
     of_the_run = [name for key in ("labels", "colours") for name in choices["figures"].get(key, ())]
     settings.check_names(nameable(columns) | {*of_the_run})
     figures = settings.chosen()
@@ -46,20 +60,25 @@ def redrawing(results: Path, layers: list[Mapping[str, Any]]) -> list[Callable[[
     targets = targets_of(studies)
     for name in targets:
         make = plot_figure if name in FIGURES else tabulate_table
-        steps.append(partial(make, name, results, list(studies), figures))
-    return [*steps, partial(write_page, results, list(studies), targets, figures)]
+        steps.append(partial(make, name, to, list(studies), figures))
+    return [*steps, partial(write_report, to, list(studies), targets, figures)]
 
 
-def _choices(results: Path) -> dict[str, Any]:
-    """The order of the studies and the look that the workflow used, if that file came along."""
-    path = results / CHOICES
-    try:
-        stored = json.loads(path.read_bytes())
-        return {"studies": list(stored["studies"]), "figures": dict(stored["figures"])}
-    except (FileNotFoundError, NotADirectoryError):
-        return {"studies": [], "figures": {}}
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedFileError(f"{path} is cut off or damaged. Delete it.") from error
+def _copy(study: CollectedStudy, folder: Path, samples: bool) -> CollectedStudy:
+    paths = local_paths(study.records)
+    runs, inputs = shareable(study.records, study.inputs, paths, samples=samples)
+    if (runs, inputs) != (study.records, study.inputs):
+        _log.warning(
+            "The JSON files in %s hold images, or names of clients or files, which the page leaves "
+            "out. Share the page, or a folder that `--out` writes, and not those files.",
+            study.folder,
+        )
+    write_text(folder / INPUTS, json.dumps(inputs) + "\n")
+    tables = [name for name in _TABLES if name in study.digests or (study.folder / name).exists()]
+    for name in tables:
+        write_csv(folder / name, frame_with_labels(study.read(name, []), paths))
+    write_study_file(folder, read_study_file(study.folder) | {"runs": runs}, [*tables, INPUTS])
+    return CollectedStudy.load(folder)
 
 
 def _studies(results: Path, first: list[str]) -> dict[str, CollectedStudy]:
@@ -77,6 +96,4 @@ def _studies(results: Path, first: list[str]) -> dict[str, CollectedStudy]:
     for name, study in studies.items():
         if study.name != name:
             raise UserError(f"{study.folder} holds the study {study.name}. Give it that name.")
-        for file in study.digests or ("curves.csv", "splits.csv"):
-            checked(study.folder / file, study.digests)
     return studies

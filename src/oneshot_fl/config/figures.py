@@ -64,8 +64,8 @@ class FigureSettings(Section):
     """A colour map of matplotlib or seaborn, for confusion matrices and splits."""
     small_print: bool = True
     """Whether a figure says, below itself, its scale and which runs are flagged or missing."""
-    samples: bool = True
-    """Whether the report shows some images of each dataset."""
+    samples: bool = False
+    """Whether the page and `inputs.json` hold some real images of each dataset."""
 
     @field_validator("font")
     @classmethod

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.results import Result
 
-_FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".pkl", ".torch")
+FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".pkl", ".torch")
 _NAME_BYTES = 2**24
 PRETRAINED = "pretrained:"
 AS_TORCHVISION = "as_torchvision"
@@ -39,9 +39,7 @@ def weights_kind(
         return "file"
     if re.fullmatch(r"torchvision/IMAGENET1K_V\d", source):
         return "torchvision"
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w.-]+)?", source) and not source.endswith(
-        _FILE_SUFFIXES
-    ):
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w.-]+)?", source) and not source.endswith(FILE_SUFFIXES):
         return "hub"
     raise UserError(
         f"weights is {source!r}, but there is no such file. Give the path of an existing file, "

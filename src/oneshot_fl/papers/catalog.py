@@ -3,12 +3,13 @@
 import json
 import logging
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 
-from oneshot_fl.errors import UserError
+from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.papers.beyond import figures as beyond
 from oneshot_fl.papers.fusefl import paper as fusefl
@@ -19,8 +20,9 @@ from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.report.design import ExtraAxisError
 from oneshot_fl.report.notes import caveats, scale_note
 from oneshot_fl.report.page import render_page
+from oneshot_fl.report.sharing import shareable_figures
 from oneshot_fl.report.study import Studies, load_studies
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.storage.files import file_digest, write_text
 
 # To add a paper, describe it in a folder under papers/ and list it here.
 PAPERS = [pretraining.PAPER, fusefl.PAPER]
@@ -29,6 +31,7 @@ FIGURES |= beyond.FIGURES
 TABLES = {name: target for paper in PAPERS for name, target in paper.tables.items()}
 
 CHOICES = "report.json"
+_VIEWS = ("accuracy", "confusion", "partition", "synthesis", "summary", "comparison", "classes")
 
 Target = TypeVar("Target")
 _log = logging.getLogger(__name__)
@@ -86,10 +89,47 @@ def paper_table(name: str, studies: Studies) -> table.ReportTable:
 def write_report(
     results: Path, studies: list[str], targets: list[str], figures: Figures = None
 ) -> Path:
-    """Write the page, and the choices with which it can be drawn again without the config."""
-    choices = {"studies": studies, "figures": figures or {}}
+    """Write the page, and the choices with which it can be drawn again without the config.
+
+    The digests of what was drawn let `oneshot-fl report` tell those files from a user's own.
+    """
+    page = write_page(results, studies, targets, figures)
+    names = [*targets, "scorecard"]
+    drawn = [
+        page,
+        *(
+            file
+            for name in names
+            for kind in ("figures", "tables")
+            for file in results.glob(f"{kind}/{name}.*")
+        ),
+    ]
+    drawn += [
+        file
+        for name in studies
+        for stem in _VIEWS
+        for file in (results / name).glob(f"{stem}.*")
+        if file.name != "confusion.csv"
+    ]
+    files = {file.relative_to(results).as_posix(): file_digest(file) for file in sorted(drawn)}
+    with suppress(DamagedFileError):  # an earlier config's studies stay in the folder
+        files = read_choices(results)["files"] | files
+    choices = {"studies": studies, "figures": shareable_figures(figures or {}), "files": files}
     write_text(results / CHOICES, json.dumps(choices, indent=1) + "\n")
-    return write_page(results, studies, targets, figures)
+    return page
+
+
+def read_choices(results: Path) -> dict[str, Any]:
+    """The order of the studies, the look, and the digests of what was drawn, as far as recorded."""
+    path = results / CHOICES
+    try:
+        stored = json.loads(path.read_bytes())
+        parts = {"figures": dict(stored["figures"]), "files": dict(stored.get("files", {}))}
+        return {"studies": list(stored["studies"])} | parts
+    except (FileNotFoundError, NotADirectoryError):
+        return {"studies": [], "figures": {}, "files": {}}
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} is cut off or damaged. Delete it.") from error
 
 
 def write_page(results: Path, studies: list[str], targets: list[str], figures: Figures) -> Path:

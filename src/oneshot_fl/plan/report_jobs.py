@@ -238,7 +238,7 @@ def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> 
     for name, study in plan.studies.items():
         rows = [_row(row, finished_only) for row in study.rows]
         arguments = {"study": name, "axes": study.axes, "rows": rows, "folder": root / name}
-        arguments["tuned"] = study.tuned
+        arguments |= {"tuned": study.tuned, "samples": plan.config.figures.samples}
         made = dict.fromkeys(row.job for row in study.rows if row.job)
         stored = [job for job in made if job.finished or not finished_only]
         methods = [METHODS[each] for each in dict.fromkeys(row.run.method for row in study.rows)]

@@ -9,6 +9,7 @@ from typing import Any
 
 from oneshot_fl.config.figures import FigureSettings, read_figures
 from oneshot_fl.methods import METHODS
+from oneshot_fl.report.sharing import shareable_figures
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.study_file import Traits
 
@@ -28,7 +29,7 @@ _CURRENT: ContextVar[Appearance | None] = ContextVar("appearance", default=None)
 def _appearance(figures: Figures, studies: Iterable[CollectedStudy]) -> Appearance:
     methods = {name: Traits.of(method) for name, method in METHODS.items()}
     methods |= {name: traits for study in studies for name, traits in study.methods.items()}
-    return Appearance(read_figures(figures or {}), methods)
+    return Appearance(read_figures(shareable_figures(figures or {})), methods)
 
 
 def current() -> Appearance:

@@ -1,16 +1,30 @@
 """Score a paper's claims against a run."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
+import numpy as np
 import pandas as pd
 
-from oneshot_fl.report.csvfile import levels
+from oneshot_fl.report.csvfile import DIVERGED, levels
 from oneshot_fl.report.design import Design, ExtraAxisError
-from oneshot_fl.report.significance import Interval, Verdict, judge, t_interval
+from oneshot_fl.report.significance import Interval, PairedDifference, variance_of_test_set
 from oneshot_fl.report.study import CollectedStudy, Studies
 
+
+class Verdict(StrEnum):
+    HOLDS = "holds"
+    FAILS = "does not hold"
+    INCONCLUSIVE = "inconclusive"
+    NOT_COMPARABLE = "not comparable"
+    SAME_DIRECTION = "same direction at this scale"
+    OPPOSITE_DIRECTION = "opposite direction at this scale"
+
+
+Weights = Mapping[tuple[str, int], float]
+"""By study and `run_id`, the factor of a run's value in a mean or a difference."""
 ABOVE_ZERO = (0.0, math.inf)
 BELOW_ZERO = (-math.inf, 0.0)
 MARGIN = 2.0  # points of accuracy that count as no change
@@ -26,9 +40,20 @@ class NoEvidence(Exception):
 
 @dataclass(frozen=True)
 class Evidence:
-    values: pd.Series  # one per seed; NaN where a run that it needs is missing
+    values: pd.Series  # one per seed; NaN where a run that it needs is missing or diverged
     scope: str = ""  # which cells went in
     other_setup: bool | None = None  # set for an absolute number: was its set-up not the paper's?
+    weights: Weights = field(default_factory=dict)  # of the runs behind the values' mean
+    is_accuracy: bool = False  # whether the values are test accuracies, or their differences
+
+    def __sub__(self, other: "Evidence") -> "Evidence":
+        """Paired by seed."""
+        keys = {**self.weights, **other.weights}
+        weights = {key: self.weights.get(key, 0) - other.weights.get(key, 0) for key in keys}
+        return replace(self, values=self.values - other.values, weights=weights)
+
+    def about(self, scope: str) -> "Evidence":
+        return replace(self, scope=scope)
 
 
 @dataclass(frozen=True)
@@ -75,26 +100,24 @@ def score(claim: Claim, studies: Studies) -> Score:
     try:
         evidence = claim.measure(consulted)
     except (NoEvidence, ExtraAxisError) as error:
-        return Score(claim, t_interval([]), 0, Verdict.INCONCLUSIVE, str(error))
+        return Score(claim, PairedDifference.of([]).interval(), 0, Verdict.INCONCLUSIVE, str(error))
     values = evidence.values.dropna().tolist()
-    ours, departs = t_interval(values), evidence.other_setup
+    runs = [
+        (studies[name].records[run], weight) for (name, run), weight in evidence.weights.items()
+    ]
+    diverged = any(record.get("run_flag") == DIVERGED for record, _ in runs)
+    scored = [run for run in runs if evidence.is_accuracy and not run[0]["missing"]]
+    ours = PairedDifference.of(values, variance_of_test_set(scored)).interval()
+    departs = evidence.other_setup
     if departs is None:
         departs = bool(claim.design and any(map(claim.design.is_departed_by, consulted.values())))
     verdict, reason = _verdict(claim, evidence, ours)
-    if verdict is not Verdict.NOT_COMPARABLE and _rests_on_divergence(claim, evidence, consulted):
-        verdict, reason = Verdict.INCONCLUSIVE, "It rests on a run that diverged."
+    if verdict is not Verdict.NOT_COMPARABLE and diverged:
+        verdict, reason = (
+            Verdict.INCONCLUSIVE,
+            "A run that it needs diverged, and its seed is left out.",
+        )
     return Score(claim, ours, len(values), verdict, reason, evidence.scope, not departs)
-
-
-def _rests_on_divergence(claim: Claim, evidence: Evidence, consulted: Studies) -> bool:
-    """Whether the evidence changes when the runs that diverged are taken away."""
-    if all(study.without_diverged is study for study in consulted.values()):
-        return False
-    sound = Studies({name: study.without_diverged for name, study in consulted.items()})
-    try:
-        return not claim.measure(sound).values.equals(evidence.values)
-    except NoEvidence:
-        return True
 
 
 def _verdict(claim: Claim, evidence: Evidence, ours: Interval) -> tuple[Verdict, str]:
@@ -109,13 +132,14 @@ def _verdict(claim: Claim, evidence: Evidence, ours: Interval) -> tuple[Verdict,
         return Verdict.INCONCLUSIVE, f"One {unit} gives no interval."
     low, high = claim.bounds
     # Two arms stuck at chance also tie exactly, so a tie supports no claim that they are close.
-    if ours.low == ours.high == 0 and low > -math.inf:
+    if not values.round(9).any() and low > -math.inf:
         return Verdict.INCONCLUSIVE, f"Exactly 0 for every {unit}; this run cannot resolve it."
-    verdict = judge(ours, low, high)
-    if verdict is not Verdict.INCONCLUSIVE:
-        return verdict, ""
+    if low < ours.low and ours.high < high:  # touching a bound decides nothing
+        return Verdict.HOLDS, ""
+    if ours.high < low or high < ours.low:
+        return Verdict.FAILS, ""
     crossed = [f"{bound:g}" for bound in claim.bounds if ours.low <= bound <= ours.high]
-    return verdict, f"The interval includes {' and '.join(crossed)}."
+    return Verdict.INCONCLUSIVE, f"The interval includes {' and '.join(crossed)}."
 
 
 def study_runs(design: Design, studies: Studies, name: str) -> pd.DataFrame:
@@ -124,14 +148,30 @@ def study_runs(design: Design, studies: Studies, name: str) -> pd.DataFrame:
     return design.runs(studies[name])
 
 
-def per_seed(runs: pd.DataFrame, value: str = "accuracy", **cell: str | Sequence[str]) -> pd.Series:
-    """Each seed's mean over the runs in `cell`. Subtracting two of these pairs them by seed."""
+def runs_in(runs: pd.DataFrame, cell: Mapping[str, str | Sequence[str]]) -> pd.DataFrame:
+    """The runs that have one of these values in each of these columns."""
     for key, wanted in cell.items():
         wanted = [wanted] if isinstance(wanted, str) else wanted
         if absent := [option for option in wanted if option not in set(runs[key])]:
             raise NoEvidence(f"This run has no cell with {key} {', '.join(absent)}.")
         runs = runs[runs[key].isin(wanted)]
-    return runs.groupby("seed")[value].agg(lambda values: values.mean(skipna=False))
+    return runs
+
+
+def mean_by(runs: pd.DataFrame, keys: list[str], value: str = "accuracy") -> Evidence:
+    """The mean of the runs that share all `keys`, and then of those means for each first key."""
+    shares = np.full(len(runs), 1 / max(runs[keys[0]].nunique(), 1))
+    shares /= runs.groupby(keys)[value].transform("size").to_numpy()
+    values = runs.groupby(keys)[value].agg(lambda own: own.mean(skipna=False))
+    shares /= runs[keys[0]].map(values.groupby(keys[0]).size()).to_numpy(float)
+    values = values.groupby(keys[0]).agg(lambda own: own.mean(skipna=False))
+    weights = dict(zip(zip(runs["study"], runs.index, strict=True), shares, strict=True))
+    return Evidence(values, weights=weights, is_accuracy=value == "accuracy")
+
+
+def per_seed(runs: pd.DataFrame, value: str = "accuracy", **cell: str | Sequence[str]) -> Evidence:
+    """Each seed's mean over the runs in `cell`."""
+    return mean_by(runs_in(runs, cell), ["seed"], value)
 
 
 def values_between(runs: pd.DataFrame, key: str, low: float, high: float) -> list[str]:

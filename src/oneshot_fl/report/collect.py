@@ -10,10 +10,17 @@ import numpy as np
 import pandas as pd
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.report.csvfile import IDENTITY, MEASURES, RESERVED, as_text, write_csv
+from oneshot_fl.report.csvfile import DIVERGED, IDENTITY, MEASURES, RESERVED, as_text, write_csv
 from oneshot_fl.report.flags import flag_of
 from oneshot_fl.report.inputs import describe_inputs
-from oneshot_fl.report.metrics import GROUP_COLUMNS, accuracy_by_group, model_costs
+from oneshot_fl.report.metrics import (
+    GROUP_COLUMNS,
+    accuracy_by_group,
+    groups_used,
+    model_costs,
+    pack_scores,
+)
+from oneshot_fl.report.sharing import frame_with_labels, local_paths, shareable
 from oneshot_fl.report.study_file import INPUTS, write_study_file
 from oneshot_fl.storage.files import write_text
 from oneshot_fl.storage.results import Result
@@ -30,6 +37,7 @@ def collect_metrics(
     folder: Path,
     methods: dict[str, dict] | None = None,
     tuned: Sequence[str] = (),
+    samples: bool = False,
 ) -> None:
     """Write `metrics.csv`, the CSV files of details beside it, and the two JSON files."""
     if taken := RESERVED.intersection([*axes, *tuned]):
@@ -39,12 +47,18 @@ def collect_metrics(
         )
     extra = [axis for axis in (*axes, *tuned) if axis not in IDENTITY]
     keys = [*IDENTITY, *extra]
+    paths = local_paths(each for row in rows for each in (row, *row.get("candidates", ())))
     runs, finished, groups, scores, used = [], [], [], [], []
     for run_id, row in enumerate(rows):
         count = row.get("candidate_count", 1)
         result = None if row["missing"] else Result(row["result"])
+        diverged = result.info.get("diverged") if result else None
+        missing = row["missing"] or diverged
         if result and count > 1:
             scores += [{"run_id": run_id} | each for each in _scores(row, result, keys)]
+        if missing:
+            result = None
+        elif result and count > 1:
             row = row["candidates"][result.info["chosen"]]
             # From here on the copy stands for the chosen candidate's own result.
             result.path, result.info = Path(row["result"]), result.info["result"]
@@ -52,18 +66,25 @@ def collect_metrics(
             "run_id": run_id,
             "columns": {key: _column(row, key) for key in keys},
             "settings": row["settings"],
-            "missing": row["missing"],
+            "missing": missing,
             "candidates": count,
         }
         if result:
             run |= _describe(run, result, row.get("own_model", False))
             flag = flag_of(result, row.get("inputs", ()), own_loss=row.get("own_loss", False))
             run["run_flag"], run["flag_reason"] = flag
-            if own := accuracy_by_group(result, row.get("dataset"), row.get("split")):
+            grouped = groups_used(result, row.get("dataset"), row.get("split"))
+            if "predictions" in result.names:
+                correct = result["predictions"] == result["labels"]
+                run["test_scores"] = pack_scores(correct, grouped[0] if grouped else None)
+            if grouped:
+                own = accuracy_by_group(result, grouped)
                 run["measures"]["worst_group_accuracy"] = min(each["accuracy"] for each in own)
                 groups += [{"run_id": run_id} | run["columns"] | each for each in own]
             finished.append((run, result))
             used.append((row, result))
+        elif diverged or "Training diverged" in (missing or ""):  # the words of a failed job
+            run["run_flag"], run["flag_reason"] = DIVERGED, "it ended in NaN or infinity"
         runs.append(run)
 
     metrics = pd.DataFrame(
@@ -87,8 +108,9 @@ def collect_metrics(
         "tuning.csv": _with_run_columns(scores, keys, _SCORE_COLUMNS),
     }
     for name, frame in tables.items():
-        write_csv(folder / name, frame)
-    inputs = describe_inputs(used)
+        write_csv(folder / name, frame_with_labels(frame, paths))
+    inputs = describe_inputs(used, samples=samples)
+    runs, inputs = shareable(runs, inputs, paths, samples=samples)
     write_text(folder / INPUTS, json.dumps(inputs) + "\n")
     record = {"study": study, "axes": axes, "methods": methods or {}, "runs": runs}
     write_study_file(folder, record | {"tuned": tuned}, [*tables, INPUTS])

@@ -12,13 +12,13 @@ from oneshot_fl.report.notes import caveats, data_notes, scale_note, tuning_note
 from oneshot_fl.report.ranking import (
     BEST,
     LEAST_SEEDS,
-    LEVEL,
     TIED,
     TOO_FEW,
     WORSE,
     compare,
     row_and_column_axes,
 )
+from oneshot_fl.report.significance import LEVEL
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.table import SPREAD, Block, ReportTable, cell_text, with_prefix
 
@@ -109,16 +109,20 @@ def _span(values: pd.Series, unit: str) -> str:
 
 def _legend(cells: pd.DataFrame, is_tested: bool) -> list[str]:
     standings = set(cells["standing"])
+    notes = ["A cell with a diverged run is not ranked."] * bool(cells["seeds_diverged"].any())
     if BEST not in standings:
-        return []
-    notes = ["Bold is the best mean of a column."]
-    if unranked := levels(cells["method"][(cells["standing"] == "") & (cells["seeds"] > 0)]):
+        return notes
+    notes.insert(0, "Bold is the best mean of a column.")
+    sound = cells[(cells["seeds"] > 0) & (cells["seeds_diverged"] == 0)]
+    if unranked := [
+        m for m in levels(sound["method"]) if not sound["standing"][sound["method"] == m].any()
+    ]:
         notes.append(f"For reference only, and not ranked: {', '.join(map(_name, unranked))}.")
     if not is_tested:
         return [*notes, f"There are too few seeds to tell methods apart: it takes {LEAST_SEEDS}."]
     notes.append(
-        f"† cannot be told from the best by a two-sided t-test, paired over seeds, at {LEVEL:.0%} "
-        "with Holm’s correction within the column."
+        "† cannot be told from the best by a test that is paired over seeds and counts the test "
+        f"set’s error, at {LEVEL:.0%} for the whole table (Holm’s correction over all pairs)."
     )
     too_few = f"‡ has too few seeds to tell: it takes {LEAST_SEEDS} in common with the best."
     return notes + [too_few] * (TOO_FEW in standings)

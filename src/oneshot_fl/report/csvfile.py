@@ -47,6 +47,7 @@ COSTS = ["upload_bytes", "download_bytes", "rounds", "seconds"]
 FOOTPRINT = ["parameters", "inference_macs", "training_macs"]
 MEASURES = ["accuracy", *COSTS, "accuracy_best_on_test", "skew", *FOOTPRINT]
 MEASURES += ["balanced_accuracy", "holdout_score", "worst_group_accuracy"]
+OUTCOMES = [name for name in MEASURES if name != "skew"]  # which is the split's
 DIVERGED, AT_CHANCE = "diverged", "at chance"
 FLAG_COUNTS = {DIVERGED: "seeds_diverged", AT_CHANCE: "seeds_at_chance"}
 SEED_COUNTS = ["seeds", "planned", *FLAG_COUNTS.values()]

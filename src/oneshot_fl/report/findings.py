@@ -1,12 +1,20 @@
 """What a study found, in sentences."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import pandas as pd
 
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.report.csvfile import levels
-from oneshot_fl.report.significance import t_interval
+from oneshot_fl.report.significance import (
+    LEVEL,
+    PairedDifference,
+    holm,
+    p_values,
+    variance_of_test_set,
+)
 from oneshot_fl.report.study import CollectedStudy
 
 MOST_METHODS, MOST_AXES, MOST_VALUES = 4, 3, 5
@@ -14,12 +22,13 @@ _REFERENCES = ("base", "default", "random", "final", "iid")
 
 
 def findings(study: CollectedStudy, labels: Mapping[str, str] | None = None) -> list[str]:
-    """What each axis changes, and how the methods rank. A method that lacks a run is left out."""
+    """What each axis changes, and the methods' means. One that lacks a sound run is left out."""
     labels = labels or {}
     means = study.runs.groupby("method")["accuracy"].agg(lambda each: each.mean(skipna=False))
     methods = list(means.dropna().sort_values(ascending=False, kind="stable").index)
     axes = sorted(study.factors[:-1], key=lambda axis: (axis != "weights", axis != "alpha"))
-    changes = [each for axis in axes[:MOST_AXES] for each in _changes(study, axis, methods, labels)]
+    found = [each for axis in axes[:MOST_AXES] for each in _changes(study, axis, methods, labels)]
+    changes = _sentences(found)
     ranked = [method for method in methods if study.methods[method].competes]
     return changes + ([_ranking(study, ranked, labels)] if len(ranked) > bool(changes) else [])
 
@@ -54,33 +63,48 @@ def _comparisons(runs: pd.DataFrame, axis: str) -> Iterator[tuple[str, str, str]
             yield first, other, f"With {axis} {other} in place of {first}"
 
 
+@dataclass(frozen=True)
+class _Change:
+    step: str  # the words that start its sentence
+    span: str
+    difference: PairedDifference
+
+
 def _changes(
     study: CollectedStudy, axis: str, methods: list[str], labels: Mapping[str, str]
-) -> Iterator[str]:
+) -> Iterator[_Change]:
     for before, after, words in _comparisons(study.runs, axis):
-        parts = []
         for method in methods:
-            runs = study.runs[study.runs["method"] == method]
+            runs = study.runs[study.runs["method"] == method].reset_index(names="run_id")
             arms = [runs[runs[axis] == value] for value in (before, after)]
             # An arm that ignores an axis pairs with each of the other arm's values.
             shared = [f for f in study.factors if f != axis and all(all(arm[f]) for arm in arms)]
-            if not (pairs := pd.merge(*arms, on=["seed", *shared])).empty:
-                old, new = (pairs.groupby("seed")[f"accuracy_{side}"].mean() for side in "xy")
-                span = f"from {old.mean():.1f}% to {new.mean():.1f}%"
-                change = _change((new - old).tolist())
-                parts.append(f"{labels.get(method, method)} goes {span} ({change})")
-        if parts:
-            yield f"{words}, {_listed(parts[:MOST_METHODS])}."
+            if (pairs := pd.merge(*arms, on=["seed", *shared])).empty:
+                continue
+            old, new = (pairs.groupby("seed")[f"accuracy_{side}"].mean() for side in "xy")
+            shares = 1 / len(old) / pairs.groupby("seed")["seed"].transform("size")
+            variance = variance_of_test_set(
+                (study.records[run_id], sign * share)
+                for side, sign in (("x", -1), ("y", 1))
+                for run_id, share in zip(pairs[f"run_id_{side}"], shares, strict=True)
+            )
+            span = f"{labels.get(method, method)} goes from {old.mean():.1f}% to {new.mean():.1f}%"
+            yield _Change(words, span, PairedDifference.of((new - old).tolist(), variance))
 
 
-def _change(by_seed: list[float]) -> str:
-    interval = t_interval(by_seed)
-    points = f"{interval.mean:+z.1f} points"
-    if len(by_seed) == 1:
-        points += ", one seed"
-    elif interval.low <= 0 <= interval.high:
-        points += ", within the noise"
-    return points.replace("-", "−")
+def _sentences(changes: list[_Change]) -> list[str]:
+    """The data pick the methods that are named, so the correction covers all of the changes."""
+    tested = [change for change in changes if change.difference.seeds > 1]
+    adjusted = iter(holm(p_values([change.difference for change in tested])))
+    parts = defaultdict(list)
+    for change in changes:
+        points = f"{change.difference.mean:+z.1f} points".replace("-", "−")
+        if change.difference.seeds == 1:
+            points += ", one seed"
+        elif next(adjusted) >= LEVEL:
+            points += ", within the noise"
+        parts[change.step].append(f"{change.span} ({points})")
+    return [f"{step}, {_listed(own[:MOST_METHODS])}." for step, own in parts.items()]
 
 
 def _listed(parts: list[str]) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.errors import UserError
-from oneshot_fl.report.csvfile import MEASURES
+from oneshot_fl.report.csvfile import MEASURES, OUTCOMES
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.storage.job_folder import RESULT
@@ -34,6 +34,7 @@ class StudyResults:
     """A study's results as DataFrames, which `run_id` joins. `load_study` makes one.
 
     Measures and numeric settings are numbers, with NaN where a method has none. Names stay text.
+    A run that diverged is in no mean: it has no rows in `curves`, `groups` and `predictions`.
     """
 
     def __init__(self, study: CollectedStudy) -> None:
@@ -41,18 +42,20 @@ class StudyResults:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        """A row for each finished run."""
-        return self._read("metrics.csv")
+        """A row for each finished run. One that diverged has NaN for its measures."""
+        frame = self._read("metrics.csv")
+        diverged = frame["run_id"].isin(self._study.left_out)
+        return frame.assign(**{key: frame[key].mask(diverged) for key in OUTCOMES if key in frame})
 
     @cached_property
     def curves(self) -> pd.DataFrame:
         """A row for each point of each run's curves."""
-        return self._read("curves.csv")
+        return self._of_sound_runs("curves.csv")
 
     @cached_property
     def groups(self) -> pd.DataFrame:
         """A row for each run and group of test samples."""
-        return self._read("groups.csv")
+        return self._of_sound_runs("groups.csv")
 
     @cached_property
     def tuning(self) -> pd.DataFrame:
@@ -66,7 +69,7 @@ class StudyResults:
 
         `member` tells apart the models of a method that scores several. It needs the store.
         """
-        runs = [run for run in self._study.records if not run["missing"]]
+        runs = [run for run in self._study.records if run["run_id"] not in self._study.left_out]
         results = {run["run_id"]: self._stored(run) for run in runs}
         kept = {key: result for key, result in results.items() if "predictions" in result.names}
         if lacking := [run for run in runs if run["run_id"] not in kept]:
@@ -74,11 +77,15 @@ class StudyResults:
                 raise UserError(_how_to_get(lacking, len(runs)))
             warnings.warn(_how_to_get(lacking, len(runs)), stacklevel=3)
         if not kept:
-            raise UserError(f"{self._study.folder} has no finished run, and so no predictions.")
+            raise UserError(f"{self._study.folder} has no run that finished without diverging.")
         names = (name for result in kept.values() for name in result.info["classes"])
         classes = pd.Index(dict.fromkeys(names))
         parts = (_per_sample(run_id, result, classes) for run_id, result in kept.items())
         return pd.concat(parts, ignore_index=True)
+
+    def _of_sound_runs(self, name: str) -> pd.DataFrame:
+        frame = self._read(name)
+        return frame[~frame["run_id"].isin(self._study.left_out)].reset_index(drop=True)
 
     def _read(self, name: str) -> pd.DataFrame:
         frame = self._study.read(name, [])

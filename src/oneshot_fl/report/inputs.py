@@ -17,11 +17,14 @@ from oneshot_fl.storage.results import Result
 Description = dict[str, Any]
 
 
-def describe_inputs(finished: Iterable[tuple[Mapping[str, Any], Result]]) -> dict[str, list]:
+def describe_inputs(
+    finished: Iterable[tuple[Mapping[str, Any], Result]], *, samples: bool
+) -> dict[str, list]:
     """`finished` has each planned row with its result. Each distinct input is described once."""
+    describers = {"dataset": _with_samples if samples else _dataset, "weights": _weights}
     found: dict[str, dict[str, Description]] = {"dataset": {}, "weights": {}}
     for row, result in finished:
-        for kind, describe in (("dataset", _dataset), ("weights", _weights)):
+        for kind, describe in describers.items():
             if (path := row.get(kind)) and path not in found[kind]:
                 identity = {"name": row["columns"][kind], "folder": Path(path).parts[-3]}
                 found[kind][path] = identity | _if_still_there(path, result, describe)
@@ -45,12 +48,16 @@ def _if_still_there(
 
 
 def _dataset(stored: Result) -> Description:
+    return summarize(stored) | {"groups": stored.info.get("groups") or []}
+
+
+def _with_samples(stored: Result) -> Description:
     if "encoding" in stored.info:  # vectors have nothing to look at
-        return summarize(stored)
+        return _dataset(stored)
     sheet, file = sample_sheet(stored), io.BytesIO()
     sheet.save(file, "JPEG", quality=85)
     image = {"data": base64.b64encode(file.getvalue()).decode(), "kind": "jpeg"}
-    return summarize(stored) | {"samples": image | {"width": sheet.width, "height": sheet.height}}
+    return _dataset(stored) | {"samples": image | {"width": sheet.width, "height": sheet.height}}
 
 
 def _weights(stored: Result) -> Description:
@@ -88,8 +95,8 @@ def columns(dataset: dict[str, Any]) -> ReportTable:
 
 def client_counts(dataset: dict[str, Any]) -> ReportTable:
     rows = [
-        (name, sum(held), sum(map(bool, held)), dataset["classes"][held.index(max(held))])
-        for name, held in zip(dataset["clients"], dataset["client_counts"], strict=True)
+        (str(client), sum(held), sum(map(bool, held)), dataset["classes"][held.index(max(held))])
+        for client, held in enumerate(dataset["client_counts"])
     ]
     rows = [(name, images, classes, top if images else "") for name, images, classes, top in rows]
     trained = f"training {dataset.get('noun', 'image')}s"

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from oneshot_fl.report.appearance import axis_label, current, value_label
-from oneshot_fl.report.csvfile import FLAG_COUNTS
+from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED
 from oneshot_fl.report.notes import caveats, scale_note
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.style import INK, MUTED, Look, size
@@ -77,7 +77,7 @@ def draw_dot(ax: Axes, position: float, cell: Mapping, look: Look) -> None:
         elinewidth=1,
         capsize=2,
     )
-    if any(cell[column] for column in FLAG_COUNTS.values()):
+    if cell["seeds_at_chance"]:
         ax.plot(position, cell["mean"], **_RING)
 
 
@@ -101,11 +101,13 @@ def draw_curves(ax: Axes, points: pd.DataFrame, hue: str, looks: Mapping[str, Lo
     for value, look in looks.items():
         line = points[(points[hue] == value) & (points["seeds"] > 0)]
         if line.empty:
-            absent.append(f"{value_label(hue, value)}: no result")
+            diverged = points.loc[points[hue] == value, "seeds_diverged"].any()
+            absent.append(f"{value_label(hue, value)}: {DIVERGED if diverged else 'no result'}")
             continue
         whole = (line["seeds"] == line["planned"]).all()
         if not whole:
-            absent.append(f"{value_label(hue, value)}: some seeds missing")
+            fate = DIVERGED if line["seeds_diverged"].any() else "missing"
+            absent.append(f"{value_label(hue, value)}: some seeds {fate}")
         sns.lineplot(
             x=line["step"].to_numpy(),
             y=line["mean"].to_numpy(),
@@ -156,6 +158,12 @@ def label_rows(axes: Sequence[Axes], cells: pd.DataFrame, label: str = ACCURACY)
             ax.set_yticks([])
 
 
+def _why_lacking(cells: pd.DataFrame, absent: str) -> str:
+    diverged = cells["seeds_diverged"]
+    is_absent = (cells["seeds"] + diverged < cells["planned"].clip(lower=1)).any()
+    return " or ".join([absent] * bool(is_absent) + [DIVERGED] * bool(diverged.any()))
+
+
 def add_legend(figure: Figure, hue: str, looks: Mapping[str, Look], cells: pd.DataFrame) -> None:
     """The series, then the marks for absent, partial and flagged results if `cells` has any."""
     entries, room = [], int(16 * figure.get_figwidth() / size())  # in characters
@@ -166,17 +174,17 @@ def add_legend(figure: Figure, hue: str, looks: Mapping[str, Look], cells: pd.Da
         entries.append(
             (textwrap.fill(label, min(45, room - 6)), look.colour, look.marker, look.colour)
         )
-    if (cells["seeds"] == 0).any():
-        entries.append(("no result", MUTED, "x", MUTED))
-    if cells["seeds"].between(1, cells["planned"] - 1).any():
-        entries.append(("some seeds missing", MUTED, "o", "white"))
+    if len(empty := cells[cells["seeds"] == 0]):
+        entries.append((_why_lacking(empty, "no result"), MUTED, "x", MUTED))
+    if len(partial := cells[cells["seeds"].between(1, cells["planned"] - 1)]):
+        entries.append((f"some seeds {_why_lacking(partial, 'missing')}", MUTED, "o", "white"))
     labels = [label for label, *_ in entries]
     handles = [
         Line2D([], [], color=colour, marker=marker, markerfacecolor=face, linestyle="")
         for _, colour, marker, face in entries
     ]
-    if flags := [flag for flag, column in FLAG_COUNTS.items() if cells[column].any()]:
-        labels.append(" or ".join(flags))
+    if cells["seeds_at_chance"].any():
+        labels.append(AT_CHANCE)
         handles.append(Line2D([], [], **_RING))
     if not labels:
         return

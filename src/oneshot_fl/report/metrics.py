@@ -1,6 +1,8 @@
-"""A run's metrics that no job stores: accuracy by group, and the counted costs of its model."""
+"""A run's metrics that no job stores: its scores by sample and group, and its model's costs."""
 
+import base64
 import logging
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,33 +53,57 @@ def _checked(name: str, counted: Any, clients: int) -> Counted:
     raise UserError(f"The `count` of `{name}` returned {counted!r:.80}. {fix} All must be finite.")
 
 
+Groups = tuple[np.ndarray, list[str]]
+"""Each test sample's group, and the groups' names."""
+MANY_GROUPS = 20
 GROUP_COLUMNS = ["group", "accuracy", "test_samples"]
 
 _log = logging.getLogger(__name__)
 
 
-def accuracy_by_group(
-    result: Result, dataset: str | None, split: str | None
-) -> list[dict[str, Any]]:
-    """A row for each group. `dataset` and `split` are the paths of what the run was made from."""
+def groups_used(result: Result, dataset: str | None, split: str | None) -> Groups | None:
+    """The groups of a run's test samples. `dataset` and `split` are the paths of its inputs."""
     if not (dataset and split):
-        return []
+        return None
     try:
         data, dealt = _as_used(dataset, result), _as_used(split, result)
         if not (found := groups_of(data, dealt)):
-            return []
+            return None
         if "predictions" not in result.names:
             raise UserError("It has no predictions per test sample.")
         if not np.array_equal(result["labels"], data["test_labels"]):
             raise UserError("Its method scored the test samples in another order.")
     except UserError as error:
         _log.warning("groups.csv has no rows for %s. %s", result.path.parent, error)
-        return []
-    groups, names = found
-    right = np.bincount(groups, (result["predictions"] == result["labels"]).mean(axis=0))
-    sizes = np.bincount(groups)
+        return None
+    return found
+
+
+def accuracy_by_group(result: Result, groups: Groups) -> list[dict[str, Any]]:
+    numbers, names = groups
+    right = np.bincount(numbers, (result["predictions"] == result["labels"]).mean(axis=0))
+    sizes = np.bincount(numbers)
     rows = zip(names, (100 * right / sizes).tolist(), sizes.tolist(), strict=True)
     return [dict(zip(GROUP_COLUMNS, row, strict=True)) for row in rows]
+
+
+def pack_scores(correct: np.ndarray, groups: np.ndarray | None = None) -> str:
+    """How many predictions were right, of how many, for each independent part of the test set.
+
+    `correct` has a row for each model that was scored. Many groups are taken for patients or the
+    like, whose samples err together; among a few, each sample is a part.
+    """
+    if groups is None or len(np.unique(groups)) < MANY_GROUPS:
+        groups = np.arange(correct.shape[1])
+    counts = np.stack([np.bincount(groups, correct.sum(0)), len(correct) * np.bincount(groups)])
+    size = np.min_scalar_type(int(counts.max())).itemsize
+    content = bytes([size]) + counts.astype(f"<u{size}").tobytes()
+    return base64.b64encode(zlib.compress(content)).decode()
+
+
+def unpack_scores(packed: str) -> np.ndarray:
+    content = zlib.decompress(base64.b64decode(packed))
+    return np.frombuffer(content[1:], f"<u{content[0]}").reshape(2, -1).astype(float)
 
 
 def _as_used(path: str, result: Result) -> Result:

@@ -81,12 +81,12 @@ def flag_notes(studies: Iterable[CollectedStudy], named: int) -> list[str]:
     """A sentence for each flag that some run has, which names the first few."""
     runs = [(study, record) for study in studies for record in study.records]
     several, notes = len({study.name for study, _ in runs}) > 1, []
-    for flag in (DIVERGED, AT_CHANCE):
+    for flag, fate in ((DIVERGED, "left out of"), (AT_CHANCE, "kept in")):
         if found := [run for run in runs if run[1].get("run_flag") == flag]:
             names = [_flagged(*run, with_study=several) for run in found[:named]]
             names += ["see run_flag in metrics.csv"] * (len(found) > named)
             share = f"{len(found)} of {counted(len(runs), 'runs')}"
-            notes.append(f"{flag.capitalize()}, {share}, kept in the means: {'; '.join(names)}.")
+            notes.append(f"{flag.capitalize()}, {share}, {fate} the means: {'; '.join(names)}.")
     if any(not run["missing"] and "run_flag" not in run for _, run in runs):
         notes.append("Collected before runs were checked for divergence. The workflow checks them.")
     return notes

@@ -51,7 +51,7 @@ def render_page(
         scorecards=[
             (paper, scores, Counter(score.verdict for score in scores)) for paper, scores in scored
         ],
-        setups=[_setup(paper, loaded) for paper in present or papers[:1]],
+        setups=[_setup(paper, loaded) for paper in present],
         figures=[
             (name, target, _image(results / "figures" / f"{name}.png"))
             for name, target in figures.items()
@@ -91,13 +91,12 @@ def _write_scorecard(stem: Path, scored: list[tuple[Paper, list]], studies: Stud
 
 
 def _setup(paper: Paper, studies: Studies) -> dict[str, Any]:
-    """How the paper's studies differ from it; with none of them, how the user's own do."""
+    """How the run's studies of a paper differ from it."""
     design = paper.design
     own = [study for name, study in studies.items() if name in design.grids]
     return {
         "paper": paper,
-        "differences": design.setting_differences(own or list(studies.values()))
-        + design.grid_differences(studies),
+        "differences": design.setting_differences(own) + design.grid_differences(studies),
         "absent": [name for name in design.grids if not studies[name].records],
     }
 

@@ -1,35 +1,31 @@
 """Ranks a study's methods under each condition, and tests each against the best."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import combinations
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
 from oneshot_fl.report.csvfile import SUMMARY, levels
+from oneshot_fl.report.significance import (
+    LEVEL,
+    PairedDifference,
+    holm,
+    p_values,
+    variance_of_test_set,
+)
 from oneshot_fl.report.study import CollectedStudy, summarize
 
-LEVEL, LEAST_SEEDS = 0.05, 3
+LEAST_SEEDS = 3
 BEST, TIED, WORSE, TOO_FEW = "best", "not told apart", "worse", "too few seeds"
 COSTS = ["upload_bytes", "download_bytes", "rounds"]
 _TESTS = ["standing", "paired_seeds", "p_value", "p_holm"]
 
 
-def paired_p_value(differences: np.ndarray) -> float:
-    """Of the two-sided t-test that their mean is 0."""
-    sample = np.round(differences, 9)  # or rounding alone would prove a difference
-    error = sample.std(ddof=1) / np.sqrt(len(sample))
-    if not error:
-        return 0.0 if sample.any() else 1.0
-    return float(2 * stdtr(len(sample) - 1, -abs(sample.mean()) / error))
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    """The p-values, adjusted so that the level holds for all of them together."""
-    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)
+Cell = dict[str, Any]
+Runs = Mapping[str, Mapping[str, Any]]
+"""The records of a cell's runs, by seed."""
+Rival = tuple[Cell, Runs]
 
 
 def row_and_column_axes(study: CollectedStudy) -> tuple[list[str], list[str]]:
@@ -42,13 +38,61 @@ def row_and_column_axes(study: CollectedStudy) -> tuple[list[str], list[str]]:
 def compare(study: CollectedStudy) -> pd.DataFrame:
     """A row for each method and condition. A method that ignores an axis meets all its values."""
     names, axes = row_and_column_axes(study)
-    rows = []
+    rows, columns = [], []
     for condition in _conditions(study.runs, axes):
         runs = study.runs
         for axis, value in condition.items():
             runs = runs[runs[axis].isin([value, ""])]
-        rows += [cell | condition for cell in _ranked(study, runs, names)]
+        rivals: list[Rival] = []
+        cells = summarize(runs, names).to_dict("records")
+        for cell, (_, own) in zip(cells, runs.groupby(names, sort=False), strict=True):
+            cell |= own[COSTS].mean().to_dict() | condition | {"standing": ""}
+            competes = study.methods[cell["method"]].competes and own["clients"].any()
+            if competes and cell["seeds"] and not cell["seeds_diverged"]:
+                seeds = own["seed"][own["accuracy"].notna()]
+                rivals.append((cell, {seed: study.records[run] for run, seed in seeds.items()}))
+        rows += cells
+        columns.append(rivals)
+    rank(columns)
     return pd.DataFrame(rows, columns=[*names, *axes, *SUMMARY, *_TESTS, *COSTS])
+
+
+def rank(columns: list[list[Rival]]) -> None:
+    """Set the `standing` of each cell of a table.
+
+    The data pick the best, so any pair might have been tested, and Holm's correction covers all
+    pairs of all columns.
+    """
+    tests: list[tuple[Cell | None, PairedDifference]] = []
+    for rivals in (column for column in columns if len(column) > 1):
+        # One that lacks a seed is not best: that may be the hard one.
+        merits = [(len(runs), round(cell["mean"], 9)) for cell, runs in rivals]
+        best, best_runs = rivals[merits.index(max(merits))]
+        for (cell, runs), merit in zip(rivals, merits, strict=True):
+            cell["standing"] = BEST if merit == max(merits) else TOO_FEW
+            cell["paired_seeds"] = len(runs.keys() & best_runs.keys())
+        for pair in combinations(rivals, 2):
+            (first, first_runs), (second, second_runs) = sorted(
+                pair, key=lambda r: r[0] is not best
+            )
+            if len(first_runs.keys() & second_runs.keys()) >= LEAST_SEEDS:
+                shown = second if first is best else None
+                tests.append((shown, _difference(first_runs, second_runs)))
+    plain = p_values([difference for _, difference in tests])
+    for (shown, difference), p_value, adjusted in zip(tests, plain, holm(plain), strict=True):
+        if shown is not None:
+            shown |= {"p_value": p_value, "p_holm": adjusted}
+            if shown["standing"] != BEST:
+                shown["standing"] = WORSE if adjusted < LEVEL and difference.mean > 0 else TIED
+
+
+def _difference(first: Runs, second: Runs) -> PairedDifference:
+    pairs = [(run, second[seed]) for seed, run in first.items() if seed in second]
+    weighted = [
+        (run, sign / len(pairs)) for pair in pairs for run, sign in zip(pair, (1, -1), strict=True)
+    ]
+    by_seed = [one["measures"]["accuracy"] - other["measures"]["accuracy"] for one, other in pairs]
+    return PairedDifference.of(by_seed, variance_of_test_set(weighted))
 
 
 def _conditions(runs: pd.DataFrame, axes: list[str]) -> Iterator[dict[str, str]]:
@@ -59,38 +103,3 @@ def _conditions(runs: pd.DataFrame, axes: list[str]) -> Iterator[dict[str, str]]
         others = found - {values} if "" in values else ()
         if not any(all(a in (b, "") for a, b in zip(values, o, strict=True)) for o in others):
             yield dict(zip(axes, values, strict=True))
-
-
-def _ranked(study: CollectedStudy, runs: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
-    cells = summarize(runs, names).to_dict("records")
-    rivals = []
-    for cell, (_, own) in zip(cells, runs.groupby(names, sort=False), strict=True):
-        cell |= own[COSTS].mean().to_dict() | {"standing": ""}
-        is_pooled = not own["clients"].any()
-        if cell["seeds"] and study.methods[cell["method"]].competes and not is_pooled:
-            rivals.append((cell, own.groupby("seed")["accuracy"].mean()))
-    if len(rivals) > 1:
-        _judge(rivals)
-    return cells
-
-
-def _judge(rivals: list[tuple[dict[str, Any], pd.Series]]) -> None:
-    """Sets each cell's `standing`. One that lacks a seed is not best: that may be the hard one."""
-
-    def merit(cell: dict[str, Any]) -> tuple[bool, float]:
-        return cell["seeds"] == most_seeds, round(cell["mean"], 9)
-
-    most_seeds = max(cell["seeds"] for cell, _ in rivals)
-    best, its_scores = max(rivals, key=lambda rival: merit(rival[0]))
-    tested = []
-    for cell, scores in rivals:
-        differences = (its_scores - scores).dropna().to_numpy()
-        cell |= {"standing": TOO_FEW, "paired_seeds": len(differences)}
-        if cell is not best and len(differences) >= LEAST_SEEDS:
-            cell["p_value"] = paired_p_value(differences)
-            tested.append(cell)
-    for cell, adjusted in zip(tested, holm(np.array([c["p_value"] for c in tested])), strict=True):
-        cell |= {"p_holm": adjusted, "standing": WORSE if adjusted < LEVEL else TIED}
-    for cell, _ in rivals:
-        if merit(cell) == merit(best):
-            cell["standing"] = BEST

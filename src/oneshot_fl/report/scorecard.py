@@ -10,12 +10,12 @@ from oneshot_fl.report.claims import Claim, Score
 from oneshot_fl.report.table import Block, ReportTable
 
 METHOD = (
-    "Ours is a mean of differences paired by seed, with its 95% t-interval. With the paper’s "
-    "recipe, a claim holds when the whole interval meets its condition, and does not hold when "
-    "none of it does. With any other, these two cases show only the same or the opposite "
-    "direction at this scale, where a claim that sets a limit points the opposite way if it is "
-    "exceeded. All else is inconclusive. The intervals are not adjusted for the "
-    "number of claims."
+    "Ours is a mean of differences paired by seed, with a 95% interval for the error of the seeds "
+    "and of the test set. With the paper’s recipe, a claim holds when the whole interval meets its "
+    "condition, and does not hold when none of it does. With any other, these two cases show only "
+    "the same or the opposite direction at this scale, where a claim that sets a limit points the "
+    "opposite way if it is exceeded. All else is inconclusive. Each claim was fixed before the "
+    "run, and has its own interval: they are not adjusted for the number of claims."
 )
 
 

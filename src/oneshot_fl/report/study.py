@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -16,6 +16,7 @@ from oneshot_fl.report.csvfile import (
     FLAG_COUNTS,
     IDENTITY,
     MEASURES,
+    OUTCOMES,
     SEED_COUNTS,
     levels,
     read_csv,
@@ -62,20 +63,22 @@ class CollectedStudy:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """One row per planned run, indexed by `run_id`. A missing run's measures are NaN."""
+        """One row per planned run, indexed by `run_id`.
+
+        A run that is missing or diverged has NaN for its measures, so it is in no mean.
+        """
         rows = [record["columns"] | record.get("measures", {}) for record in self.records]
         frame = pd.DataFrame(rows, columns=[*dict.fromkeys(IDENTITY + self.axes), *MEASURES])
         flags = pd.Series([record.get("run_flag", "") for record in self.records], dtype=object)
-        return frame.astype(dict.fromkeys(MEASURES, float)).assign(run_flag=flags)
+        frame = frame.astype(dict.fromkeys(MEASURES, float)).assign(run_flag=flags)
+        frame.loc[self.left_out, OUTCOMES] = float("nan")
+        return frame
 
     @cached_property
-    def without_diverged(self) -> "CollectedStudy":
-        """As if the runs that diverged were missing."""
-        if DIVERGED not in set(self.runs["run_flag"]):
-            return self
-        lost = {"measures": {}, "missing": DIVERGED}
-        records = [run | lost if run.get("run_flag") == DIVERGED else run for run in self.records]
-        return replace(self, records=records)
+    def left_out(self) -> list[int]:
+        """The `run_id` of each run that is missing or diverged."""
+        numbered = enumerate(self.records)
+        return [n for n, run in numbered if run["missing"] or run.get("run_flag") == DIVERGED]
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -83,16 +86,18 @@ class CollectedStudy:
         if not self.records:
             return pd.DataFrame(columns=list(types)).astype(types)
         curves = self.read("curves.csv", numbers=["run_id", "step", "value"])
-        missing = [run_id for run_id, record in enumerate(self.records) if record["missing"]]
-        return curves.loc[~curves["run_id"].isin(missing), list(types)].astype(types)
+        return curves.loc[~curves["run_id"].isin(self.left_out), list(types)].astype(types)
 
     @cached_property
     def confusion(self) -> pd.DataFrame:
         """Test samples by cell, dataset, true class and predicted class, summed over the seeds."""
         keys = [*dict.fromkeys(["dataset", *self.factors]), "true class", "predicted class"]
-        if not self.records or not (self.digests or (self.folder / "confusion.csv").exists()):
+        if not self.records or not (
+            "confusion.csv" in self.digests or (self.folder / "confusion.csv").exists()
+        ):
             return pd.DataFrame(columns=[*keys, "test samples"])
         pairs = self.read("confusion.csv", numbers=["run_id", "count"])
+        pairs = pairs[~pairs["run_id"].isin(self.left_out)]
         pairs.columns = ["run_id", *keys[-2:], "test samples"]
         pairs = pairs.astype({"run_id": int}).join(self.runs[keys[:-2]], on="run_id")
         return pairs.groupby(keys, sort=False)["test samples"].sum().reset_index()
@@ -125,7 +130,7 @@ def load_studies(results: Path, names: Sequence[str]) -> Studies:
 
 
 def summarize(runs: pd.DataFrame, by: Sequence[str], value: str = "accuracy") -> pd.DataFrame:
-    """Per cell: the mean, the sample deviation, and the seeds finished, planned and flagged."""
+    """Per cell: the mean, the sample deviation, and the seeds in them, planned and flagged."""
     flags = {name: runs["run_flag"] == flag for flag, name in FLAG_COUNTS.items()}
     cells = runs.assign(**flags).groupby(list(by), sort=False)
     summary = cells[value].agg(mean="mean", std="std", seeds="count", planned="size")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from oneshot_fl.report.csvfile import FLAG_COUNTS, write_csv
+from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, write_csv
 from oneshot_fl.report.markup import Marked, to_latex
 from oneshot_fl.storage.files import write_text
 
@@ -35,16 +35,17 @@ class ReportTable:
 
 def cell_text(cell: Mapping, digits: int = 2) -> str:
     """A summary row as `mean ± deviation`, with what to beware of, or why there is none."""
-    if not cell["seeds"]:
-        return "missing" if cell["planned"] else "not run"
+    seeds, planned = cell["seeds"], cell["planned"]
+    diverged, at_chance = cell["seeds_diverged"], cell["seeds_at_chance"]
+    if not seeds:
+        return DIVERGED if diverged else "missing" if planned else "not run"
     text = f"{cell['mean']:.{digits}f}"
-    if cell["seeds"] > 1:
+    if seeds > 1:
         text += f" ± {cell['std']:.{digits}f}"
-    seeds = cell["seeds"]
-    asides = [f"{seeds} of {cell['planned']} seeds"] * (seeds < cell["planned"])
-    for flag, column in FLAG_COUNTS.items():
-        if count := cell[column]:
-            asides.append(flag if count >= seeds else f"{count} of {seeds} {flag}")
+    asides = [f"{seeds} of {planned} seeds"] * (seeds < planned)
+    asides += [f"{diverged} {DIVERGED}"] * bool(diverged)
+    if at_chance:
+        asides.append(AT_CHANCE if at_chance >= seeds else f"{at_chance} of {seeds} {AT_CHANCE}")
     return f"{text} ({'; '.join(asides)})" if asides else text
 
 

@@ -109,4 +109,4 @@ def published(item: str) -> pd.DataFrame:
     table["fusefl.stages"] = variant.extract(r"K=(\d)")[0].fillna("")
     table["fusefl.adapter"] = variant.extract(r"(conv1x1|average)")[0].fillna("")
     table["model"] = table["model"].mask(variant.contains("mixed"), "mixed")
-    return table
+    return table.assign(study=item)

@@ -1,45 +1,39 @@
 """The quantities behind FuseFL's claims, each as one value per seed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 
 from oneshot_fl.papers.fusefl.design import DESIGN
-from oneshot_fl.report.claims import Evidence, NoEvidence, study_runs
+from oneshot_fl.report.claims import Evidence, NoEvidence, mean_by, runs_in, study_runs
 from oneshot_fl.report.csvfile import levels
 from oneshot_fl.report.study import Studies, curve_statistic
 
 Arm = Mapping[str, str | Sequence[str]]
 """The runs that have one of these values in each of these columns."""
 _runs = partial(study_runs, DESIGN)
-_SPLIT = ["dataset", "alpha", "seed"]
+_SPLIT = ["seed", "dataset", "alpha"]
 
 
-def _by_split(runs: pd.DataFrame, arm: Arm, value: str) -> pd.Series:
-    for key, wanted in arm.items():
-        wanted = [wanted] if isinstance(wanted, str) else wanted
-        if absent := [option for option in wanted if option not in set(runs[key])]:
-            raise NoEvidence(f"This run has no cell with {key} {', '.join(absent)}.")
-        runs = runs[runs[key].isin(wanted)]
-    return runs.groupby(_SPLIT)[value].agg(lambda values: values.mean(skipna=False))
-
-
-def compare(
-    runs: pd.DataFrame,
-    first: Arm,
-    second: Arm,
-    value: str = "accuracy",
-    by: Callable[[pd.Series, pd.Series], pd.Series] = pd.Series.sub,
-) -> Evidence:
-    """The two arms' difference on each split that both have, then its mean for each seed."""
-    pairs = _by_split(runs, first, value).align(_by_split(runs, second, value), join="inner")
-    differences = by(*pairs)
-    if differences.empty:
+def _on_shared_splits(runs: pd.DataFrame, first: Arm, second: Arm) -> list[pd.DataFrame]:
+    arms = [runs_in(runs, arm) for arm in (first, second)]
+    splits = [pd.MultiIndex.from_frame(arm[_SPLIT]) for arm in arms]
+    arms = [arms[0][splits[0].isin(splits[1])], arms[1][splits[1].isin(splits[0])]]
+    if arms[0].empty:
         raise NoEvidence("The two arms share no split.")
-    datasets, alphas = (levels(differences.index.get_level_values(key)) for key in _SPLIT[:2])
-    per_seed = differences.groupby("seed").agg(lambda values: values.mean(skipna=False))
-    return Evidence(per_seed, f"{', '.join(datasets)}; α = {', '.join(alphas)}")
+    return arms
+
+
+def _scope(runs: pd.DataFrame) -> str:
+    return f"{', '.join(sorted(set(runs['dataset'])))}; α = {', '.join(levels(runs['alpha']))}"
+
+
+def compare(runs: pd.DataFrame, first: Arm, second: Arm, value: str = "accuracy") -> Evidence:
+    """The two arms' difference on each split that both have, then its mean for each seed."""
+    one, other = _on_shared_splits(runs, first, second)
+    return (mean_by(one, _SPLIT, value) - mean_by(other, _SPLIT, value)).about(_scope(one))
 
 
 def contrast(studies: Studies, name: str, first: Arm, second: Arm) -> Evidence:
@@ -50,7 +44,11 @@ def cost_ratio(studies: Studies, columns: list[str]) -> Evidence:
     """FuseFL's total of these costs, over that of one-shot averaging on the same split."""
     runs = _runs(studies, "fusefl_costs")
     runs = runs.assign(cost=runs[columns].sum(axis=1, skipna=False))
-    return compare(runs, {"method": "fusefl"}, {"method": "fedavg_oneshot"}, "cost", pd.Series.div)
+    fused, averaged = _on_shared_splits(runs, {"method": "fusefl"}, {"method": "fedavg_oneshot"})
+    base = fused.join(averaged.groupby(_SPLIT)["cost"].mean().rename("base"), on=_SPLIT)["base"]
+    ratios = mean_by(fused.assign(ratio=fused["cost"] / base), _SPLIT, "ratio")
+    weights = {**mean_by(averaged, _SPLIT).weights, **ratios.weights}
+    return replace(ratios, scope=_scope(fused), weights=weights)
 
 
 def probe_change(studies: Studies, curve: str, against: Arm) -> Evidence:
@@ -90,4 +88,4 @@ def spurious_loss(studies: Studies, arm: Arm | None) -> Evidence:
 
 def spurious_protection(studies: Studies, against: Arm) -> Evidence:
     other, fused = spurious_loss(studies, against), spurious_loss(studies, None)
-    return Evidence(other.values - fused.values, fused.scope)
+    return (other - fused).about(fused.scope)

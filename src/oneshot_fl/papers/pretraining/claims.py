@@ -51,7 +51,7 @@ def _heterogeneity() -> list[Claim]:
             "Fig. 1",
             "FedAdam’s narrowing − the ensemble’s, points",
             ABOVE_ZERO,
-            lambda s: ours.minus(ours.gap_narrowing(s, "fedadam"), ours.gap_narrowing(s, "nn")),
+            lambda s: ours.gap_narrowing(s, "fedadam") - ours.gap_narrowing(s, "nn"),
             fedadam - one_shot,
         ),
         Claim(
@@ -109,9 +109,7 @@ def _model_size() -> list[Claim]:
             "Figs. 2, 3",
             "ResNet-50’s gain − ResNet-18’s, points",
             ABOVE_ZERO,
-            lambda s: ours.minus(
-                ours.resnet50_gain(s, "imagenet"), ours.resnet50_gain(s, "random")
-            ),
+            lambda s: ours.resnet50_gain(s, "imagenet") - ours.resnet50_gain(s, "random"),
             _change(item),
         ),
     ]

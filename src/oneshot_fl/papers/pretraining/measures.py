@@ -2,12 +2,20 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 
 from oneshot_fl.papers.pretraining.design import DESIGN, SEEDS, WEIGHTS
-from oneshot_fl.report.claims import Evidence, NoEvidence, per_seed, study_runs, values_between
+from oneshot_fl.report.claims import (
+    Evidence,
+    NoEvidence,
+    mean_by,
+    per_seed,
+    study_runs,
+    values_between,
+)
 from oneshot_fl.report.csvfile import as_text, levels
 from oneshot_fl.report.study import (
     CollectedStudy,
@@ -52,11 +60,7 @@ def contrast(
     first, second = (
         per_seed(runs, "accuracy", method="nn", alpha=chosen, **cell, **{axis: arm}) for arm in arms
     )
-    return Evidence(first - second, _scope(chosen))
-
-
-def minus(first: Evidence, second: Evidence) -> Evidence:
-    return Evidence(first.values - second.values, first.scope)
+    return (first - second).about(_scope(chosen))
 
 
 def gap_narrowing(studies: Studies, method: str) -> Evidence:
@@ -68,7 +72,7 @@ def gap_narrowing(studies: Studies, method: str) -> Evidence:
         - per_seed(runs, method=method, weights=weights, alpha=low)
         for weights in WEIGHTS
     )
-    return Evidence(random - pretrained, f"α = {high[0]} against {low[0]}")
+    return (random - pretrained).about(f"α = {high[0]} against {low[0]}")
 
 
 def resnet50_gain(studies: Studies, weights: str, alphas: Alphas = every_alpha) -> Evidence:
@@ -88,7 +92,7 @@ def resnet8_gain(studies: Studies) -> Evidence:
         per_seed(runs, method="nn", weights="random", model=model, alpha=alphas)
         for model in ("resnet8", "resnet18")
     )
-    return Evidence(eight - eighteen, _scope(alphas))
+    return (eight - eighteen).about(_scope(alphas))
 
 
 def _data(study: CollectedStudy) -> set[tuple[str, ...]]:
@@ -108,7 +112,7 @@ def affinity_gain(studies: Studies) -> Evidence:
     strengths = _strengths(runs)
     with_term = per_seed(runs, method="nn", weights="imagenet", affinity=strengths)
     without = per_seed(runs, method="nn", weights="imagenet", affinity="0")
-    return Evidence(with_term - without, f"λ = {', '.join(strengths)}")
+    return (with_term - without).about(f"λ = {', '.join(strengths)}")
 
 
 def stronger_affinity_gain(studies: Studies) -> Evidence:
@@ -118,7 +122,7 @@ def stronger_affinity_gain(studies: Studies) -> Evidence:
         raise NoEvidence("This run has only one affinity above 0.")
     arms = (stronger[-1], weakest)
     gain = contrast(studies, "affinity", "affinity", arms, every_alpha, weights="imagenet")
-    return Evidence(gain.values, f"λ = {arms[0]} against {arms[1]}")
+    return gain.about(f"λ = {arms[0]} against {arms[1]}")
 
 
 def _strengths(runs: pd.DataFrame) -> list[str]:
@@ -133,7 +137,7 @@ def final_checkpoint_gain(studies: Studies) -> Evidence:
         per_seed(runs, method=["weighted_average", "nn"], checkpoint=checkpoint)
         for checkpoint in ("final", "best_local")
     )
-    return Evidence(final - best_local, _scope(every_alpha(runs)))
+    return (final - best_local).about(_scope(every_alpha(runs)))
 
 
 def _curve_runs(studies: Studies, curve: str, statistic: Callable, points: int) -> pd.DataFrame:
@@ -150,7 +154,7 @@ def _curve_runs(studies: Studies, curve: str, statistic: Callable, points: int) 
 
 def late_decline(studies: Studies) -> Evidence:
     runs = _curve_runs(studies, "ensemble_accuracy", drop_from_peak, points=3)
-    return Evidence(per_seed(runs, "value"), _scope(every_alpha(runs)))
+    return per_seed(runs, "value").about(_scope(every_alpha(runs)))
 
 
 def curve_change(
@@ -160,14 +164,14 @@ def curve_change(
     runs = _curve_runs(studies, curve, statistic, points=2)
     chosen = alphas(runs)
     random, pretrained = (per_seed(runs, "value", weights=w, alpha=chosen) for w in WEIGHTS)
-    return Evidence(pretrained - random, _scope(chosen))
+    return (pretrained - random).about(_scope(chosen))
 
 
 def speedup_by_skew(studies: Studies) -> Evidence:
     low, high = (
         curve_change(studies, "ensemble_accuracy", alphas=end) for end in (most_skewed, most_even)
     )
-    return Evidence(high.values - low.values, f"{low.scope} against {high.scope}")
+    return (high - low).about(f"{low.scope} against {high.scope}")
 
 
 def seed_91_deficit(studies: Studies) -> Evidence:
@@ -175,9 +179,10 @@ def seed_91_deficit(studies: Studies) -> Evidence:
     runs = where(_runs(studies, "regularization"), method="nn", weights="imagenet", alpha="0.05")
     if not set(SEEDS) <= set(runs["seed"]):
         raise NoEvidence("It takes pre-trained runs of seeds 90, 91 and 92 at α = 0.05.")
-    table = runs.pivot(index="regularizer", columns="seed", values="accuracy")
-    deficit = table["91"] - table[["90", "92"]].min(axis=1, skipna=False)
-    return Evidence(deficit, "α = 0.05, paired by regularizer")
+    others = runs[runs["seed"].isin(["90", "92"])].sort_values("accuracy", na_position="first")
+    lower = mean_by(others.drop_duplicates("regularizer"), ["regularizer"])
+    deficit = mean_by(where(runs, seed="91"), ["regularizer"]) - lower
+    return deficit.about("α = 0.05, paired by regularizer")
 
 
 def accuracy(studies: Studies, weights: str) -> Evidence:
@@ -190,4 +195,4 @@ def accuracy(studies: Studies, weights: str) -> Evidence:
         study.name, study.axes, [study.records[run_id] for run_id in used], study.folder
     )
     other_setup = alphas != ["0.05"] or bool(DESIGN.setting_differences([arm]))
-    return Evidence(values, _scope(alphas), other_setup)
+    return replace(values, scope=_scope(alphas), other_setup=other_setup)
