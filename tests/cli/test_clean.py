@@ -1,21 +1,29 @@
 import os
 import shutil
+from itertools import takewhile
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from checkout import tiny
+from pipeline import run_plan
 from planning import command, planned, pretend_to_run, saved
 from rich.filesize import decimal
 
+from oneshot_fl.errors import UserError
 from oneshot_fl.plan.cleaning import take_inventory
+from oneshot_fl.plan.ownership import claim_outputs, record_studies
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.storage.files import write_text
 
 STORE = Path("results/store")
 
 
 @pytest.fixture(autouse=True)
 def configs(tmp_path, monkeypatch):
-    """a.yaml, b.yaml and c.yaml have all run, each with a seed of its own."""
+    """a.yaml, b.yaml and c.yaml have all run, each with a seed of its own, and left no record."""
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate("abc"):
         pretend_to_run(planned(saved(Path(f"{name}.yaml"), tiny(seed=seed))).pending())
@@ -29,22 +37,98 @@ def files_under(folder):
     return {Path(parent, name) for parent, _, names in os.walk(folder) for name in names}
 
 
+def clean(*words, **options):
+    return command("clean", *words, "--unrecorded", **options)
+
+
+def listed(listing, title):
+    """The lines under a title, as each folder's owner."""
+    lines = takewhile(lambda line: line[0] == " ", listing.split(title)[1].splitlines()[1:])
+    return {STORE / line.split("  ")[-2]: line.split("  ")[-1].strip("()") for line in lines}
+
+
+def started(file, config, finished=None):
+    """As `run` does it. Returns the folders of the jobs that have finished."""
+    plan = Plan(planned(saved(Path(file), config)).config.read_from([Path(file)], []))
+    record_studies(plan)
+    pretend_to_run(plan.pending()[:finished])
+    return {job.folder.path for job in plan.jobs() if job.folder.path.exists()}
+
+
+def named(study, **settings):
+    config = tiny(**settings)
+    return config | {"run": [study], "studies": {study: config["studies"]["mine"]}}
+
+
+@pytest.mark.parametrize("finished", [None, 3])
+def test_another_study_of_the_folder_stays_until_it_is_named(finished):
+    first = started("mine.yaml", named("first", seed=7), finished)
+    second = started("mine.yaml", named("second", seed=7, lr=0.3))
+    owners = listed(listing := clean("mine.yaml", "--remove"), "Kept for other studies")
+    assert owners.keys() == {job.parent for job in first - second}
+    assert set(owners.values()) == {"first"}
+    assert set(listed(listing, "config needs").values()) == {"second", "first, second"}
+    assert set(take_inventory(STORE).jobs) == first | second
+    assert "Did you mean" in clean("mine.yaml", "--study", "frist", "--remove", fails=True)
+    command("clean", "mine.yaml", "--study", "first", "--study", "second", "--remove")
+    assert set(take_inventory(STORE).jobs) == second
+
+
+def test_an_edit_frees_the_old_jobs_but_not_those_of_a_namesake_in_another_config():
+    before = set(take_inventory(STORE).jobs)
+    namesake, old = started("other.yaml", tiny(seed=7)), started("mine.yaml", tiny(seed=[7, 8]))
+    saved(Path("mine.yaml"), tiny(seed=9))
+    assert "nothing to remove" in command("clean", "mine.yaml", "--remove")  # it has not run yet
+    new = started("mine.yaml", tiny(seed=9))
+    owners = listed(command("clean", "mine.yaml", "--remove"), "To remove")
+    assert owners == {job.parent: "mine, before an edit" for job in old - namesake}
+    assert set(take_inventory(STORE).jobs) == before | namesake | new
+
+
+def test_jobs_of_no_record_stay_unless_asked():
+    before = files_under(STORE)
+    owners = listed(command("clean", "a.yaml", "--remove"), "may use them")
+    assert owners.keys() == {job.parent for job in folders("b.yaml", "c.yaml") - folders("a.yaml")}
+    assert files_under(STORE) >= before
+
+
+def test_a_study_with_tables_and_no_record_keeps_all_that_they_were_made_from():
+    config = named("first", model="mlp", train_size=60, epochs=1)
+    config["studies"]["first"] |= {"methods": ["average"], "tune": {"lr": [0.01, 0.02]}}
+    plan = run_plan(planned(saved(Path("first.yaml"), config)))
+    (job,) = (job for job in plan_report_jobs(plan, plan.root) if job.rule == "collect_metrics")
+    resolve_name(job.function)(**job.arguments)
+    assert set(listed(clean("a.yaml", "--remove"), "other studies").values()) == {"first"}
+    assert set(take_inventory(STORE).jobs) == folders("a.yaml", "first.yaml")
+
+
+@pytest.mark.parametrize("name", ["report.html", "mine/metrics.csv"])
+def test_a_run_replaces_a_users_file_only_by_force(name):
+    plan = planned(Path("a.yaml"))
+    jobs, own = plan_report_jobs(plan, plan.root), plan.root / name
+    write_text(own, "mine")
+    for _ in range(2):
+        with pytest.raises(UserError, match=f"would replace {own}.*--force"):
+            claim_outputs(plan, jobs)
+    claim_outputs(plan, jobs, force=True)
+    claim_outputs(plan, jobs)  # from then on it is the workflow's
+
+
 def test_it_lists_and_only_when_told_removes_what_no_config_needs():
     before, doomed = files_under(STORE), folders("c.yaml") - folders("a.yaml", "b.yaml")
     outside = min(doomed) / "result.safetensors"
     Path("backup").hardlink_to(outside)  # so removing it frees nothing
     size = sum((job / outside.name).stat().st_size for job in doomed) - outside.stat().st_size
-    listing = command("clean", "a.yaml", "b.yaml")
+    listing = clean("a.yaml", "b.yaml")
     assert f"Add --remove to free {decimal(size)}." in listing
-    listed = {STORE / line.split()[-1] for line in listing.splitlines()[:-1]}
-    assert listed == {job.parent for job in doomed}
+    assert listed(listing, "To remove").keys() == {job.parent for job in doomed}
     assert files_under(STORE) == before
 
-    command("clean", "--configfile", "a.yaml", "b.yaml", "--remove")
+    clean("--configfile", "a.yaml", "b.yaml", "--remove")
     assert {file.parent for file in before - files_under(STORE)} == doomed
     assert not any(job.parent.exists() for job in doomed)
     assert not planned(Path("a.yaml")).pending() and not planned(Path("b.yaml")).pending()
-    assert "nothing to remove" in command("clean", "a.yaml", "b.yaml")
+    assert "nothing to remove" in clean("a.yaml", "b.yaml")
 
 
 def test_it_leaves_links_strangers_and_files_that_a_config_reads():
@@ -65,7 +149,7 @@ def test_it_leaves_links_strangers_and_files_that_a_config_reads():
     saved(Path("d.yaml"), tiny(weights=str(holder / "result.safetensors")))
     before = files_under(".")
 
-    assert "Left alone" in command("clean", "a.yaml", "d.yaml", "--remove")
+    assert "Left alone" in clean("a.yaml", "d.yaml", "--remove")
     gone = {file.parent for file in before - files_under(".")}
     assert gone == folders("b.yaml", "c.yaml") - folders("a.yaml") - {linked, holder}
     assert linked.is_symlink()
@@ -77,9 +161,9 @@ def test_a_result_of_older_code_goes_only_once_it_is_replaced():
     shutil.copytree(replaced, old[0])
     unreplaced.rename(old[1])
     cut_off = shutil.copytree(replaced, replaced.with_name(".removing-code-11111111"))
-    command("clean", "a.yaml", "--config", "keep_old_results=true", "--remove")
+    clean("a.yaml", "--config", "keep_old_results=true", "--remove")
     assert [path.exists() for path in (*old, cut_off)] == [True, True, False]
-    assert "not replaced yet: 1 of" in command("clean", "a.yaml", "--remove")
+    assert [*listed(command("clean", "a.yaml", "--remove"), "not replaced")] == [old[1].parent]
     assert [path.exists() for path in old] == [False, True]
 
 
@@ -87,7 +171,7 @@ def test_a_result_of_older_code_goes_only_once_it_is_replaced():
 def test_files_that_are_run_together_keep_their_results(words):
     together = Path("a.yaml"), saved(Path("last.yaml"), tiny(lr=0.5))
     pretend_to_run(planned(*together).pending())
-    assert "Removed" in command("clean", *words, "--remove")
+    assert "Removed" in clean(*words, "--remove")
     assert not planned(*together).pending()
 
 
@@ -102,26 +186,26 @@ def test_nothing_is_removed_while_something_runs(holder, monkeypatch):
     folder.note_attempt({"slurm_job": "77" if "slurm" in holder else "76"})
     lock = {"workflow": STORE / "workflow.lock", "job": folder.lock}.get(holder, Path("other"))
     with try_lock(lock):
-        said = command("clean", "a.yaml", "--remove", fails=True)
+        said = clean("a.yaml", "--remove", fails=True)
     assert {"workflow": "A workflow", "silent slurm": "`squeue` failed"}.get(
         holder, "running"
     ) in said
     assert files_under(STORE) >= before
     folder.note_attempt({"slurm_job": None if holder == "silent slurm" else "76"})
-    assert "Removed" in command("clean", "a.yaml", "--remove")
+    assert "Removed" in clean("a.yaml", "--remove")
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ([], "Name every config"),
+        ([], "Name a config"),
         (["a.yaml", "typo.yaml"], "typo.yaml"),
         (["a.yaml", "demo"], "Clean one folder at a time"),
     ],
 )
 def test_a_doubtful_list_of_configs_removes_nothing(words, message):
     before = files_under(STORE)
-    assert message in command("clean", *words, "--remove", fails=True)
+    assert message in clean(*words, "--remove", fails=True)
     assert files_under(STORE) == before
 
 

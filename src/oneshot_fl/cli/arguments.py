@@ -114,18 +114,22 @@ def config_of_workflow(
     """
     from oneshot_fl.config.load import load_config
 
+    def load(files: Sequence[Path], overrides: Mapping[str, Any], entries: list[str]) -> "Config":
+        given = [*entries, *(f"{key}={value}" for key, value in overrides.items())]
+        return load_config([base, *files], overrides, entries).read_from(files, given)
+
     if handed := os.environ.get(TYPED_FLAGS):
         words = json.loads(handed)
         named = [*map(Path, values_of(FILE, words))]
-        return load_config([base, *(named or files)], overrides, values_of(ENTRY, words))
+        return load(named or files, overrides, values_of(ENTRY, words))
     words = one_flag_each(sys.argv[1:])
     named, typed = [*map(Path, values_of(FILE, words))], values_of(ENTRY, words)
     # Under a profile or Snakemake's Python interface, the command line may not be their source.
     if files and [path.name for path in named[-len(files) :]] == [path.name for path in files]:
         files = [*(_earlier_file(path, words) for path in named[: -len(files)]), *files]
     if entries and typed[-len(entries) :] == list(entries):
-        return load_config([base, *files], entries=typed)
-    return load_config([base, *files], overrides)
+        return load(files, {}, typed)
+    return load(files, overrides, [])
 
 
 def _earlier_file(path: Path, words: Sequence[str]) -> Path:

@@ -71,16 +71,23 @@ def clean(
         list[str] | None, typer.Option("--configfile", "--configfiles", help="The same as CONFIGS.")
     ] = None,
     config: Overrides = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Delete what is listed.")] = False,
+    study: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Give up this study's jobs. It can be repeated."),
+    ] = None,
+    unrecorded: Annotated[
+        bool, typer.Option("--unrecorded", help="Give up the jobs of no recorded study.")
+    ] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Delete what nothing keeps.")] = False,
 ) -> None:
-    """List the stored jobs that none of these configs needs, with their size."""
+    """List the stored jobs with their size and study, and remove those that no study uses."""
     from oneshot_fl.cli.clean import clean as clean_store
 
     # As for other commands, a word after either flag is a file or a KEY=VALUE by its form.
     words = [*(configfile or []), *(config or []), *(configs or [])]
     entries = [word for word in words if "=" in word and not os.access(word, os.F_OK)]
-    with explained():
-        clean_store([word for word in words if word not in entries], entries, remove=remove)
+    files = [word for word in words if word not in entries]
+    clean_store(files, entries, study or [], unrecorded=unrecorded, remove=remove)
 
 
 def doctor(

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
 from oneshot_fl.config.base import Integer, Real, Section
 from oneshot_fl.config.figures import FigureSettings
@@ -96,6 +97,19 @@ class Config(Section):
     figures: FigureSettings = Field(default_factory=lambda: FigureSettings.pick({}))
     """The size, font, colours and labels of figures. Changing them trains nothing again."""
 
+    _origin: list[str] = PrivateAttr([])
+
+    @property
+    def origin(self) -> list[str]:
+        """The files and entries that a command read it from, if that is known."""
+        return self._origin
+
+    def read_from(self, files: Iterable[Path], entries: Iterable[str]) -> Self:
+        """A copy with this origin. Files are relative to the results, so both can be moved."""
+        copy, root = self.model_copy(), self.results_dir.resolve()
+        copy._origin = [*(os.path.relpath(file.resolve(), root) for file in files), *entries]
+        return copy
+
     @field_validator("run", "plugins", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
@@ -111,6 +125,6 @@ class Config(Section):
             )
         path = path.expanduser()
         nearest = next(p for p in (path, *path.absolute().parents) if os.access(p, os.F_OK))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        if not nearest.is_dir():
             raise ValueError(f"{nearest} is not a folder that you can write to; choose another")
         return path

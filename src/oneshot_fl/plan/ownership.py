@@ -1,0 +1,78 @@
+"""Records which jobs each study uses, and which files of a results folder are the workflow's."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ValidationError
+
+from oneshot_fl.config.identity import digest
+from oneshot_fl.errors import UserError
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.storage.files import write_text
+
+if TYPE_CHECKING:
+    from oneshot_fl.plan.report_jobs import ReportJob
+
+
+class StudyRecord(BaseModel):
+    """One study, as one command runs it. Jobs are named by their folders within the store."""
+
+    study: str
+    origin: list[str]
+    """The command's config files and entries. Two configs may each have a study of one name."""
+    jobs: list[str]
+    earlier: list[str] = []
+    """Those that it used before its config or the code was edited."""
+
+
+def read_records(store: Path) -> Iterator[tuple[Path, StudyRecord]]:
+    for path in sorted(store.glob("studies/[!.]*.json")):
+        try:
+            yield path, StudyRecord.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise UserError(
+                f"{path} is damaged, so it is unknown which jobs its study uses. "
+                "Run that study again, or delete the file."
+            ) from None
+
+
+def record_studies(plan: Plan) -> None:
+    """Call it before any job starts, so that an unfinished study has its record too."""
+    for study in plan.studies:
+        jobs = {f"{job.stage.folder}/{job.name}" for job in plan.jobs(study)}
+        record = StudyRecord(study=study, origin=plan.config.origin, jobs=sorted(jobs))
+        # Where the origin is unknown, no record replaces another.
+        path = plan.store / "studies" / f"{digest([study, record.origin or record.jobs])}.json"
+        with suppress(FileNotFoundError, ValidationError):
+            before = StudyRecord.model_validate_json(path.read_bytes())
+            if before.jobs == record.jobs:
+                continue
+            dropped = {*before.jobs, *before.earlier} - jobs
+            record.earlier = sorted(job for job in dropped if (plan.store / job).exists())
+        write_text(path, record.model_dump_json())
+
+
+def claim_outputs(plan: Plan, jobs: Iterable["ReportJob"], *, force: bool = False) -> None:
+    """Note these jobs' files as the workflow's, unless one would replace a user's own."""
+    ledger, claimed = plan.store / "outputs.json", set[str]()
+    with suppress(FileNotFoundError, ValueError):
+        claimed = set(json.loads(ledger.read_bytes()))
+    new, foreign = set[str](), list[str]()
+    for job in jobs:
+        is_stamped = (plan.store / "stamps" / f"{job.rule}.{job.name}").exists()
+        for file in (*job.outputs, *job.side_outputs):
+            if (name := os.path.relpath(file, plan.root)) not in claimed:
+                new.add(name)
+                foreign += [file] * (os.path.lexists(file) and not is_stamped)
+    if foreign and not force:
+        more = f" and {len(foreign) - 3} more" * (len(foreign) > 3)
+        raise UserError(
+            f"This run would replace {', '.join(foreign[:3])}{more}, which no run of this store "
+            "wrote. Move them, set another `results_dir`, or add --force to replace them."
+        )
+    if new:
+        write_text(ledger, json.dumps(sorted(claimed | new)))
