@@ -12,11 +12,10 @@ from torch import nn
 
 from oneshot_fl.data.images import Images
 from oneshot_fl.methods import fedfisher, fisher_merge, regmean
+from oneshot_fl.methods.fedfisher import UploadSettings
 from oneshot_fl.methods.fedfisher.descent import blocks_of
-from oneshot_fl.methods.fedfisher.upload import UploadSettings
-from oneshot_fl.methods.merging import statistics
+from oneshot_fl.methods.merging import FisherSettings, statistics
 from oneshot_fl.methods.merging.layers import is_matrix
-from oneshot_fl.methods.merging.settings import FisherSettings
 from oneshot_fl.methods.merging.symmetric import from_triangle, packed
 from oneshot_fl.models.build import placed
 from oneshot_fl.runtime.resume import Resume

@@ -38,10 +38,12 @@ def _planned(
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
     """Write a commented config and the Slurm profile. Files that exist are kept."""
-    with explained():
-        write_starters(folder)
+    write_starters(folder, force=force)
 
 
 @app.command(

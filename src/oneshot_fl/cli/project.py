@@ -35,10 +35,10 @@ def default_config() -> list[str]:
     return ["config.yaml"]
 
 
-def write_starters(folder: Path) -> None:
+def write_starters(folder: Path, *, force: bool) -> None:
     for name, source in _STARTERS.items():
-        if (target := folder / name).exists():
-            print(f"Kept {target}, which exists.")
+        if os.path.lexists(target := folder / name) and not force:
+            print(f"Kept {target}, which exists. --force replaces it.")
             continue
         try:
             write_text(target, (PROJECT / source).read_text(encoding="utf-8"))

@@ -11,11 +11,14 @@ from rich.table import Column, Table
 from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.plan.forecast import Forecast, Reasons
 from oneshot_fl.plan.goals import figure_goals, pending_for
+from oneshot_fl.plan.memory import Memory
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.plan.speeds import Speeds
+from oneshot_fl.plan.submissions import resolve_device
 from oneshot_fl.stages.cost import estimate
 from oneshot_fl.stages.job import Job
+from oneshot_fl.training.machine import visible_gpus
 
 MAX_REASONS = 12
 _COSTS = ("GPU-hours", "or CPU-hours", "Disk")
@@ -104,9 +107,20 @@ def show_plan(plan: Plan, profile: Profile | None = None) -> None:
         if others := len(pending) - sum(count for _, count in common):
             lines.append(f"  {others:,} more, for other reasons")
         lines += ["", f"GPU-hours: {costs.gpu.basis}", f"CPU-hours: {costs.cpu.basis}"]
-        lines.append("Disk: the sizes of the weights, logits and images that the jobs store.")
+        lines.append(
+            "Disk: the sizes of the weights, uploads, logits and images that the jobs store."
+        )
     left_out = Counter(row.missing for study in plan.studies.values() for row in study.rows)
     lines += [f"Left out, {count} runs: {why}." for why, count in left_out.items() if why]
     if unchosen := [name for name in plan.config.run if name not in plan.studies]:
         lines.append(f"Not in `choice`, so not built: {', '.join(unchosen)}.")
     console.print("\n".join(lines), soft_wrap=True)
+    check_fits(plan, pending, profile)
+
+
+def check_fits(plan: Plan, jobs: Collection[Job], profile: Profile | None) -> None:
+    """A plan for GPUs on a machine without any is for another machine, which is unknown."""
+    cluster = profile.cluster if profile else None
+    device = resolve_device(plan.config.device, cluster)
+    if cluster or device == "cpu" or visible_gpus():
+        Memory(device, cluster).check(jobs, plan.config.clients_per_job)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from oneshot_fl.methods.merging.settings import FisherSettings
+from oneshot_fl.methods.merging import FisherSettings, UploadSize
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Outcome
@@ -27,6 +27,8 @@ def upload(client: "Client", settings: FisherSettings, resume: Resume) -> dict[s
     upload=upload,
     upload_settings=FisherSettings,
     needs=["one_architecture", "same_start"],
+    upload_work=lambda load: UploadSize(load, has_fisher=True).work_of_measuring(),
+    work=lambda load: UploadSize(load, has_fisher=True).work_of_merging(0, 0),
     label="Fisher merge",
     look=("red", "v"),
 )

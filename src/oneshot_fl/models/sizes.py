@@ -1,9 +1,10 @@
 """What a model costs, counted from its shape. Imports no torch."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
+from functools import cache, partial
+from itertools import chain, pairwise
 from typing import Any, Self
 
 from oneshot_fl.models.architectures import (
@@ -50,63 +51,101 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class _Unit:
-    size: Size
-    channels: int
-    side: int
+class Layer:
+    """A convolution or a linear map, seen as a matrix that multiplies each patch of its input."""
+
+    name: str
+    """As in the model's state dict."""
+    inputs: int
+    outputs: int
+    side: int = 1
+    """Of the map that it makes."""
+    has_bias: bool = True
+    has_norm: bool = False
+    is_convolution: bool = False
+    grows_with: str | None = "width"
+    """The setting that decides its inputs, if one does."""
+
+    @property
+    def columns(self) -> int:
+        """A bias is the weight of one more input."""
+        return self.inputs + self.has_bias
+
+    @property
+    def size(self) -> Size:
+        parameters = (self.columns + 2 * self.has_norm) * self.outputs
+        made, is_shortcut = self.outputs * self.side**2, "downsample" in self.name
+        return Size(parameters, self.inputs * made, made, int(not is_shortcut))
+
+
+def _total(layers: Iterable[Layer]) -> Size:
+    return sum((layer.size for layer in layers), Size())
 
 
 def linear(inputs: int, outputs: int, side: int = 1) -> Size:
     """A linear map with a bias, at each pixel of a map."""
-    return Size((inputs + 1) * outputs, inputs * outputs * side**2, outputs * side**2, 1)
+    return Layer("", inputs, outputs, side).size
 
 
-def _conv(fan_in: int, outputs: int, side: int, layers: int = 1) -> Size:
-    """A convolution with its norm's scale and shift."""
-    return Size((fan_in + 2) * outputs, fan_in * outputs * side**2, outputs * side**2, layers)
-
-
-def _units(shape: Shape) -> list[_Unit]:
+def _units(shape: Shape) -> list[list[Layer]]:
+    """A ResNet's stem, and each of its blocks."""
+    conv = partial(Layer, has_bias=False, has_norm=True, is_convolution=True)
     architecture = ARCHITECTURES[shape.model]
     channels, side = shape.width * architecture.width_factor, shape.image_size
-    stem = _conv(3 * 3 * 3, channels, side)
+    stem, blocks = conv("conv1", 3 * 3 * 3, channels, side), Counter[int]()
     if shape.stem == "imagenet":
-        stem, side = _conv(3 * 7 * 7, channels, strided(side, 2)), strided(side, 4)
-    units = [_Unit(stem, channels, side)]
-    for _, inputs, channels, stride in architecture.block_shapes(shape.width):
+        stem, side = conv("conv1", 3 * 7 * 7, channels, strided(side, 2)), strided(side, 4)
+    units = [[stem]]
+    for group, inputs, channels, stride in architecture.block_shapes(shape.width):
         outputs, before, side = channels * architecture.expansion, side, strided(side, stride)
-        size = _conv(9 * inputs, channels, side) + _conv(9 * channels, outputs, side)
+        shapes = [(9 * inputs, channels, side), (9 * channels, outputs, side)]
         if architecture.expansion > 1:
-            size = _conv(inputs, channels, before) + _conv(9 * channels, channels, side)
-            size += _conv(channels, outputs, side)
+            shapes = [(inputs, channels, before), (9 * channels, channels, side)]
+            shapes.append((channels, outputs, side))
+        block = f"layer{group}.{blocks[group]}"
+        units.append([conv(f"{block}.conv{i}", *each) for i, each in enumerate(shapes, 1)])
         if stride > 1 or inputs != outputs:
-            size += _conv(inputs, outputs, side, layers=0)
-        units.append(_Unit(size, outputs, side))
+            units[-1].append(conv(f"{block}.downsample.0", inputs, outputs, side))
+        blocks[group] += 1
     return units
 
 
+def _linear_maps(units: list[int], first_grows_with: str | None, rest: str | None) -> list[Layer]:
+    names = [*(f"hidden.{index}" for index in range(len(units) - 2)), "fc"]
+    return [
+        Layer(name, *pair, grows_with=rest if index else first_grows_with)
+        for index, (name, pair) in enumerate(zip(names, pairwise(units), strict=True))
+    ]
+
+
 @cache
+def layers_of(shape: Shape) -> list[Layer]:
+    """From input to output."""
+    if shape.model == "mlp":
+        units = mlp_units(shape.features or 3 * shape.image_size**2, shape.width)
+        cause = None if shape.features else "image_size"
+        return _linear_maps([*units, shape.classes], cause, "width")
+    if small := SMALL_ARCHITECTURES.get(shape.model):
+        conv = partial(Layer, has_norm=small.batch_norm, is_convolution=True, grows_with=None)
+        pairs = zip(pairwise(small.channels), small.sides(shape.image_size), strict=True)
+        convs = [
+            conv(f"convs.{index}.0", SMALL_KERNEL**2 * inputs, outputs, side)
+            for index, ((inputs, outputs), side) in enumerate(pairs)
+        ]
+        units = [*small.units(shape.image_size), shape.classes]
+        return convs + _linear_maps(units, "image_size", None)
+    convs, pool = [*chain(*_units(shape))], ARCHITECTURES[shape.model].pool
+    features = convs[-1].outputs * ((convs[-1].side // pool) ** 2 if pool else 1)
+    return convs + _linear_maps([features, shape.classes], "image_size" if pool else "width", None)
+
+
 def classifier_size(shape: Shape) -> Size:
-    last, pool = _units(shape)[-1], ARCHITECTURES[shape.model].pool
-    return linear(last.channels * ((last.side // pool) ** 2 if pool else 1), shape.classes)
-
-
-def _small_size(shape: Shape) -> Size:
-    small = SMALL_ARCHITECTURES[shape.model]
-    convs = zip(pairwise(small.channels), small.sides(shape.image_size), strict=True)
-    sizes = [linear(SMALL_KERNEL**2 * inputs, outputs, side) for (inputs, outputs), side in convs]
-    sizes += [linear(*pair) for pair in pairwise([*small.units(shape.image_size), shape.classes])]
-    return sum(sizes, Size(parameters=2 * sum(small.channels[1:]) * small.batch_norm))
+    return layers_of(shape)[-1].size
 
 
 @cache
 def model_size(shape: Shape) -> Size:
-    if shape.model == "mlp":
-        units = mlp_units(shape.features or 3 * shape.image_size**2, shape.width)
-        return sum((linear(*pair) for pair in pairwise([*units, shape.classes])), Size())
-    if shape.model in SMALL_ARCHITECTURES:
-        return _small_size(shape)
-    return sum((unit.size for unit in _units(shape)), classifier_size(shape))
+    return _total(layers_of(shape))
 
 
 @cache
@@ -114,10 +153,12 @@ def module_sizes(shape: Shape, stages: int, adapted: int) -> list[tuple[Size, Si
     """Each FuseFL module's (adapter, units). An adapter mixes `adapted` clients; 0 is none."""
     units, sizes = _units(shape), []
     for span in module_spans(shape.model, stages):
-        before, adapter = units[span.start - 1], Size()
+        before, adapter = units[span.start - 1][-1], Size()
         if span.start and adapted:
-            adapter = linear(adapted * before.channels, before.channels, before.side)
-        sizes.append((adapter, sum((unit.size for unit in units[span]), Size())))
+            side = before.side  # the stem's is that before its pooling
+            side = strided(side, 2) if span.start == 1 and shape.stem == "imagenet" else side
+            adapter = linear(adapted * before.outputs, before.outputs, side)
+        sizes.append((adapter, _total(chain(*units[span]))))
     return sizes
 
 

@@ -1,10 +1,12 @@
-"""Refuses a plug-in's model that lacks what a method needs, before its clients train."""
+"""Refuses a plug-in's model that lacks what a method needs or is too large, before its clients train."""
 
 from collections.abc import Iterable
 
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
+from oneshot_fl.models.sizes import Layer, Size
+from oneshot_fl.plan.memory import Memory
 from oneshot_fl.stages.cost import Workload
 from oneshot_fl.stages.job import Job
 
@@ -27,3 +29,43 @@ def check_own_models(jobs: Iterable[Job]) -> None:
                 _ = "batch_norm" in needs and batch_norms(model)
             except UserError as error:
                 raise UserError(f"`{name}` cannot use `{settings['model']}`. {error}") from None
+
+
+def check_own_uploads(jobs: Iterable[Job], memory: Memory) -> None:
+    """Build each model whose upload's size follows from its layers, and check that it fits."""
+    runs = {
+        (job.rule, *(repr(v) for k, v in job.settings.items() if k not in ("client", "seed"))): job
+        for job in jobs
+        if is_own_model(job.settings.get("model", ""))
+    }
+    for job in runs.values():
+        method = METHODS.get(job.settings.get("upload") or job.settings.get("method", ""))
+        if method and method.upload_work:
+            load = Workload(job)
+            load.layers = _layers(job, load)
+            hook = method.upload_work if "upload" in job.settings else method.work
+            memory.check_needs(job, method.call(hook, job.settings, load).needs if hook else ())
+
+
+def _layers(job: Job, load: Workload) -> list[Layer]:
+    """Those that a merge takes as matrices. It sets the workload's `size` too."""
+    import torch
+
+    from oneshot_fl.methods.merging.layers import is_matrix, measurable_layers
+    from oneshot_fl.models.networks import PluginModel
+
+    model = PluginModel(job.settings.model, load.classes, load.input_shape, seed=0).eval()
+    load.size = Size(sum(each.numel() for each in model.parameters()))
+    found = measurable_layers(model, torch.zeros(2, *load.input_shape))
+    return [
+        Layer(
+            name.removeprefix("network."),
+            (weight := layer.get_parameter("weight"))[0].numel(),
+            len(weight),
+            has_bias=layer.bias is not None,
+            is_convolution=weight.ndim > 2,
+            grows_with=None if weight.ndim > 2 else "image_size",
+        )
+        for name, layer in found.items()
+        if is_matrix(layer)
+    ]

@@ -38,7 +38,9 @@ def _scoring(load: Workload) -> Work:
 
 def _cost(job: Job, device: str) -> Cost:
     load, method = Workload(job), METHODS[job.settings["method"]]
-    return load.cost(method.call(method.work or _scoring, job.settings, load), device)
+    work = method.call(method.work or _scoring, job.settings, load)
+    models = load.models(1 + len(job.inputs["clients"]))
+    return load.cost(replace(work, needs=[*models, *work.needs]), device)
 
 
 @register_stage("students", plan=_plan, cost=_cost, gpu=_gpu, runs=("method", "model"), long=True)

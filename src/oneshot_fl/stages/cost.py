@@ -1,14 +1,16 @@
 """Rough time, memory and disk for a job, from its settings alone. Each stage has its own sum."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET, DatasetFacts
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.models.architectures import shape_of
-from oneshot_fl.models.sizes import Shape, Size, model_size
+from oneshot_fl.models.sizes import Layer, Shape, Size, layers_of, model_size
 from oneshot_fl.stages.job import Job
 
 # The report's ResNet-18 federation took 2.5 hours for 1.4 million steps, and its ResNet-50 one
@@ -28,15 +30,28 @@ BASIS = {
 
 
 @dataclass(frozen=True)
+class Need:
+    """Memory that a job cannot do without. It is counted from shapes, and never rounded up."""
+
+    bytes: float
+    what: str
+    fix: str
+    on_device: bool = False
+    """Whether a GPU holds it, where the job has one."""
+
+
+@dataclass(frozen=True)
 class Cost:
     seconds: float
     memory_bytes: float
-    """Of the host, which is what a cluster reserves and charges for."""
+    """Of the host, with a margin. It is what a cluster reserves and charges for."""
     disk_bytes: float
     gpu_limits: tuple[float, float] = (0, 0)
     """Seconds for the arithmetic, and for launching the steps. The longer is in `seconds`."""
     is_graphed: bool = True
     """Whether a GPU replays its steps as graphs."""
+    needs: Sequence[Need] = ()
+    """All held at once. A job is refused if they cannot fit."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +71,16 @@ class Work:
     cached_bytes: float = 0
     """Data that stays on the device."""
     is_graphed: bool = True
+    stored_bytes: float = 0
+    """What it stores besides weights."""
+    needs: Sequence[Need] = ()
 
 
-def _vectors_behind(job: Job) -> dict[str, int]:
-    """The sizes of its dataset, if that holds vectors. Every job's first input leads to it."""
+def _source_behind(job: Job) -> dict[str, Any]:
+    """That of its dataset, to which every job's first input leads."""
     while job.after:
         job = job.after[0]
-    return dict(job.source.get("vectors", {}))
+    return job.source
 
 
 class Workload:
@@ -74,16 +92,21 @@ class Workload:
             {key: DEFAULTS[key] for key in ("stem", "width")} | job.settings,
         )
         values = self.values
-        facts, vectors = BUILT_IN.get(values["dataset"], OWN_DATASET), _vectors_behind(job)
-        if is_own_model(values.get("model", "")):  # its size is unknown without torch
+        source, self.is_own_model = _source_behind(job), is_own_model(values.get("model", ""))
+        facts, vectors = BUILT_IN.get(values["dataset"], OWN_DATASET), source.get("vectors")
+        if self.is_own_model:  # its size is unknown without torch
             values |= {key: DEFAULTS[key] for key in ("model", "stem", "width")}
             values |= {"model": "mlp"} if vectors else {}
+        if sizes := vectors or source.get("sizes"):
+            facts = DatasetFacts(sizes["train"], sizes["test"], sizes["classes"])
         if vectors:
-            facts = DatasetFacts(vectors["train"], vectors["test"], vectors["classes"])
             values["features"] = vectors["features"]
+        self.is_counted = facts is not OWN_DATASET
         self.classes, self.clients = facts.classes, values.get("clients", 1)
-        self.train = values.get("train_size") or facts.train
-        self.test = values.get("test_size") or facts.test
+        self.train, self.test = (
+            min(values.get(key) or count, count) if self.is_counted else values.get(key) or count
+            for key, count in (("train_size", facts.train), ("test_size", facts.test))
+        )
         self.held = self.train * values.get("holdout", 0)
         side = values.get("image_size") or facts.image_size
         self.input_shape = (vectors["features"],) if vectors else shape_of(side)
@@ -101,6 +124,40 @@ class Workload:
     def size(self) -> Size:
         return model_size(self.shape)
 
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """Empty for a plug-in's model, until one that has built it sets them."""
+        return [] if self.is_own_model else layers_of(self.shape)
+
+    def lower(self, *keys: str | None) -> str:
+        """Advice that names those of these settings that the job has, with their values."""
+        own = [f"`{key}` ({self.values[key]})" for key in keys if key and self.values.get(key)]
+        return f"Lower {' or '.join(own)}" if own else "Use a smaller model or dataset"
+
+    def models(self, count: int) -> list[Need]:
+        """The need for this many copies of the weights."""
+        if not self.layers:
+            return []
+        layer = max(self.layers, key=lambda each: each.inputs * each.outputs)
+        what = f"{count:,} × {self.size.parameters:,} weights, of which `{layer.name}` has most"
+        fix = self.lower(layer.grows_with, "clients" if count > 2 else None)
+        return [Need(4 * count * self.size.parameters, what, fix, on_device=True)]
+
+    def step(self, batch: int, key: str) -> list[Need]:
+        """The need of a training step, which keeps each layer's outputs for the backward pass."""
+        if not self.layers or self.values.get("freeze"):
+            return []
+        each = self.size.activations * (2 if self.values.get("precision") == "bf16" else 4)
+        what = f"the activations of {batch:,} samples, from `{self.layers[0].name}` on"
+        return [Need(batch * each, what, self.lower(key, "image_size"), on_device=True)]
+
+    def predictions(self, copies: int) -> list[Need]:
+        """The need for this many copies of all the clients' logits."""
+        what = f"{self.clients:,} clients' logits for {self.classes:,} classes"
+        fix = self.lower("clients", "holdout") + ", or set `test_size`"
+        present = self.clients - self.values.get("absent_clients", 0)
+        return [Need(copies * present * self.logit_bytes, what, fix)] * self.is_counted
+
     def training(self, trained: float, scored: float, stored_models: int = 1) -> Work:
         """One model learns from `trained` images, and predicts `scored`."""
         batch, soup = self.values["batch_size"], self.values.get("soup_members", 0)
@@ -108,7 +165,9 @@ class Workload:
         activations = self.size.activations * batch
         models = 12 + 3 * soup + 2 * (self.job.settings.training.optimizer != "sgd")
         work = multiply_adds, trained / batch, activations, models, stored_models
-        return Work(*work, is_graphed=not (soup or self.values.get("loss")))
+        samples = int(self.train - self.held) // self.clients if self.is_counted else 1
+        needs = self.models(1) + self.step(min(batch, samples), "batch_size")
+        return Work(*work, is_graphed=not (soup or self.values.get("loss")), needs=needs)
 
     def training_alone(self, stored_models: int = 1) -> Work:
         epochs = self.values["epochs"]
@@ -126,14 +185,14 @@ class Workload:
             step = GPU_STEP_SECONDS + GPU_SECONDS_PER_LAYER * self.size.layers
             limits = 2 * work.multiply_adds / GPU_FLOPS, step * work.passes
             seconds = max(limits)
-        weights = 4 * self.size.parameters
+        weights, stored = 4 * self.size.parameters, stored + work.stored_bytes
         memory = PROCESS_BYTES + 3 * self.pixel_bytes + work.models * weights + 4 * stored
         memory += work.kept_bytes
         if device != "cuda":  # a GPU holds these in its own memory
             memory += 16 * work.activations + work.cached_bytes
-        is_graphed = work.is_graphed and not is_own_model(self.job.settings.get("model", ""))
+        is_graphed = work.is_graphed and not self.is_own_model
         disk = work.stored_models * weights + stored
-        return Cost(START_SECONDS + seconds, memory, disk, limits, is_graphed)
+        return Cost(START_SECONDS + seconds, memory, disk, limits, is_graphed, work.needs)
 
 
 def estimate(job: Job, device: str) -> Cost:
@@ -141,14 +200,20 @@ def estimate(job: Job, device: str) -> Cost:
 
 
 def cost_of_reading(job: Job, device: str) -> Cost:
-    pixels = Workload(job).pixel_bytes
+    load = Workload(job)
+    pixels = load.pixel_bytes
     held = (30 if job.source.get("format") == "table" else 4) * pixels  # each cell is an object
-    return Cost(START_SECONDS + held / 4e7, 2e9 + held, pixels)
+    shape = " × ".join(f"{side:,}" for side in load.input_shape)
+    what = f"{load.train + load.test:,} samples of {shape} values, and their copy for saving"
+    fix = "Set a lower `image_size` or `train_size`"
+    is_decoding = load.is_counted and not job.stage.local  # a download only passes through
+    needs = [Need(2 * pixels, what, fix)] * is_decoding
+    return Cost(START_SECONDS + held / 4e7, 2e9 + held, pixels, needs=needs)
 
 
-def cost_of_gathering(job: Job, device: str) -> Cost:
-    """For a job that reads every client's predictions."""
+def cost_of_gathering(job: Job, device: str, copies: int = 0) -> Cost:
+    """For a job that reads every client's predictions, and holds `copies` of them all."""
     load = Workload(job)
     gathered = 2 * load.clients * load.logit_bytes
     memory = 5e8 + 4 * gathered + 10 * load.checkpoints * load.logit_bytes
-    return Cost(START_SECONDS, memory, gathered)
+    return Cost(START_SECONDS, memory, gathered, needs=load.predictions(copies))

@@ -1,6 +1,7 @@
 """Gathers the clients' predictions, and scores their ensembles at each checkpoint."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,10 @@ def _plan(run: Planner) -> Job:
     )
 
 
-@register_stage("ensembles", plan=_plan, cost=cost_of_gathering)
+_cost = partial(cost_of_gathering, copies=6)  # final and best, each listed, stacked and saved
+
+
+@register_stage("ensembles", plan=_plan, cost=_cost)
 def ensemble_checkpoints(job: Job, resume: Resume) -> Product:
     dataset, whole = data_of(job)
     split = split_of_uploading(whole, job.settings)

@@ -53,6 +53,8 @@ class Method:
     """Given its settings, the `dataset` and `train_size` of other images that its server reads."""
     work: Hook | None = None
     """Given a `Workload`, the `Work` of its server step, for plans and resource requests."""
+    upload_work: Hook | None = None
+    """The same for its `upload`, of which `stored_bytes`, `cached_bytes` and `needs` count."""
     loss_passes: Callable[[Values], float] = lambda _: 1
     """Given a run's settings, how many ordinary training steps one step of its `loss` is worth."""
     count: Hook | None = None

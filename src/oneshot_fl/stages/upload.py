@@ -1,6 +1,7 @@
 """What a trained client sends besides its model, as a method's `upload` computes it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from oneshot_fl.errors import DivergedError, UserError
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
-from oneshot_fl.stages.cost import Cost, Workload
+from oneshot_fl.stages.cost import Cost, Work, Workload
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.planner import Inputs, Planner
@@ -32,9 +33,12 @@ def _plan(run: Planner) -> Inputs:
 
 
 def _cost(job: Job, device: str) -> Cost:
-    """An epoch's work, since the function is unknown."""
-    load = Workload(job)
-    return load.cost(load.training(load.train / load.clients, 0), device)
+    """An epoch's work, with the sizes that the method states."""
+    load, method = Workload(job), METHODS[job.settings["upload"]]
+    own = method.upload_work(load) if method.upload_work else Work()
+    epoch = load.training(load.train / load.clients, 0, stored_models=0)
+    sizes = {key: getattr(own, key) for key in ("cached_bytes", "stored_bytes", "needs")}
+    return load.cost(replace(epoch, **sizes), device)
 
 
 @register_stage("uploads", plan=_plan, cost=_cost, gpu="light", runs=("model", "upload"))

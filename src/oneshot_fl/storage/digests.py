@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import file_digest, is_stray, write_text
+from oneshot_fl.storage.files import file_digest, is_stray, remember
 
 
 def _walk(path: str, name: str) -> Iterator[tuple[str, str]]:
@@ -32,5 +32,5 @@ def content_digest(paths: Sequence[Path | str], cache: Path | str) -> str:
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     digest = hashlib.sha256(ascii(contents).encode()).hexdigest()
-    write_text(entry, digest)
+    remember(entry, digest)
     return digest

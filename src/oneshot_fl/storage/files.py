@@ -31,7 +31,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
             ) from error
         raise
     finally:
-        temporary.unlink(missing_ok=True)
+        if os.path.lexists(temporary):  # on a read-only disk, removing nothing fails too
+            temporary.unlink()
 
 
 def check_output(*paths: Path, force: bool) -> None:
@@ -57,6 +58,15 @@ def check_writable(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def remember(path: Path, text: str) -> None:
+    """Write an entry of a cache, unless its folder is read-only."""
+    try:
+        write_text(path, text)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from oneshot_fl.data.messages import Progress
-from oneshot_fl.methods.fedfisher.settings import FedFisherSettings
+from oneshot_fl.methods.fedfisher import FedFisherSettings
 from oneshot_fl.methods.merging.layers import as_matrix, set_matrix
 from oneshot_fl.methods.merging.means import diagonal_sums, measured, shares, start_from_mean
 from oneshot_fl.methods.merging.symmetric import from_triangle

@@ -2,7 +2,7 @@
 
 from oneshot_fl.config.heads import MAX_DEPTHS, FeatureSettings
 from oneshot_fl.models.sizes import Shape, Size, classifier_size, model_size
-from oneshot_fl.stages.cost import HUB_BACKBONE, HUB_FEATURES, Workload
+from oneshot_fl.stages.cost import HUB_BACKBONE, HUB_FEATURES, Need, Workload
 from oneshot_fl.stages.job import Job
 
 
@@ -27,3 +27,21 @@ class HeadWorkload(Workload):
 
     def memory_bytes(self, features: int) -> float:
         return 1e9 + 2 * self.feature_bytes + 40 * features**2 + 32 * features * 4096
+
+    @property
+    def knows_backbone(self) -> bool:
+        """A Hub model's widths are a guess until it is fetched."""
+        return "features" in self.values or "model" in self.job.settings
+
+    def all_features(self) -> list[Need]:
+        what = f"the features of {self.train + self.test:,} images, and their copy for saving"
+        need = Need(2 * self.feature_bytes, what, "Set a lower `train_size`")
+        return [need] * (self.is_counted and self.knows_backbone)
+
+    def moments(self, settings: FeatureSettings) -> list[Need]:
+        side = self.features(settings) if self.knows_backbone else settings.random_features
+        what = f"the {side:,} × {side:,} products of features"
+        keys = ["random_features"] * bool(settings.random_features)
+        keys += ["depths"] * (settings.depths > 1)
+        fix = f"Lower the head's `{'` or `'.join(keys)}`" if keys else "Use fewer features"
+        return [Need(12 * side**2, what, fix)]

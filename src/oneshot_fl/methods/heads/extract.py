@@ -46,7 +46,7 @@ def _cost(job: Job, device: str) -> Cost:
     load, flops = HeadWorkload(job), GPU_FLOPS if device == "cuda" else CPU_FLOPS * job.threads
     seconds = (load.train + load.test) * (_RESIZE_SECONDS + 2 * load.backbone.multiply_adds / flops)
     memory = 4e9 + estimate(job.after[0], "cpu").disk_bytes + 3 * load.feature_bytes
-    return Cost(START_SECONDS + seconds, memory, load.feature_bytes)
+    return Cost(START_SECONDS + seconds, memory, load.feature_bytes, needs=load.all_features())
 
 
 @register_stage("features", plan=_plan, cost=_cost, gpu="heavy")

@@ -38,7 +38,8 @@ def _cost(job: Job, device: str) -> Cost:
     load, own = HeadWorkload(job), job.settings.of(job.settings["method"], HeadSettings)
     side = load.features(own)
     operations = side**3 / 3 * (8 if own.tune_shrinkage else 1)
-    return Cost(START_SECONDS + 4 * operations / CPU_FLOPS, load.memory_bytes(side), 1e5)
+    seconds = START_SECONDS + 4 * operations / CPU_FLOPS
+    return Cost(seconds, load.memory_bytes(side), 1e5, needs=load.moments(own))
 
 
 @register_stage("heads", plan=_plan, cost=_cost, runs=("method",))

@@ -35,7 +35,8 @@ def _cost(job: Job, device: str) -> Cost:
     load, own = HeadWorkload(job), job.settings.of(_SPELT_AS, HeadSettings)
     side = load.features(own)
     seconds = START_SECONDS + 4 * (side**2 * load.train / load.clients) / CPU_FLOPS
-    return Cost(seconds, load.memory_bytes(side), 4 * side**2 * (1 + own.tune_shrinkage))
+    disk = 4 * side**2 * (1 + own.tune_shrinkage)
+    return Cost(seconds, load.memory_bytes(side), disk, needs=load.moments(own))
 
 
 def views_of(job: Job, part: str) -> Sequence[Arrays]:

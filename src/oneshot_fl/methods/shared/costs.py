@@ -5,7 +5,7 @@ from typing import Protocol
 from oneshot_fl.config.settings import StudentSettings
 from oneshot_fl.methods.shared.settings import PoolSettings, RoundSettings
 from oneshot_fl.models.sizes import FORWARD_AND_BACK, Counted, ModelSizes, Size, linear
-from oneshot_fl.stages.cost import Work, Workload
+from oneshot_fl.stages.cost import Need, Work, Workload
 
 
 class HasHiddenLayer(Protocol):
@@ -46,7 +46,13 @@ def work_of_student(
     per_image = 3 * load.shape.image_size**2 + 4 * load.classes * clients
     pool = 4 * (images or epochs * batch) * per_image  # saving copies it
     activations = (clients + 2) * batch * size.activations
-    return Work(multiply_adds, forwards / 3, activations, 12 + 2 * clients, 1, pool)
+    own = f"{load.values['method']}."
+    what = "its pool of images, with each client's logits"
+    fix = load.lower(f"{own}epochs", f"{own}batch_size", "image_size")
+    is_pooled = isinstance(settings, PoolSettings)
+    needs = [Need(pool / 4, what, fix, on_device=True)] * is_pooled
+    needs += load.step(batch, f"{own}batch_size") * is_pooled
+    return Work(multiply_adds, forwards / 3, activations, 12 + 2 * clients, 1, pool, needs=needs)
 
 
 def work_of_pool(load: Workload, settings: PoolSettings) -> Work:
