@@ -65,8 +65,8 @@ def test_what_cannot_work_is_refused_when_planning():
         with pytest.raises(UserError, match="needs one architecture"):
             planned([name], model="mixed")
     with pytest.raises(UserError, match=r"holdout is 0, but `fedfisher\.holdout_images: 100`"):
-        planned(["fedfisher"], holdout=0)
-    assert planned(METHODS, holdout=0, fedfisher={"holdout_images": 0}).jobs()
+        planned(["fedfisher"], holdout=0, fedfisher={"holdout_images": 100})
+    assert planned(METHODS, holdout=0).jobs()
 
 
 def test_the_examples_partition_deals_each_class_by_the_clients_likings():

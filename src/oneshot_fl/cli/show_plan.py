@@ -107,9 +107,7 @@ def show_plan(plan: Plan, profile: Profile | None = None) -> None:
         if others := len(pending) - sum(count for _, count in common):
             lines.append(f"  {others:,} more, for other reasons")
         lines += ["", f"GPU-hours: {costs.gpu.basis}", f"CPU-hours: {costs.cpu.basis}"]
-        lines.append(
-            "Disk: the sizes of the weights, uploads, logits and images that the jobs store."
-        )
+        lines.append("Disk: the sizes of the weights, uploads, logits and images that are stored.")
     left_out = Counter(row.missing for study in plan.studies.values() for row in study.rows)
     lines += [f"Left out, {count} runs: {why}." for why, count in left_out.items() if why]
     if unchosen := [name for name in plan.config.run if name not in plan.studies]:

@@ -1,4 +1,4 @@
-"""Refuses a plug-in's model that lacks what a method needs or is too large, before its clients train."""
+"""Refuses a plug-in's model that does not suit a method or the memory, before clients train."""
 
 from collections.abc import Iterable
 

@@ -21,6 +21,7 @@ from oneshot_fl.config.keys import (
 )
 from oneshot_fl.config.resolve import pretraining_settings
 from oneshot_fl.config.root import PLACEHOLDER, Config, SpecialCase
+from oneshot_fl.config.settings import CLIENT_KEYS
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.plan.defaults import Defaults, shared_needs
@@ -29,8 +30,12 @@ from oneshot_fl.plan.resolve import resolve
 from oneshot_fl.plan.rows import Cell, Run, rows_of
 from oneshot_fl.plan.special_cases import holds, matching, settings_of
 from oneshot_fl.plan.tuning import with_rivals
+from oneshot_fl.stages.global_model import train_global_model
+from oneshot_fl.stages.method import Method
+from oneshot_fl.stages.planner import MAX_JOBS
 
 MAX_CELLS = 20_000
+_FEDERATION_KEYS = sorted(CLIENT_KEYS - {"seed"})
 _RESERVED_FOLDERS = {"store", "logs", "benchmarks", "figures", "tables", "partial"}
 _RESERVED_FOLDERS |= {"report.html", "report.json"}
 _RESERVED_COLUMNS = {
@@ -89,8 +94,10 @@ def expand_studies(
             values = values | {"clients": check_own_clients(values, clients_in(values["dataset"]))}
         return resolve(values, method, config)
 
+    _check_size({name: grids[name] for name in config.run})
     defaults = {name: _defaults(grids[name], config, clients_in) for name in config.run}
-    cells = {name: _cells(name, grids[name], defaults[name], resolved) for name in config.run}
+    count = _JobCount()
+    cells = {name: _cells(name, grids[name], defaults[name], resolved, count) for name in defaults}
     _point_out_idle_cases(config, grids, defaults, cells)
     return {
         name: ExpandedStudy([*grids[name].axes], rows_of(name, cells[name]), [*grids[name].tuned])
@@ -260,18 +267,62 @@ def _points(grid: Grid) -> Iterator[tuple[Values, list[tuple[Values, Values]]]]:
             yield chosen, list(_combinations(tuned[method], values | {"method": method}))
 
 
-def _cells(
-    name: str, grid: Grid, defaults: Defaults, resolved: Callable[[Values], Values]
-) -> list[Cell]:
-    count = math.prod(map(len, grid.axes.values()))
-    count *= max(math.prod(map(len, grid.tuned_for(method).values())) for method in grid.methods)
-    if count > MAX_CELLS:
+def _check_size(grids: dict[str, Grid]) -> None:
+    """By arithmetic alone, before any grid is expanded."""
+    runs = 0
+    for name, grid in grids.items():
+        points = math.prod(map(len, grid.axes.values()))
+        tried = [math.prod(map(len, grid.tuned_for(method).values())) for method in grid.methods]
+        if points * max(tried) > MAX_CELLS:
+            raise UserError(
+                f"studies.{name} has {points * max(tried):,} cells, and the limit is "
+                f"{MAX_CELLS:,}. Vary {'or tune ' * bool(grid.tuned)}fewer values."
+            )
+        runs += points * sum(tried)
+    if runs > MAX_JOBS:
         raise UserError(
-            f"studies.{name} has {count:,} cells, and the limit is {MAX_CELLS:,}. "
-            f"Vary {'or tune ' * bool(grid.tuned)}fewer values."
+            f"This config has {runs:,} runs, and the limit is {MAX_JOBS:,}. "
+            "List fewer studies in `run` or fewer methods, or vary fewer values."
         )
 
+
+class _JobCount:
+    """Counts the clients' jobs as the cells appear, which is far quicker than planning them."""
+
+    def __init__(self) -> None:
+        self._federations: set[tuple[Any, ...]] = set()
+        self._jobs = 0
+
+    def add(self, method: Method, used: Values) -> None:
+        if method.stage is train_global_model:  # one job trains all of its clients
+            return
+        clients = used.get("clients", 1) - used.get("absent_clients", 0)
+        shared = tuple(map(used.get, _FEDERATION_KEYS))
+        seeds = [used["seed"]]
+        if used.get("checkpoint") == "learned":
+            seeds += range(first := used["selector_first_seed"], first + used["selector_seeds"])
+        own = [(shared, seed, method.loss and method.name) for seed in seeds]
+        own += [(shared, used["seed"], "upload", method.name)] * bool(method.upload)
+        self._jobs += clients * len(set(own) - self._federations)
+        self._federations.update(own)
+        if self._jobs > MAX_JOBS:
+            raise UserError(
+                f"the clients alone need more than {MAX_JOBS:,} jobs, which is the limit. "
+                "List fewer studies in `run`, vary fewer values, or lower `clients`."
+            )
+
+
+def _cells(
+    name: str,
+    grid: Grid,
+    defaults: Defaults,
+    resolved: Callable[[Values], Values],
+    count: _JobCount,
+) -> list[Cell]:
     notes: dict[str, None] = {}
+
+    # An axis narrowed to a bundle such as `base: {}` sets nothing, and still names its rows.
+    sets = {key: _keys(axis) for key, axis in (grid.axes | grid.tuned).items()}
 
     def cell(chosen: Values, tried: Values, given: Values) -> Cell:
         cases = matching(
@@ -283,16 +334,17 @@ def _cells(
         used = resolved(values := defaults.complete(given))
         notes.update(dict.fromkeys(defaults.notes(given, used)))
         values["clients"] = used.get("clients")  # the data may have decided
+        count.add(METHODS[values["method"]], used)
 
-        def shown(labels: Values, axes: dict[str, Axis]) -> Values:
+        def shown(labels: Values) -> Values:
             return {
                 key: values[key] if key in DEFAULTS else label
                 for key, label in labels.items()
-                if not _is_ignored(axes[key], used)
+                if not sets[key] or not sets[key].isdisjoint(used)
             }
 
-        tuned = dict.fromkeys(grid.tuned) | shown(tried, grid.tuned)
-        return Cell(values["method"], chosen, shown(chosen, grid.axes), values, used, cases, tuned)
+        tuned = dict.fromkeys(grid.tuned) | shown(tried)
+        return Cell(values["method"], chosen, shown(chosen), values, used, cases, tuned)
 
     try:
         cells = [
@@ -304,12 +356,6 @@ def _cells(
     for note in notes:
         say(f"In study {name}, {note}")
     return cells
-
-
-def _is_ignored(axis: Axis, used: Values) -> bool:
-    """An axis narrowed to a bundle such as `base: {}` sets nothing, and still names its rows."""
-    keys = _keys(axis)
-    return bool(keys) and keys.isdisjoint(used)
 
 
 def _point_out_idle_cases(
