@@ -5,6 +5,8 @@ its holder keeps touching, and that another may take once the holder is dead or 
 """
 
 import errno
+import fcntl
+import os
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -33,15 +35,27 @@ def try_lock(path: Path, *, wait: bool = False) -> ExitStack | None:
 
 
 def is_locked(path: Path) -> bool:
-    """Never waits."""
+    """Never waits, and needs no right to write."""
     lease = _lease_of(path)
-    with suppress(Timeout), ExitStack() as held:
+    with suppress(Timeout, BlockingIOError), ExitStack() as held:
         if path.exists():
-            _flock(path, held, 0)
+            _probe_flock(path)
         if lease.exists() and not _is_silent(lease):
+            if not os.access(lease.parent, os.W_OK):  # only taking it shows that its holder died
+                return True
             _lease(lease, held, 0)
         return False
     return True
+
+
+def _probe_flock(path: Path) -> None:
+    """Raises BlockingIOError if it is held. It only reads, so the folder may be another's."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in (*NO_FLOCK, errno.ENOENT):
+            raise
 
 
 def _flock(path: Path, held: ExitStack, timeout: float) -> bool:

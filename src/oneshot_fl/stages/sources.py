@@ -30,7 +30,7 @@ from oneshot_fl.data.source import Depth
 from oneshot_fl.data.trees import Folder, Tree
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.digests import content_digest
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.storage.files import remember
 
 _Described = tuple[dict[str, Any], Depth]
 _OF_EACH_ROW = ("labels", "train", "test")
@@ -94,7 +94,7 @@ def _vectors_source(path: Path, layout: Layout, cache: Path) -> dict[str, Any]:
         "groups": _hashed(samples.groups),
         "vectors": sizes | info["available"],
     }
-    write_text(entry, json.dumps(facts))
+    remember(entry, json.dumps(facts))
     return source | facts
 
 
@@ -114,7 +114,7 @@ def _depth(tree: Tree, files: Iterable[str], key: object, cache: Path) -> Depth:
     with suppress(OSError, ValueError, TypeError):
         return Depth(**json.loads(entry.read_text()))
     depth = depth_of_files(tree, list(files))
-    write_text(entry, json.dumps(asdict(depth)))
+    remember(entry, json.dumps(asdict(depth)))
     return depth
 
 

@@ -44,8 +44,7 @@ def upload(client: "Client", settings: UploadSettings, resume: Resume) -> dict[s
     import torch
 
     from oneshot_fl.methods.merging.layers import is_matrix
-    from oneshot_fl.methods.merging.statistics import measure
-    from oneshot_fl.methods.merging.symmetric import packed
+    from oneshot_fl.methods.merging.statistics import measure, packed
 
     sent: dict[str, Any] = {"samples": len(client.samples)}
     if settings.holdout_images:

@@ -12,7 +12,7 @@ from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.fedfisher import FedFisherSettings
 from oneshot_fl.methods.merging.layers import as_matrix, set_matrix
 from oneshot_fl.methods.merging.means import diagonal_sums, measured, shares, start_from_mean
-from oneshot_fl.methods.merging.symmetric import from_triangle
+from oneshot_fl.methods.merging.statistics import from_triangle
 from oneshot_fl.models.layers import linear
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.exchange import Curves

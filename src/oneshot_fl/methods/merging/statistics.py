@@ -1,5 +1,6 @@
 """One pass of a client over its samples, which measures how much each weight matters to it."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -109,3 +110,21 @@ def _directions(logits: Tensor, passes: int) -> Iterator[Tensor]:
     for index in range(min(passes, len(classes))):
         own = roots * (classes % passes == index)
         yield own - chances * own.sum(1, keepdim=True)
+
+
+def packed(matrix: Tensor, rank: int = 0) -> Tensor:
+    """The upper triangle or, if that is larger, `rank` rows R with RᵀR nearest to the matrix."""
+    if not 0 < 2 * rank <= len(matrix):
+        return matrix[_upper(len(matrix), matrix.device)]
+    values, vectors = torch.linalg.eigh(matrix.double())
+    return (vectors[:, -rank:] * values[-rank:].clamp(min=0).sqrt()).T.to(matrix).contiguous()
+
+
+def from_triangle(triangle: Tensor) -> Tensor:
+    side = math.isqrt(2 * len(triangle))
+    matrix = triangle.new_zeros(side, side).masked_scatter_(_upper(side, triangle.device), triangle)
+    return matrix + matrix.triu(1).T
+
+
+def _upper(side: int, device: torch.device) -> Tensor:
+    return torch.ones(side, side, dtype=torch.bool, device=device).triu_()

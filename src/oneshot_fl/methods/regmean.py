@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from oneshot_fl.training.client import Client
     from oneshot_fl.training.server import Server
 
+RIDGE = 1e-6  # of the mean squared input: just above the rounding of the uploads
+
 
 class RegMeanSettings(Section):
     off_diagonal: Real = Field(0.9, ge=0, le=1)
@@ -31,8 +33,7 @@ def upload(client: "Client", settings: UploadSettings, resume: Resume) -> dict[s
     from torch import nn
 
     from oneshot_fl.methods.merging.layers import is_matrix
-    from oneshot_fl.methods.merging.statistics import measure
-    from oneshot_fl.methods.merging.symmetric import packed
+    from oneshot_fl.methods.merging.statistics import measure, packed
 
     def is_solved(layer: nn.Module) -> bool:
         return is_matrix(layer) and (settings.convolutions or isinstance(layer, nn.Linear))
@@ -68,7 +69,31 @@ def _work(load: Workload) -> Work:
     look=("green", "^"),
 )
 def run(server: "Server", settings: RegMeanSettings) -> Outcome:
-    from oneshot_fl.methods.regmean.solve import solve
+    """Solves W ΣpA = ΣpWA for each layer.
 
-    solve(server, settings.off_diagonal)
+    It solves for the step from the mean, so weights on inputs that nobody saw stay there.
+    """
+    import torch
+
+    from oneshot_fl.data.messages import Progress
+    from oneshot_fl.methods.merging.layers import as_matrix, set_matrix
+    from oneshot_fl.methods.merging.means import measured, shares, start_from_mean
+    from oneshot_fl.methods.merging.statistics import from_triangle
+
+    start_from_mean(server)
+    names = measured(server, "inputs")
+    progress = Progress("layer", len(names))
+    for done, name in enumerate(names, 1):
+        layer = server.student.get_submodule(name)
+        mean = as_matrix(layer).double()
+        total, pull = mean.new_zeros(mean.shape[1], mean.shape[1]), torch.zeros_like(mean)
+        clients = zip(shares(server), server.uploads, server.teachers.models, strict=True)
+        for share, upload, model in clients:
+            gram = share * from_triangle(upload[f"inputs/{name}"]).double()
+            gram = (settings.off_diagonal * gram).diagonal_scatter(gram.diagonal())
+            total += gram
+            pull += (as_matrix(model.get_submodule(name)) - mean) @ gram
+        total.diagonal().add_(RIDGE * (float(total.diagonal().mean()) or 1))
+        set_matrix(layer, mean + torch.linalg.solve(total, pull, left=False))
+        progress.update(done, name)
     return server.outcome(server.student)
