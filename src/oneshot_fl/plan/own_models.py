@@ -1,14 +1,25 @@
-"""Refuses a plug-in's model that does not suit a method or the memory, before clients train."""
+"""What a run checks last: its folder, its memory, and what only a plug-in's model can tell."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.models.sizes import Layer, Size
 from oneshot_fl.plan.memory import Memory
+from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.cost import Workload
 from oneshot_fl.stages.job import Job
+from oneshot_fl.storage.files import check_writable
+
+
+def check_jobs(plan: Plan, jobs: Sequence[Job], memory: Memory | None) -> None:
+    """The last checks of a run that is about to start. Unknown machines have no `memory`."""
+    check_writable(plan.store)
+    check_own_models(jobs)
+    if memory:
+        memory.check(jobs, plan.config.clients_per_job)
+        check_own_uploads(jobs, memory)
 
 
 def check_own_models(jobs: Iterable[Job]) -> None:

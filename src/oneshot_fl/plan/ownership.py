@@ -40,8 +40,14 @@ def read_records(store: Path) -> Iterator[tuple[Path, StudyRecord]]:
             ) from None
 
 
+def claim_folder(plan: Plan, jobs: Iterable["ReportJob"], *, force: bool = False) -> None:
+    """What a run does once it holds the folder's lock, and before any job starts."""
+    claim_outputs(plan, jobs, force=force)
+    record_studies(plan)
+
+
 def record_studies(plan: Plan) -> None:
-    """Call it before any job starts, so that an unfinished study has its record too."""
+    """A record lists the jobs as planned, so an unfinished study has one too."""
     for study in plan.studies:
         jobs = {f"{job.stage.folder}/{job.name}" for job in plan.jobs(study)}
         record = StudyRecord(study=study, origin=plan.config.origin, jobs=sorted(jobs))
