@@ -271,7 +271,9 @@ def test_kfac_gives_norms_and_grouped_convolutions_their_diagonal():
 
 def test_fedfisher_keeps_the_step_that_is_best_on_the_hold_out():
     clients = [client_of(two_layers, count, 2, seed) for seed, count in enumerate((10, 30))]
-    outcome = fedfisher.run(fedfisher_server(clients), Descent(steps=25, score_every=4), Resume())
+    outcome = fedfisher.run(
+        fedfisher_server(clients, holdout_images=100), Descent(steps=25, score_every=4), Resume()
+    )
     steps, scores = outcome.curves["merged_holdout_accuracy"]
     assert steps.tolist() == [0, 4, 8, 12, 16, 20, 24, 25]
     assert scores.max() > scores.min()

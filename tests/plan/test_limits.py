@@ -22,6 +22,8 @@ from oneshot_fl.stages.planner import Planner
 from oneshot_fl.storage.results import Result
 
 WIDE = {"model": "mlp", "image_size": 224}
+HEAD = {"model": "resnet50", "width": 128, "weights": "random"}
+HEAD |= {"gaussian_head.depths": 3, "gaussian_head.quadrants": True}
 MERGES = ["regmean", "fedfisher", "fisher_merge"]
 
 
@@ -65,14 +67,18 @@ def test_the_planned_size_of_an_upload_is_the_stored_one(tmp_path, settings):
 @pytest.mark.parametrize(
     ("method", "settings", "words"),
     [
-        ("regmean", WIDE, ["272 GB", "`hidden.0` is 150,529", "`image_size` (224)"]),
+        ("regmean", WIDE, ["271.9 GB", "`hidden.0` is 150,529", "`image_size` (224)"]),
         ("fedfisher", WIDE, ["`hidden.0`", "`fedfisher.curvature: diagonal`"]),
         ("regmean", {"width": 512}, ["`layer4.0.conv2`", "`width` (512)", "convolutions: false"]),
         ("fedfisher", {"width": 64, "clients": 40, "train_size": 900}, ["`clients` (40)"]),
-        ("fisher_merge", WIDE | {"width": 8000}, ["`hidden.0`", "`image_size`"]),
-        ("gaussian_head", {"gaussian_head.random_features": 30_000}, ["`random_features`"]),
+        ("fisher_merge", WIDE | {"width": 512, "clients": 20, "train_size": 900}, ["`hidden.0`"]),
+        ("gaussian_head", HEAD | {"gaussian_head.random_features": 16_384}, ["`random_features`"]),
         ("average", {"dataset": "cifar10", "train_size": 50_000, "image_size": 224}, ["50,040"]),
-        ("central", {"image_size": 1024, "stem": "cifar", "batch_size": 60}, ["`batch_size`"]),
+        (
+            "central",
+            {"image_size": 512, "stem": "cifar", "width": 64, "batch_size": 60},
+            ["`batch_size`"],
+        ),
         ("dense", {"norm": "batch", "dense.epochs": 10**5}, ["`dense.epochs`"]),
         (
             "average",
@@ -82,9 +88,8 @@ def test_the_planned_size_of_an_upload_is_the_stored_one(tmp_path, settings):
     ],
 )
 def test_what_cannot_fit_is_refused_with_its_cause(method, settings, words):
-    said = plan_says(study([method], **settings), fails=True).replace(".0 GB", " GB")
-    said = said.replace("271.9 GB", "272 GB")
-    assert "this machine has 8 GB" in said and all(word in said for word in words), said
+    said = plan_says(study([method], **settings), fails=True)
+    assert "this machine has 8.0 GB" in said and all(word in said for word in words), said
 
 
 def test_finished_jobs_and_a_plan_for_a_cluster_are_not_held_to_this_machine():
@@ -177,6 +182,7 @@ def as_a_reader(function):
 def test_plan_and_status_read_a_folder_that_they_cannot_write_to(monkeypatch):
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.chdir(folder)
+        monkeypatch.setenv("XDG_CACHE_HOME", folder)
         write_digits(Path("images"), [0, 1], 30)
         top = {"datasets": {"own": {"path": "images"}}}
         config = study(["average"], top, dataset="own", train_size=None, test_size=None)
