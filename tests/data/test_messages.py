@@ -22,7 +22,7 @@ def test_a_resumed_job_logs_its_first_and_last_status_and_the_time_left(monkeypa
     for epoch in range(6, 10):
         progress.update(epoch, f"loss {10 - epoch}")
     lines = ["epoch 6/9: loss 4", "epoch 8/9: loss 2, 0:00:06 left", "epoch 9/9: loss 1"]
-    assert capsys.readouterr().err.splitlines() == lines
+    assert capsys.readouterr().out.splitlines() == lines
 
 
 def test_a_long_list_says_how_many_it_leaves_out():

@@ -1,5 +1,6 @@
 """Progress and lists of names, as people read them in a terminal or in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,8 +17,9 @@ _inside = ContextVar("inside a progress display", default=False)
 class Progress:
     """Progress in a log, as rare plain lines such as `epoch 3/20: loss 0.4, 0:05:10 left`."""
 
-    def __init__(self, what: str, total: int | None) -> None:
+    def __init__(self, what: str, total: int | None, *, stderr: bool = False) -> None:
         self.what, self.total, self.done = what, total, 0
+        self._stderr = stderr
         self._last_line = time.monotonic()
         self._done_then: int | None = None  # a resumed job does not start from 0
 
@@ -35,7 +37,8 @@ class Progress:
             left = seconds / (done - self._done_then) * (self.total - done)
             details.append(f"{timedelta(seconds=round(left))} left")
         count = f"{done}/{self.total}" if self.total else done
-        note(f"{self.what} {count}: {', '.join(details)}".removesuffix(": "))
+        line = f"{self.what} {count}: {', '.join(details)}".removesuffix(": ")
+        print(line, file=sys.stderr if self._stderr else sys.stdout, flush=True)
         self._last_line, self._done_then = time.monotonic(), done
 
 
@@ -52,7 +55,7 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
                 task = bar.add_task(description, total=total)
                 yield lambda amount: bar.advance(task, amount)
         else:
-            yield Progress(f"{description}:", total).advance
+            yield Progress(f"{description}:", total, stderr=True).advance
     finally:
         _inside.reset(outside)
 
