@@ -3,7 +3,7 @@ CORES ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 
-.PHONY: install install-cuda demo quick test test-fast lint test-gpu bench reference revisions
+.PHONY: install install-cuda demo quick test test-fast lint test-gpu bench reference shipped
 
 install: .venv/installed
 
@@ -54,5 +54,6 @@ bench:
 reference: install
 	$(BIN)/python docs/generate.py
 
-revisions: install
-	$(BIN)/python -m oneshot_fl.plan.revisions $(CHANGED)
+# Declares the source as it stands to be ours. docs/development.md says when that is right.
+shipped: install
+	$(BIN)/python -m oneshot_fl.config.code

@@ -16,7 +16,8 @@ from oneshot_fl.cli import app
 from oneshot_fl.cli.schema import schema
 from oneshot_fl.config.base import Section
 from oneshot_fl.config.figures import FigureSettings
-from oneshot_fl.config.keys import METHOD_GROUPS, SHARED_GROUPS
+from oneshot_fl.config.identity import first_defaults
+from oneshot_fl.config.keys import BUILT_IN_DEFAULTS, METHOD_GROUPS, SHARED_GROUPS
 from oneshot_fl.config.reading import Columns
 from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
 from oneshot_fl.models.networks import Network
@@ -132,7 +133,16 @@ def api_page() -> str:
     return "\n\n".join(section.strip() for section in sections) + "\n"
 
 
-FILES = {"config/schema.json": schema, "docs/settings.md": settings_page, "docs/api.md": api_page}
+def defaults_as_first_shipped() -> str:
+    return json.dumps(BUILT_IN_DEFAULTS | first_defaults(), indent=1) + "\n"
+
+
+FILES = {
+    "config/schema.json": schema,
+    "docs/settings.md": settings_page,
+    "docs/api.md": api_page,
+    "src/oneshot_fl/config/first_defaults.json": defaults_as_first_shipped,
+}
 
 if __name__ == "__main__":
     for path, text in FILES.items():

@@ -30,7 +30,7 @@ def _die_at(operation):
 
 def _schedule(force, kill):
     invocation = Invocation(load_config([Path("config/config.yaml"), Path("mine.yaml")]), None)
-    invocation.force([force] if force else [])
+    invocation.follow_flags(forced={force} if force else set(), ungrouped=set())
     tables = [job for job in invocation.report_jobs if job.rule == "collect_metrics"]
     jobs = [*invocation.plan.pending(), *(job for job in tables if not job.current)]
     invocation.start((job.rule, job.name) for job in jobs)

@@ -47,5 +47,5 @@ def test_the_schema_lets_no_mistake_through(config):
 def test_every_default_is_listed_as_first_shipped():
     """Otherwise a later change of it would reuse the names of what was made before."""
     assert first_defaults().keys() == BUILT_IN_DEFAULTS.keys(), (
-        "run `make revisions` for a new setting"
+        "run `make reference` for a new setting"
     )

@@ -15,7 +15,7 @@ from oneshot_fl.config.load import load_config, parse_config
 from oneshot_fl.plan.cluster import load_cluster
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures, state_of
-from oneshot_fl.plan.submissions import GROUP, TOGETHER, Submission, plan_submissions, time_warnings
+from oneshot_fl.plan.submissions import GROUP, TOGETHER, plan_submissions
 from oneshot_fl.stages import in_turn
 from oneshot_fl.stages.job import Job
 
@@ -29,11 +29,11 @@ class Submitted:
         cluster = CLUSTER.model_copy(update=cluster)
         found = plan_submissions(plan, cluster, "cuda", Path("s"), ungrouped=ungrouped)
         self.targets = {row.job for study in plan.studies.values() for row in study.rows}
-        self.makers = {job.result: found[job.rule][job.name] for job in plan.pending()}
+        self.makers = {job.marker: found[job.rule][job.name] for job in plan.pending()}
         for rule, folder in ((GROUP, "groups"), (TOGETHER, "packs")):
             self.makers |= {f"s/{folder}/{name}.done": each for name, each in found[rule].items()}
         self.behind = cache(self.behind)
-        self.paths = set().union(*(self.behind(job.result) for job in self.targets))
+        self.paths = set().union(*(self.behind(job.marker) for job in self.targets))
         self.all = [self.makers[path] for path in self.paths]
 
     def behind(self, path):
@@ -43,7 +43,7 @@ class Submitted:
 
     def results(self, path):
         job = self.makers[path].job
-        return [Job.thaw(m["job"]).result for m in job] if isinstance(job, list) else [path]
+        return [Job.thaw(m["job"]).marker for m in job] if isinstance(job, list) else [path]
 
 
 def small_plan(folder, methods=("average", "nn", "fusefl"), top=None, **override):
@@ -68,17 +68,17 @@ def test_a_target_runs_just_the_jobs_that_it_needs_each_once_and_in_order(
 ):
     plan = small_plan(tmp_path, top={"clients_per_job": at_once}, clients=5)
     submitted = Submitted(plan, group_minutes=seconds / 60)
-    jobs = {job.result: job for job in plan.jobs()}
+    jobs = {job.marker: job for job in plan.jobs()}
     assert Counter(r for path in submitted.paths for r in submitted.results(path)) == Counter(
         [*jobs]
     )
 
     def needed(job):
-        return {job.result}.union(*map(needed, job.after))
+        return {job.marker}.union(*map(needed, job.after))
 
     needed = cache(needed)
     for target in submitted.targets:
-        run = {r for path in submitted.behind(target.result) for r in submitted.results(path)}
+        run = {r for path in submitted.behind(target.marker) for r in submitted.results(path)}
         assert run == needed(target)
     groups = [path for path in submitted.paths if "/groups/" in path]
     assert bool(groups) == bool(seconds) or at_once > 1
@@ -90,7 +90,7 @@ def test_a_target_runs_just_the_jobs_that_it_needs_each_once_and_in_order(
         for result, member in zip(results, group.job, strict=True):
             assert set(group.gpus) <= set(member["job"]["gpus"] or group.gpus)
             for one in jobs[result].after:
-                assert one.result in earlier or turn_of[one.result] in member["needs"]
+                assert one.marker in earlier or turn_of[one.marker] in member["needs"]
             assert all(turn < member["turn"] for turn in member["needs"])
         assert bool(group.job[0]["job"]["gpus"]) == bool(group.job[-1]["job"]["gpus"]) == group.gpu
 
@@ -98,14 +98,14 @@ def test_a_target_runs_just_the_jobs_that_it_needs_each_once_and_in_order(
 def test_a_rule_or_result_that_a_flag_names_keeps_its_own_jobs(tmp_path):
     plan = small_plan(tmp_path)
     stage = next(job for job in plan.jobs() if job.rule == "train_stage")
-    named = {job.result for job in plan.jobs() if job.rule == "train_client"} | {stage.result}
+    named = {job.marker for job in plan.jobs() if job.rule == "train_client"} | {stage.marker}
     assert named.isdisjoint(Submitted(plan).paths)
-    assert named <= Submitted(plan, ungrouped={"train_client", stage.result}).paths
+    assert named <= Submitted(plan, ungrouped={"train_client", stage.marker}).paths
 
 
 def test_forced_members_run_in_their_group_though_their_results_exist(tmp_path):
     plan = run_all(tmp_path, {"methods": ["average"]})
-    clients = {job.result for job in plan.force({"train_client"})}
+    clients = {job.marker for job in plan.force({"train_client"})}
     submitted = Submitted(plan)
     (group,) = (path for path in submitted.paths if "/groups/" in path)
     assert set(submitted.results(group)) == clients
@@ -145,24 +145,13 @@ def test_a_member_that_dies_is_named_and_loses_no_other(tmp_path, monkeypatch, h
         folder.result.touch()
 
     monkeypatch.setattr(in_turn, "run_job", run_job)
-    marker, log = tmp_path / "done", tmp_path / "group.log"
+    log = tmp_path / "group.log"
     fork = multiprocessing.get_context("fork")
-    group = fork.Process(target=in_turn.run_in_turn, args=(members, marker, log))
+    group = fork.Process(target=in_turn.run_in_turn, args=(members, log))
     group.start()
     group.join()
-    assert (group.exitcode, marker.exists()) == (1, False)
+    assert group.exitcode == 1
     states = dict.fromkeys(ran, "done") | {1: "failed"}
     assert [state_of(job) for job in jobs] == [states.get(i, "waiting") for i in range(len(jobs))]
     (failure,) = failures(jobs)
     assert (cause in failure.cause, failure.logs) == (True, [members[1]["log"]])
-
-
-def test_a_job_that_would_outlast_all_its_attempts_is_named_with_enough_retries():
-    hours = {"short": 1, "long": 11, "unasked": 99}
-    planned = {"train": {name: Submission({}, {}, seconds=3600 * h) for name, h in hours.items()}}
-    jobs = [("train", "short"), ("train", "long"), ("all", "all")]
-    cluster = CLUSTER.model_copy(update={"max_hours": 2})
-    (warning,) = time_warnings(planned, jobs, cluster, retries=4)
-    for part in ("1 of the jobs", "11.0 hours", "`--retries 5`", "`max_hours`"):
-        assert part in warning
-    assert not time_warnings(planned, jobs, cluster, retries=5)

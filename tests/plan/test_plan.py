@@ -140,7 +140,7 @@ def test_a_clients_code_covers_training_and_not_figures_or_methods():
 
 def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name)
-    code = "from oneshot_fl.config.code import *; print(code_digest('oneshot_fl.stages.client'))"
+    code = "from oneshot_fl.config.code import *; print(edits('oneshot_fl.stages.client'))"
 
     def digest(name="group_norm.c", old="", new=""):
         file = copy / "models/kernels" / name
@@ -176,7 +176,7 @@ def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
 )
 def test_code_counts_only_for_the_runs_that_use_it(file, method, settings, covered):
     jobs = plan([method], weights="random", norm="batch", **settings).jobs()
-    assert any(PACKAGE / file in source_files(*job.modules) for job in jobs) == covered
+    assert any(PACKAGE / file in source_files(*job.code.modules) for job in jobs) == covered
 
 
 def test_the_workflow_and_the_report_agree_on_the_papers_targets():
@@ -209,11 +209,6 @@ def test_time_and_memory_follow_the_jobs_size_and_stop_at_the_clusters_limits():
 def test_bf16_with_only_v100s_is_refused():
     with pytest.raises(UserError, match="no GPU under `heavy`"):
         client_step(CLUSTER.model_copy(update={"heavy": ["v100"]}), precision="bf16")
-
-
-def test_a_job_that_cannot_get_its_memory_is_refused():
-    with pytest.raises(UserError, match="`max_memory_gb`"):
-        client_step(CLUSTER.model_copy(update={"max_memory_gb": 1}))
 
 
 def test_a_misspelt_gpu_is_refused(tmp_path):
@@ -260,8 +255,6 @@ def test_no_file_spells_a_stages_rule():
 
 def test_the_workflow_has_a_rule_for_each_stage_with_its_folder():
     text = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
-    rules = re.findall(
-        r"as (\w+) with:\n( +localrule)?(?:(?!use rule).)*?STORE}/(\w+)/", text, re.S
-    )
+    rules = re.findall(r"as (\w+) with:\n( +localrule)?(?:(?!use rule).)*?done\(.(\w+)", text, re.S)
     expected = {rule: (stage.local, stage.folder) for rule, stage in STAGES.items()}
     assert {rule: (bool(local), folder) for rule, local, folder in rules} == expected

@@ -123,20 +123,18 @@ def test_a_member_that_ends_or_fails_lets_go_of_its_model(tmp_path, at_epoch, mo
 def test_on_a_gpu_each_has_its_own_stream_and_one_that_fails_loses_no_other(
     tmp_path, alone, at_epoch
 ):
-    members, marker = planned(tmp_path, "cuda"), tmp_path / "done"
+    members = planned(tmp_path, "cuda")
     at_epoch[1, 1] = lambda: 1 / 0
     with stand_in() as graphs, printing_to_files(), pytest.raises(SystemExit):
-        run_together(members, str(marker), str(tmp_path / "all.log"))
+        run_together(members, str(tmp_path / "all.log"))
     assert "1 of 3 clients did not finish" in (tmp_path / "all.log").read_text()
     assert ["ZeroDivisionError" in log(member) for member in members] == [False, True, False]
-    assert not marker.exists()
     assert len({graph.stream for graph in graphs}) == 3
     assert all(set(graph.replayed_on) == {graph.stream} for graph in graphs)
 
     with stand_in(), printing_to_files():
-        run_together(members, str(marker), str(tmp_path / "all.log"))
+        run_together(members, str(tmp_path / "all.log"))
     assert ["An earlier attempt" in log(member) for member in members] == [True, False, True]
-    assert marker.exists()
     for member, files in zip(members, alone, strict=True):
         assert "No CUDA graph" not in log(member)
         assert Result(folder_of(member).result).info["provenance"]["at_once"] == 3

@@ -32,13 +32,12 @@ echo $!
 
 def test_another_workflow_imports_it_and_keeps_its_own_triggers(checkout):
     (checkout.path / "host.smk").write_text(HOST)
-    flags, targets = ("--snakefile", "host.smk"), ["lines.txt"]
+    flags, targets = ("--snakefile", "host.smk", "--workflow-profile", "none"), ["lines.txt"]
     output = checkout.run({"fl": CONFIG, "lines": 2}, *flags, targets=targets)
     assert job_counts(output)["fl_train_client"] == 1
     assert "the host's own handler" in output
     assert len((checkout.path / "lines.txt").read_text().splitlines()) == 2
 
-    (checkout.path / "workflow/scripts/run_job.py").touch()
     changed = {"fl": tiny(CONFIG, {"save_every_seconds": 7}), "lines": 1}
     assert checkout.jobs(changed, *flags, targets=targets) == {"first_lines": 1}
     forced = checkout.jobs(changed, *flags, "--forcerun", "fl_train_aggregator", targets=targets)

@@ -223,7 +223,7 @@ def test_an_interrupted_forced_run_loses_nothing_and_the_plain_command_finishes_
 
 
 def test_a_job_that_dies_before_its_script_starts_counts_as_failed(again):
-    again.edit("workflow/scripts/run_job.py", "if not isinstance", "exit(3)\nif not isinstance")
+    again.edit("workflow/scripts/run_job.py", "function, job", "exit(3)\nfunction, job")
     again.run(tiny(BASE, nn={"hidden": 8}), fails=True)
     status = again.cli("status")
     assert "1 train_aggregator job failed. It stopped before its work began" in status
@@ -248,7 +248,7 @@ def test_forcing_a_rule_reruns_it_and_what_follows(again):
     on_gpus = tiny(BASE, {"device": "auto"})
     jobs = again.jobs(on_gpus, "--profile", "profiles/slurm", "--forcerun", "train_aggregator")
     assert jobs == {"check_torch_build": 1, "train_aggregator": 2} | VIEWS
-    before = again.stored("aggregators/average-*/*/result.safetensors")[0]
+    before = again.stored("aggregators/average-*/*/done")[0]
     again.run(BASE, "--force", targets=[before.relative_to(again.path)])
     assert computed(again, "train_aggregator") == 3
 
@@ -257,7 +257,7 @@ def test_a_late_duplicate_of_a_finished_job_trains_nothing(again):
     before = again.numbers()
     (result,) = again.stored("clients/*/client00-*/result.safetensors")
     result.unlink()
-    again.run(BASE, targets=[result.relative_to(again.path)])
+    again.run(BASE, targets=[result.with_name("done").relative_to(again.path)])
     assert "An earlier attempt finished this job" in again.logs("train_client")[0]
     assert again.numbers() == before
 

@@ -12,7 +12,7 @@ rule stage:
     resources:
         **schedule.resources(),
     log:
-        f"{RESULTS}/logs/<rule>/{{name}}.log",
+        f"{RESULTS}/logs/<rule>/{{name}}.link",
     benchmark:
         f"{RESULTS}/benchmarks/<rule>/{{name}}.tsv"
     conda:
@@ -30,10 +30,10 @@ rule summary:
     params:
         job=schedule.report_job,
     log:
-        f"{RESULTS}/logs/<rule>/{{name}}.log",
+        f"{RESULTS}/logs/<rule>/{{name}}.link",
     benchmark:
         f"{RESULTS}/benchmarks/<rule>/{{name}}.tsv"
     conda:
         "../../envs/cpu.yaml"
     script:
-        "../scripts/run_report_job.py"
+        "../scripts/run_job.py"

@@ -1,11 +1,15 @@
-"""Loads and checks the config. This is the only file that reaches into Snakemake's settings."""
+"""Plans the run, and tells Snakemake what the plan found."""
 
+import atexit
+import logging
 import sys
+from functools import cache
 from pathlib import Path
 
 from snakemake.common import NOTHING_TO_BE_DONE_MSG
+from snakemake.io import IOFile
 from snakemake.logging import logger
-from snakemake.settings.enums import RerunTrigger
+from snakemake.settings.types import DeploymentMethod
 
 CHECKOUT = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parents[1]
 IS_MODULE = not workflow.modifier.is_main_snakefile()
@@ -21,8 +25,29 @@ from oneshot_fl.plan.report_jobs import output_files, rule_of_target
 
 
 def planned(*names):
-    """A job's inputs. They count by name and not by time, since a name holds all that matters."""
-    return schedule.inputs(names, ancient)
+    """A job's inputs: the markers of the jobs that it waits for, of which it may have none."""
+
+    def inputs(wildcards):
+        follow_flags()
+        return schedule.inputs(wildcards, names)
+
+    return inputs
+
+
+def drawn_from(rule):
+    """The inputs of a table or figure. Its stamp says whether it is current; no file's time does."""
+
+    def inputs(wildcards):
+        follow_flags()
+        files, pending = schedule.report_inputs(wildcards, rule)
+        return files if pending else ancient(files)
+
+    return inputs
+
+
+def done(folder):
+    """What a rule declares: a marker that Snakemake may delete. The result lies beside it."""
+    return touch(f"{STORE}/{folder}/{{name}}/done")
 
 
 def reported(stem, kinds, category):
@@ -33,129 +58,85 @@ def all_outputs(wildcards):
     return [output for job in invocation.report_jobs for output in job.outputs]
 
 
-job_names = {}  # by Snakemake's id
+def our_name(rule):
+    """A workflow that imports this one may have renamed its rules."""
+    return our_rules.get(rule, str(rule))
 
 
-def watch_log(record):
-    """Snakemake has no hook for a job's start and end, nor for a run with nothing to do."""
-    event = getattr(record, "event", None)
-    if event == "job_started" and job_names:
-        for job in filter(None, map(job_names.get, record.jobs)):
-            invocation.job_started(job)
-    elif event == "job_finished" and record.job_id in job_names:
-        invocation.job_finished(job_names[record.job_id])
-    elif event == "job_error" and getattr(record, "jobid", None) in job_names:
-        invocation.job_failed(job_names[record.jobid], record.log)
-    elif record.msg == NOTHING_TO_BE_DONE_MSG and not (workflow.dryrun or workflow.touch):
-        finish_run(succeeded=True)
-    return True
-
-
-def our_rules():
-    """By the name that Snakemake knows, which a workflow that imports this one may have changed."""
-    return {renamed(rule): rule for rule in schedule.submissions}
-
-
-def start_run():
-    rules = our_rules()
-    for job in workflow.dag.needrun_jobs():
-        ours = rules.get(job.rule.name, job.rule.name)
-        job_names[job.jobid] = ours, job.wildcards.get("name", ours)
+@cache
+def follow_flags():
+    """Snakemake knows its flags only after reading this file, so the first input calls this."""
+    if not workflow.is_main_process or workflow.touch:  # touching runs no job
+        return
+    dag, resources = workflow.dag_settings, workflow.resource_settings
+    scheduling = workflow.scheduling_settings
+    forced = {*dag.forcerun, *(dag.targets if dag.forcetargets else ())}
+    # A flag that names a rule or a marker would not reach a job within a group.
+    flags = [dag.targets, dag.until, dag.omit_from, dag.allowed_rules, resources.overwrite_threads]
+    flags += [resources.overwrite_resources, scheduling and scheduling.prioritytargets]
     with stopping_on_user_error():
-        invocation.start(job_names.values(), elsewhere=workflow.non_local_exec)
-    workflow.scheduler.print_progress = True  # for `watch_log`; `--quiet` still hides the text
+        invocation.follow_flags(
+            forced=set(map(our_name, our_rules if dag.forceall else forced)),
+            ungrouped={our_name(name) for flag in flags for name in flag or ()},
+        )
+    workflow.dag.forcefiles.update(invocation.outdated_files())
+    if IS_MODULE:  # profiles/default does not reach it, and the other rules keep their triggers
+        for file in all_outputs(None):
+            workflow.persistence.cleanup_metadata(IOFile(file))
+    if scheduling and (limit := scheduling.max_jobs_per_timespan):
+        # Under any rate limit each finished job leaves a timer that wakes the scheduler for ever,
+        # until it takes a whole core. No flag lifts the default limit; one that is chosen stays.
+        if (limit.max_jobs, limit.timespan) == (100, 1):
+            scheduling.max_jobs_per_timespan = None
+
+
+class JobEvents(logging.Handler):
+    """Follows the run. Neither `onstart` nor a logger plugin would reach an imported workflow."""
+
+    names = {}  # by Snakemake's id
+
+    def emit(self, record):
+        event, names = getattr(record, "event", None), self.names
+        if event == "run_info" and getattr(record, "stats", None) and runs_jobs() and not names:
+            for job in workflow.dag.needrun_jobs():
+                ours = our_name(job.rule.name)
+                names[job.jobid] = ours, job.wildcards.get("name", ours)
+            start_run(names.values())
+        elif event == "job_started":
+            for job in filter(None, map(names.get, record.jobs)):
+                invocation.job_started(job)
+        elif event == "job_finished" and record.job_id in names:
+            invocation.job_finished(names[record.job_id])
+        elif event == "job_error" and getattr(record, "jobid", None) in names:
+            invocation.job_failed(names[record.jobid])
+        elif record.msg == NOTHING_TO_BE_DONE_MSG:
+            finish_run(succeeded=True)
+
+
+def runs_jobs():
+    return workflow.is_main_process and not (workflow.dryrun or workflow.touch)
+
+
+def start_run(jobs):
+    atexit.register(invocation.close)
+    in_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+    with stopping_on_user_error():
+        invocation.start(
+            jobs,
+            elsewhere=workflow.non_local_exec,
+            may_fork=not in_conda,
+            force=workflow.dag_settings.forcetargets or workflow.dag_settings.forceall,
+        )
     if not schedule.cluster:
         workflow.register_envvars(*PASSED_ON)  # not every cluster hands a job its environment
-    if not IS_MODULE:
-        # Cluster jobs would read these again, after any edit. They get the frozen schedule instead.
-        workflow.config_settings.configfiles = []
-        workflow.config_settings.config_args = []
 
 
 def finish_run(succeeded):
-    has_report = any(job.rule.name == renamed("report") for job in workflow.dag.jobs)
-    invocation.finish(succeeded=succeeded, has_report=has_report)
+    if runs_jobs():
+        has_report = any(our_name(job.rule.name) == "report" for job in workflow.dag.jobs)
+        invocation.finish(succeeded=succeeded, has_report=has_report)
 
 
-def call_before(handler, ours):
-    """Snakemake ignores the `onstart`, `onsuccess` and `onerror` of a module."""
-    theirs = getattr(workflow, handler)
-    setattr(workflow, handler, lambda log: (ours(), theirs(log)))
-
-
-def ignore_records_of(rules):
-    """The importing workflow's own rules still re-run when their code or parameters change."""
-    from snakemake.jobs import Job
-
-    def unless_ours(check):
-        return lambda job, **options: job.rule.name not in rules and check(job, **options) or []
-
-    for what in ("params", "input", "code", "software_stack"):
-        check = getattr(workflow.persistence, f"{what}_changed")
-        setattr(workflow.persistence, f"{what}_changed", unless_ours(check))
-    older_than_script = Job.outputs_older_than_script_or_notebook
-
-    async def older_unless_ours(job):
-        if job.rule.name not in rules:
-            async for output in older_than_script(job):
-                yield output
-
-    Job.outputs_older_than_script_or_notebook = older_unless_ours
-
-
-def keep_outputs_of(rules):
-    """Snakemake would delete them before a job, and after it fails. Ours replace theirs whole."""
-    from snakemake.jobs import Job
-
-    def unless_ours(remove):
-        async def remove_unless_ours(job, *args):
-            if job.rule.name not in rules:
-                await remove(job, *args)
-
-        return remove_unless_ours
-
-    Job.remove_existing_output = unless_ours(Job.remove_existing_output)
-    Job.cleanup = unless_ours(Job.cleanup)
-
-
-def prepare_dag(*args, **options):
-    """Snakemake only attaches its settings after it has read this file, so they change here.
-
-    A result's path holds its settings and code, and it appears whole or not at all. Snakemake's
-    own records could only cause needless re-runs, and its lock would outlive a killed workflow.
-    """
-    settings, rules = workflow.dag_settings, our_rules()
-    forced = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
-    if forced := rules.keys() if settings.forceall else forced:
-        with stopping_on_user_error():
-            invocation.force({rules.get(name, name) for name in forced})
-    scheduling, resources = workflow.scheduling_settings, workflow.resource_settings
-    # A flag that names a rule or a result would not reach a job within a group.
-    flags = [settings.targets, settings.until, settings.omit_from, settings.allowed_rules]
-    flags += [resources.overwrite_resources, resources.overwrite_threads]
-    flags += [scheduling and scheduling.prioritytargets]
-    named = (name for flag in flags for name in flag or ())
-    invocation.ungroup({rules.get(name, str(name)) for name in named})
-    if scheduling and (limit := scheduling.max_jobs_per_timespan):
-        # Under any rate limit each finished job leaves a timer that wakes the scheduler for ever,
-        # until it takes a whole core. So the default limit goes; one that the user chose stays.
-        if (limit.max_jobs, limit.timespan) == (100, 1):
-            scheduling.max_jobs_per_timespan = None
-    if not IS_MODULE:
-        settings.rerun_triggers = frozenset([RerunTrigger.MTIME])
-        options |= {"ignore_incomplete": True, "nolock": True}
-    type(workflow)._prepare_dag(workflow, *args, **options)
-    if IS_MODULE:
-        ignore_records_of(rules)
-    if workflow.touch:  # it runs no job, and times decide nothing here
-        return
-    workflow.dag.forcefiles.update(invocation.outdated_files())
-    call_before("_onstart", start_run)
-    call_before("_onsuccess", lambda: finish_run(succeeded=True))
-    call_before("_onerror", lambda: finish_run(succeeded=False))
-
-
-renamed = workflow.modifier.modify_rulename
 if workflow.is_main_process:
     base, given = CHECKOUT / "config" / "config.yaml", workflow.config_settings
     with stopping_on_user_error():
@@ -166,9 +147,8 @@ if workflow.is_main_process:
             checked_config = config_of_workflow(base, *flags)
         invocation = Invocation(checked_config, cluster_of_run())
     schedule = invocation.schedule
-    workflow._prepare_dag = prepare_dag
-    logger.addFilter(watch_log)
+    our_rules = {workflow.modifier.modify_rulename(rule): rule for rule in schedule.submissions}
+    logger.addHandler(JobEvents())
 else:
     schedule = frozen_schedule()
-keep_outputs_of(our_rules())
 RESULTS, STORE = schedule.root, schedule.root / "store"

@@ -3,8 +3,10 @@ use rule stage as download_dataset with:
     localrule: True
     pathvars:
         rule="download_dataset",
+    input:
+        unpack(planned()),
     output:
-        result=f"{STORE}/downloads/{{name}}/result.safetensors",
+        done("downloads"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -16,7 +18,7 @@ use rule stage as prepare_dataset with:
     input:
         unpack(planned("download")),
     output:
-        result=f"{STORE}/datasets/{{name}}/result.safetensors",
+        done("datasets"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -28,7 +30,7 @@ use rule stage as partition_dataset with:
     input:
         unpack(planned("dataset")),
     output:
-        result=f"{STORE}/splits/{{name}}/result.safetensors",
+        done("splits"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -40,6 +42,6 @@ use rule stage as skew_dataset with:
     input:
         unpack(planned("other_dataset", "other_split")),
     output:
-        result=f"{STORE}/skewed_datasets/{{name}}/result.safetensors",
+        done("skewed_datasets"),
     conda:
         "../../envs/cpu.yaml"

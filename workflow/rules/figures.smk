@@ -4,7 +4,7 @@ use rule summary as collect_metrics with:
     pathvars:
         rule="collect_metrics",
     input:
-        results=schedule.report_inputs("collect_metrics"),
+        results=drawn_from("collect_metrics"),
     output:
         metrics=f"{RESULTS}/{{name}}/metrics.csv",
         curves=f"{RESULTS}/{{name}}/curves.csv",
@@ -22,7 +22,7 @@ use rule summary as plot_study with:
     pathvars:
         rule="plot_study",
     input:
-        metrics=schedule.report_inputs("plot_study"),
+        metrics=drawn_from("plot_study"),
     output:
         accuracy=reported(f"{RESULTS}/{{name}}/accuracy", "pdf png", "Studies"),
         confusion=reported(f"{RESULTS}/{{name}}/confusion", "pdf png", "Studies"),
@@ -34,7 +34,7 @@ use rule summary as tabulate_study with:
     pathvars:
         rule="tabulate_study",
     input:
-        metrics=schedule.report_inputs("tabulate_study"),
+        metrics=drawn_from("tabulate_study"),
     output:
         summary=reported(f"{RESULTS}/{{name}}/summary", "csv md tex", "Studies"),
         comparison=reported(f"{RESULTS}/{{name}}/comparison", "csv md tex", "Studies"),
@@ -47,7 +47,7 @@ use rule summary as plot_partition with:
     pathvars:
         rule="plot_partition",
     input:
-        metrics=schedule.report_inputs("plot_partition"),
+        metrics=drawn_from("plot_partition"),
     output:
         partition=reported(f"{RESULTS}/{{name}}/partition", "pdf png", "Studies"),
 
@@ -58,7 +58,7 @@ use rule summary as plot_synthesis with:
     pathvars:
         rule="plot_synthesis",
     input:
-        metrics=schedule.report_inputs("plot_synthesis"),
+        metrics=drawn_from("plot_synthesis"),
     output:
         synthesis=reported(f"{RESULTS}/{{name}}/synthesis", "pdf png", "Studies"),
 
@@ -69,7 +69,7 @@ use rule summary as plot_figure with:
     pathvars:
         rule="plot_figure",
     input:
-        metrics=schedule.report_inputs("plot_figure"),
+        metrics=drawn_from("plot_figure"),
     output:
         figure=reported(f"{RESULTS}/figures/{{name}}", "pdf png csv", "Figures"),
 
@@ -80,7 +80,7 @@ use rule summary as tabulate_table with:
     pathvars:
         rule="tabulate_table",
     input:
-        metrics=schedule.report_inputs("tabulate_table"),
+        metrics=drawn_from("tabulate_table"),
     output:
         table=reported(f"{RESULTS}/tables/{{name}}", "csv md tex", "Tables"),
 
@@ -89,11 +89,11 @@ use rule summary as tabulate_table with:
 use rule summary as report with:
     localrule: True
     input:
-        figures_and_tables=schedule.report_inputs("report"),
+        figures_and_tables=drawn_from("report"),
     output:
         page=f"{RESULTS}/report.html",
     log:
-        f"{RESULTS}/logs/report/report.log",
+        f"{RESULTS}/logs/report/report.link",
     benchmark:
         f"{RESULTS}/benchmarks/report/report.tsv"
 

@@ -5,7 +5,7 @@ use rule stage as train_stage with:
     input:
         unpack(planned("dataset", "split", "weights", "fusion", "own")),
     output:
-        result=f"{STORE}/stages/{{name}}/result.safetensors",
+        done("stages"),
 
 
 # Put the clients' modules of one stage beside the earlier ones.
@@ -15,7 +15,7 @@ use rule stage as fuse_stage with:
     input:
         unpack(planned("fusion", "clients")),
     output:
-        result=f"{STORE}/fusions/{{name}}/result.safetensors",
+        done("fusions"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -27,7 +27,7 @@ use rule stage as summarize_features with:
     input:
         unpack(planned("dataset", "split", "fused")),
     output:
-        result=f"{STORE}/statistics/{{name}}/result.safetensors",
+        done("statistics"),
 
 
 # Calibrate the fused model, score it and store it.
@@ -37,7 +37,7 @@ use rule stage as finish_fusion with:
     input:
         unpack(planned("dataset", "split", "fused", "statistics")),
     output:
-        result=f"{STORE}/fused_models/{{name}}/result.safetensors",
+        done("fused_models"),
 
 
 # Estimate what a model's features hold at each depth.
@@ -47,4 +47,4 @@ use rule stage as train_probes with:
     input:
         unpack(planned("dataset", "split", "clients", "fused")),
     output:
-        result=f"{STORE}/probes/{{name}}/result.safetensors",
+        done("probes"),

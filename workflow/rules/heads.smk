@@ -3,8 +3,10 @@ use rule stage as fetch_backbone with:
     localrule: True
     pathvars:
         rule="fetch_backbone",
+    input:
+        unpack(planned()),
     output:
-        result=f"{STORE}/backbones/{{name}}/result.safetensors",
+        done("backbones"),
 
 
 # Every image through a frozen backbone, once for all seeds and splits.
@@ -14,7 +16,7 @@ use rule stage as extract_features with:
     input:
         unpack(planned("dataset", "weights")),
     output:
-        result=f"{STORE}/features/{{name}}/result.safetensors",
+        done("features"),
 
 
 # One client's additive statistics.
@@ -24,7 +26,7 @@ use rule stage as summarize_client with:
     input:
         unpack(planned("dataset", "split", "features")),
     output:
-        result=f"{STORE}/summaries/{{name}}/result.safetensors",
+        done("summaries"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -36,6 +38,6 @@ use rule stage as solve_head with:
     input:
         unpack(planned("dataset", "split", "features", "summaries")),
     output:
-        result=f"{STORE}/heads/{{name}}/result.safetensors",
+        done("heads"),
     conda:
         "../../envs/cpu.yaml"

@@ -5,7 +5,7 @@ use rule stage as ensemble_checkpoints with:
     input:
         unpack(planned("dataset", "split", "clients")),
     output:
-        result=f"{STORE}/ensembles/{{name}}/result.safetensors",
+        done("ensembles"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -17,7 +17,7 @@ use rule stage as score_checkpoints with:
     input:
         unpack(planned("dataset", "split", "clients")),
     output:
-        result=f"{STORE}/checkpoint_scores/{{name}}/result.safetensors",
+        done("checkpoint_scores"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -29,7 +29,7 @@ use rule stage as select_checkpoints with:
     input:
         unpack(planned("dataset", "split", "clients", "other_scores")),
     output:
-        result=f"{STORE}/selections/{{name}}/result.safetensors",
+        done("selections"),
     conda:
         "../../envs/cpu.yaml"
 
@@ -41,7 +41,7 @@ use rule stage as train_aggregator with:
     input:
         unpack(planned("ensemble", "selection", "uploads")),
     output:
-        result=f"{STORE}/aggregators/{{name}}/result.safetensors",
+        done("aggregators"),
 
 
 # A method that gets the clients' models.
@@ -51,7 +51,7 @@ use rule stage as combine_models with:
     input:
         unpack(planned("dataset", "split", "weights", "clients", "uploads", "unlabelled")),
     output:
-        result=f"{STORE}/students/{{name}}/result.safetensors",
+        done("students"),
 
 
 # A method that gets the clients' samples, and so needs no trained clients.
@@ -61,7 +61,7 @@ use rule stage as train_global_model with:
     input:
         unpack(planned("dataset", "split", "weights")),
     output:
-        result=f"{STORE}/global_models/{{name}}/result.safetensors",
+        done("global_models"),
 
 
 # With `tune`: keep the candidate whose validation job scored best on hold-out data.
@@ -71,6 +71,6 @@ use rule stage as choose_candidate with:
     input:
         unpack(planned("other_candidates", "other_validations")),
     output:
-        result=f"{STORE}/choices/{{name}}/result.safetensors",
+        done("choices"),
     conda:
         "../../envs/cpu.yaml"

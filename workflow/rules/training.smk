@@ -21,8 +21,10 @@ use rule stage as fetch_weights with:
     localrule: True
     pathvars:
         rule="fetch_weights",
+    input:
+        unpack(planned()),
     output:
-        result=f"{STORE}/weights/{{name}}/result.safetensors",
+        done("weights"),
 
 
 # An entry under `pretrained`: pooled training on another dataset.
@@ -32,7 +34,7 @@ use rule stage as pretrain_model with:
     input:
         unpack(planned("other_dataset", "other_split")),
     output:
-        result=f"{STORE}/pretrained/{{name}}/result.safetensors",
+        done("pretrained"),
 
 
 # One client, seed and α.
@@ -42,7 +44,7 @@ use rule stage as train_client with:
     input:
         unpack(planned("dataset", "split", "weights")),
     output:
-        result=f"{STORE}/clients/{{name}}/result.safetensors",
+        done("clients"),
 
 
 # What a trained client sends besides its model, for a method that has an `upload`.
@@ -52,7 +54,7 @@ use rule stage as compute_upload with:
     input:
         unpack(planned("dataset", "split", "own")),
     output:
-        result=f"{STORE}/uploads/{{name}}/result.safetensors",
+        done("uploads"),
 
 
 # With `clients_per_job` above 1: several clients' jobs at once on one GPU, with all their inputs.
@@ -62,7 +64,7 @@ use rule stage as train_clients with:
     input:
         unpack(planned()),
     output:
-        done=f"{schedule.scratch}/packs/{{name}}.done",
+        touch(f"{schedule.scratch}/packs/{{name}}.done"),
 
 
 # On a cluster: several short jobs one after another, with all their inputs.
@@ -72,4 +74,4 @@ use rule stage as run_group with:
     input:
         unpack(planned()),
     output:
-        done=f"{schedule.scratch}/groups/{{name}}.done",
+        touch(f"{schedule.scratch}/groups/{{name}}.done"),

@@ -1,10 +1,12 @@
-from oneshot_fl.stages.in_turn import run_in_turn
-from oneshot_fl.stages.runner import run_job
-from oneshot_fl.stages.together import run_together
+from pathlib import Path
 
-if not isinstance(job := snakemake.params.job, list):
-    run_job(job, snakemake.log[0])
-elif "turn" in job[0]:
-    run_in_turn(job, snakemake.output[0], snakemake.log[0])
-else:
-    run_together(job, snakemake.output[0], snakemake.log[0])
+from oneshot_fl.stages.fork_server import call
+
+# Snakemake deletes a declared log before each attempt, so it is given a link to ours.
+link = Path(snakemake.log[0])
+log = link.with_suffix(".log")
+link.unlink(missing_ok=True)
+link.symlink_to(log.name)
+
+function, job, imports = snakemake.params.job
+call(function, job, str(log), shared_imports=imports)

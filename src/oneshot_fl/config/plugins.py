@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from oneshot_fl.config.code import PACKAGE, code_digest
+from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.identity import digest
 from oneshot_fl.config.plugin_code import PURE_DECORATORS, reachable_code
 from oneshot_fl.config.plugin_imports import imported_code, noting_imports
@@ -161,17 +161,3 @@ def load_plugins(sources: Iterable[str]) -> None:
                 f"The plug-in {source} failed to load{''.join(lines[-1:])}: "
                 f"{type(error).__name__}: {error}. Mend it, or remove it from `plugins`."
             ) from error
-
-
-def job_code(modules: Iterable[str], plugins: Iterable[str]) -> str:
-    """The digest of all the code behind a job."""
-    used = [PLUGINS[key] for key in plugins]
-    ours = code_digest(*modules, *(module for plugin in used for module in plugin.imports))
-    return digest([ours, *(plugin.digest for plugin in used)]) if used else ours
-
-
-def indirect_code(modules: Iterable[str], plugins: Iterable[str]) -> str:
-    """The same, with the user's modules wherever Python finds them, and with their effects."""
-    found = [imported_code(place) for key in plugins for place in PLUGINS[key].places]
-    ours = code_digest(*modules, *(module for _, imports in found for module in imports))
-    return digest([ours, *(code for code, _ in found)])

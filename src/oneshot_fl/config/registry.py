@@ -48,6 +48,11 @@ BUILT_IN_MODULES = {
     "partition/natural": "oneshot_fl.data.partition",
 }
 """The same for this package's own functions, whose code a revision stands for."""
+REVISIONS = {"training": 1, "networks": 1, "head_statistics": 1}
+"""Of the parts that several stages share. Stages and methods add theirs as they register.
+
+Any other part of a job's `Code`, such as `reader/npz`, is at revision 1 until it is listed here.
+"""
 
 
 def is_own_model(model: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from oneshot_fl.config.base import Section
 from oneshot_fl.config.keys import DEFAULTS, add_method_settings
 from oneshot_fl.config.plugins import Function, add_function
-from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS
+from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS, REVISIONS
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import CLIENT_KEYS, EnsembleSettings, keys_of
 from oneshot_fl.errors import UserError
@@ -32,6 +32,8 @@ def register_method(
     name: str,
     *,
     gets: Literal["predictions", "models", "samples"] | Stage = "predictions",
+    revision: int = 1,
+    client_revision: int = 1,
     settings: type[Section] | None = None,
     needs_holdout: bool = False,
     loss: Hook | None = None,
@@ -56,6 +58,9 @@ def register_method(
         name: What a study's `methods` calls it, and the prefix of its settings.
         gets: The function's first argument: an `Ensemble` of predictions, a `Server` with the
             models, or a `Federation` with the samples.
+        revision: Raise it to compute the server step again, when its numbers change for a reason
+            that no edit of your code shows, such as a new version of a library.
+        client_revision: The same for `loss` and `upload`.
         settings: The server step's settings. Changing one trains no client again.
         needs_holdout: Whether to refuse `holdout: 0`.
         loss: Given a `Client`, returns a function from a batch's images and labels to its loss.
@@ -100,6 +105,8 @@ def register_method(
         METHODS[name] = Method(
             name, function, stage, shared, *fields, needs_holdout, **{k: traits[k] for k in rest}
         )
+        REVISIONS[f"method/{name}"] = revision
+        REVISIONS.update({f"{kind}/{name}": client_revision for kind in hooks})
         add_method_settings(name, group, built_in=f"method/{name}" in BUILT_IN_MODULES)
         return function
 

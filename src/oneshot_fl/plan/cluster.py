@@ -45,13 +45,6 @@ class Cluster(Section):
             )
         return gpus
 
-    def check_memory(self, needed_mb: float) -> None:
-        if needed_mb > self.max_memory_gb * 1000:
-            raise UserError(
-                f"A job needs about {needed_mb / 1000:.0f} GB of memory, but `max_memory_gb` in "
-                f"cluster.yaml is {self.max_memory_gb:g}. Raise that, or lower `clients_per_job`."
-            )
-
     def placement(self, gpus: list[str], turn: int) -> dict[str, Any]:
         """The plugin's resources for a job that takes any one of `gpus`, or none."""
         resources: dict[str, Any] = {

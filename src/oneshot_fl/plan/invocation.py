@@ -5,29 +5,31 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Iterable, Set
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
-from oneshot_fl.models.weight_warnings import weight_warnings
 from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.plan.checks import check_precision
 from oneshot_fl.plan.cluster import Cluster
 from oneshot_fl.plan.events import LISTENING, Clock, JobName, say, send
-from oneshot_fl.plan.own_models import check_own_models
+from oneshot_fl.plan.memory import Memory
+from oneshot_fl.plan.own_models import check_jobs
+from oneshot_fl.plan.ownership import claim_folder, record_studies
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures, note_failure, state_of
 from oneshot_fl.plan.report_jobs import plan_report_jobs, plugins_to_load
 from oneshot_fl.plan.schedule import Schedule
 from oneshot_fl.plan.submissions import Submission, plan_submissions, resolve_device
 from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.stages import fork_server
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.pretraining import pretrain_model
 from oneshot_fl.stages.weights import fetch_weights
-from oneshot_fl.storage.job_folder import RESULT
+from oneshot_fl.storage.job_folder import MARKER
 from oneshot_fl.storage.results import Result
 from oneshot_fl.training.machine import visible_gpus
 
@@ -48,13 +50,10 @@ class Invocation:
         self.device = resolve_device(config.device, cluster)
         check_precision(plan.pending(), self.device)
         scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        submissions = plan_submissions(plan, cluster, self.device, scratch)
         self._forced: set[Job] = set()
-        self._ungrouped: Set[str] = set()
-        self.schedule = Schedule(plan.root, scratch, cluster, submissions)
-        self.report_jobs = plan_report_jobs(plan, plan.root)
-        self._add_report_jobs()
-        self._lock: ExitStack | None = None
+        self.schedule = Schedule(plan.root, scratch, cluster, {})
+        self._submit(forced=set(), ungrouped=set())
+        self._held = ExitStack()
         self._warned: set[str] = set()
         if unlisted := [
             name for name in config.studies if name not in (*config.run, *PAPER_STUDIES)
@@ -63,43 +62,49 @@ class Invocation:
         for reason in {row.missing for s in plan.studies.values() for row in s.rows} - {None}:
             say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
 
-    def force(self, names: Collection[str]) -> None:
-        """Compute these rules or results again, and what follows if they come out otherwise."""
-        self._forced = self.plan.force(names)
-        self._plan_again()
+    def follow_flags(self, forced: Set[str], ungrouped: Set[str]) -> None:
+        """Each names rules or files: those to compute again, and those to submit on their own."""
+        if forced:
+            self._forced = self.plan.force(forced)
+        rules = self.schedule.submissions.keys()
+        splits_groups = any(name in rules or name.endswith(f"/{MARKER}") for name in ungrouped)
+        if forced or (self.schedule.cluster and splits_groups):
+            self._submit(forced, ungrouped)
 
-    def ungroup(self, names: Set[str]) -> None:
-        """Give each job of these rules or results a submission of its own."""
-        self._ungrouped = names
-        named = names & self.schedule.submissions.keys() or any(n.endswith(RESULT) for n in names)
-        if self.schedule.cluster and named:
-            self._plan_again()
-
-    def _plan_again(self) -> None:
-        schedule = self.schedule
-        schedule.submissions |= plan_submissions(
-            self.plan, schedule.cluster, self.device, schedule.scratch, ungrouped=self._ungrouped
+    def _submit(self, forced: Set[str], ungrouped: Set[str]) -> None:
+        plan, schedule = self.plan, self.schedule
+        schedule.submissions = plan_submissions(
+            plan, schedule.cluster, self.device, schedule.scratch, ungrouped=ungrouped
         )
-
-    def outdated_files(self) -> list[str]:
-        """Files that exist, and whose jobs must run all the same."""
-        results = [job.result for job in self.plan.pending() if job.outdated]
-        return results + [file for job in self.report_jobs if job.outdated for file in job.outputs]
-
-    def _add_report_jobs(self) -> None:
-        plugins = plugins_to_load(self.plan)
+        self.report_jobs, plugins = plan_report_jobs(plan, plan.root), plugins_to_load(plan)
         for job in self.report_jobs:
-            inputs = {"files": job.inputs}
-            fields = ("function", "arguments", "outputs", "stamp")
-            frozen = {name: getattr(job, name) for name in fields} | {"plugins": plugins}
-            self.schedule.submissions.setdefault(job.rule, {})[job.name] = Submission(
-                inputs, frozen
+            job.forced = not forced.isdisjoint([job.rule, *job.outputs])
+            frozen = {name: getattr(job, name) for name in ("function", "arguments", "outputs")}
+            schedule.submissions.setdefault(job.rule, {})[job.name] = Submission(
+                {"files": job.inputs},
+                frozen | {"stamp": vars(job.stamp), "plugins": plugins},
+                pending=not job.current,
+                function="oneshot_fl.report.runner:run_report_job",
+                shared_imports=["oneshot_fl.report.runner", job.function.partition(":")[0]],
             )
 
-    def start(self, jobs: Iterable[JobName], *, elsewhere: bool = False) -> None:
+    def outdated_files(self) -> list[str]:
+        """The outputs of the jobs that must run if they are needed, whatever Snakemake finds."""
+        markers = [job.marker for job in self.plan.jobs() if not job.finished]
+        return markers + [f for job in self.report_jobs if not job.current for f in job.outputs]
+
+    def start(
+        self,
+        jobs: Iterable[JobName],
+        *,
+        elsewhere: bool = False,
+        may_fork: bool = False,
+        force: bool = False,
+    ) -> None:
         """Last checks, then freeze the schedule. `jobs` are the rules and names that will run.
 
-        `elsewhere` says that they run on other machines than this one.
+        `elsewhere` says that they run on other machines than this one, and `may_fork` that those on
+        this one run in this Python. With `force`, tables and figures replace a user's own files.
         """
         jobs, schedule = list(jobs), self.schedule
         submissions = {
@@ -110,13 +115,17 @@ class Invocation:
         self._check_hardware(list(submissions.values()), elsewhere)
         self._jobs = {(job.rule, job.name): job for job in self.plan.jobs()}
         members = [job for name in jobs for job in self._members(name)]
-        check_own_models(members)
-        self._lock = try_lock(self.plan.store / "workflow.lock")
-        if not self._lock:
+        knows_machines = schedule.cluster or not elsewhere
+        memory = Memory(self.device, schedule.cluster) if knows_machines else None
+        check_jobs(self.plan, members, memory)
+        if not (lock := try_lock(self.plan.store / "workflow.lock")):
             raise UserError(
                 f"Another workflow is writing to {self.plan.root}. Wait for it, stop it, "
                 "or set another `results_dir`."
             )
+        self._held.enter_context(lock)
+        self._held.callback(shutil.rmtree, schedule.scratch, ignore_errors=True)
+        claim_folder(self.plan, self.report_jobs, force=force)
         for job in members:
             if state_of(job) == "failed":
                 job.folder.attempt.unlink(missing_ok=True)
@@ -133,6 +142,8 @@ class Invocation:
                 (folder / PACKAGE.name).symlink_to(PACKAGE)
         paths = [str(folder), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if may_fork:
+            self._held.enter_context(fork_server.serving())
         self._clock = Clock(
             {job: submissions[job].seconds if job in submissions else 0 for job in jobs}
         )
@@ -158,28 +169,23 @@ class Invocation:
         if job[0] in (fetch_weights.rule, pretrain_model.rule):
             self._warn_about_weights()
 
-    def job_failed(self, job: JobName, logs: Collection[str]) -> None:
+    def job_failed(self, job: JobName) -> None:
         self._clock.stop(job)
-        members = self._members(job)
+        members, log = self._members(job), f"{self.plan.root}/logs/{job[0]}/{job[1]}.log"
         if not any(member.folder.last_attempt() for member in members):  # else the rest only wait
             for member in members:
-                note_failure(member, ", ".join(logs))
-        send("say", message=f"An attempt at {job[0]} failed. Its log: {', '.join(logs)}")
+                note_failure(member, log)
+        send("say", message=f"An attempt at {job[0]} failed. Its log: {log}")
 
     def _warn_about_weights(self) -> None:
         """As soon as the weights are there, and so before their clients have trained."""
-        starts = {
-            (row.weights, *map(row.run.settings.get, ("norm", "rescale"))): row.run.settings
-            for study in self.plan.studies.values()
-            for row in study.rows
-            if row.job and not row.job.finished
-        }
-        for (weights, *_), settings in starts.items():
+        rows = (row for study in self.plan.studies.values() for row in study.rows)
+        waiting = (row.weights for row in rows if row.job and not row.job.finished)
+        for weights in set(filter(None, waiting)):
             with suppress(UserError):  # not there yet, or damaged, which its jobs will report
-                for warning in weight_warnings(Result(weights.result), settings) if weights else ():
-                    if warning not in self._warned:
-                        self._warned.add(warning)
-                        say(f"Warning: {warning}")
+                for note in set(Result(weights.result).info.get("notes", ())) - self._warned:
+                    self._warned.add(note)
+                    say(f"Warning: {note}")
 
     def _check_hardware(self, submissions: list[Submission], elsewhere: bool) -> None:
         if self.schedule.cluster:
@@ -199,9 +205,14 @@ class Invocation:
                 "  this CPU anyway  --config device=cpu"
             )
 
+    def close(self) -> None:
+        """End the fork server, remove the frozen schedule, and give up the lock."""
+        self._held.close()
+
     def finish(self, *, succeeded: bool, has_report: bool = False) -> None:
-        shutil.rmtree(self.schedule.scratch, ignore_errors=True)
         if succeeded:
+            if os.access(self.plan.store, os.W_OK):
+                record_studies(self.plan)  # a run with nothing to do has not started
             root = self.plan.root.absolute()
             table = root / next(iter(self.plan.studies)) / "summary.md"
             send("end", report=has_report and root / "report.html", table=table)

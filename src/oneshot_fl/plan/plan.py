@@ -74,9 +74,9 @@ class Plan:
         return [job for job in needed if not job.finished]
 
     def force(self, names: Collection[str]) -> set[Job]:
-        """Read the store, and count the jobs of these rules or result paths as outdated."""
+        """Read the store, and count the jobs of these rules or markers as outdated."""
         jobs = self.jobs()
-        forced = {job for job in jobs if job.rule in names or job.result in names}
+        forced = {job for job in jobs if job.rule in names or job.marker in names}
         survey(jobs, forced, self.config.keep_old_results)
         return forced
 

@@ -10,7 +10,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from oneshot_fl.config.code import assets_digest, code_digest
+from oneshot_fl.config.code import assets_digest, source_digest
 from oneshot_fl.config.figures import font_file
 from oneshot_fl.config.identity import digest
 from oneshot_fl.config.registry import PLUGINS, is_own_model
@@ -85,6 +85,7 @@ class ReportJob:
     side_outputs: list[str] = field(default_factory=list)
     """Files that its rule does not name, since not every config gives all of them."""
     digest_of: Digests = file_digest
+    forced: bool = False
 
     @property
     def function(self) -> str:
@@ -104,7 +105,7 @@ class ReportJob:
 
     @property
     def inputs(self) -> list[str]:
-        return self.results + self.earlier_outputs
+        return [job.marker for job in self.stored if not job.finished] + self.earlier_outputs
 
     @property
     def stamp(self) -> Stamp:
@@ -114,7 +115,7 @@ class ReportJob:
 
     @cached_property
     def digest(self) -> str:
-        code = code_digest(self.function.partition(":")[0])
+        code = source_digest(self.function.partition(":")[0])
         assets = "" if self.rule == "collect_metrics" else assets_digest(["papers", "report"])
         earlier = [job.digest for job in self.after]
         return digest([_portable(self.arguments), code, assets, self.methods, earlier])
@@ -123,15 +124,11 @@ class ReportJob:
     def current(self) -> bool:
         """Whether its outputs are whole, and show just what the store holds for this config."""
         return (
-            all(job.finished for job in self.stored)
+            not self.forced
+            and all(job.finished for job in self.stored)
             and all(job.current for job in self.after)
             and self.stamp.matches([job.content for job in self.stored], self.digest_of)
         )
-
-    @property
-    def outdated(self) -> bool:
-        """Whether it has outputs, and they are not current."""
-        return any(Path(output).exists() for output in self.outputs) and not self.current
 
     def will_run(self, pending_results: set[str]) -> bool:
         waits = not pending_results.isdisjoint(self.results)
@@ -177,7 +174,7 @@ def _presentation(method: Method) -> list[Any]:
     counting = []
     if count := method.count:
         used = filter(inspect.isfunction, [count, *inspect.getclosurevars(count).globals.values()])
-        counting = [inspect.getsource(count), code_digest(*(each.__module__ for each in used))]
+        counting = [inspect.getsource(count), source_digest(*(each.__module__ for each in used))]
     return [method.label, method.look, not method.competes, counting]
 
 

@@ -16,7 +16,12 @@ from oneshot_fl.plan.report_jobs import REPORT_RULES
 from oneshot_fl.plan.submissions import TORCH_CHECKED, Submission, Submissions
 from oneshot_fl.storage.files import write_text
 
-RuleFunction = Callable[[Any], Any]
+Call = tuple[str, Any, list[str]]
+"""What a job's script gets: a function, its argument, and the imports that it may share."""
+
+
+def _call(submission: Submission) -> Call:
+    return submission.function, submission.job, submission.shared_imports
 
 
 def stop(message: object) -> NoReturn:
@@ -65,22 +70,16 @@ class Schedule:
                 return named[wildcards.name]
         stop(f"This config has no job named {wildcards.name!r}. Check the target's path.")
 
-    def inputs(self, names: Collection[str], ancient: RuleFunction) -> RuleFunction:
-        """`names` are those that the rule declares. Snakemake's `ancient` hides their times."""
+    def inputs(self, wildcards: Any, names: Collection[str]) -> dict[str, list[str]]:
+        """`names` are those that the rule declares."""
+        found = self._of(wildcards).inputs
+        given = {name.rstrip(digits) for name in found} - {TORCH_CHECKED}
+        if names and not given.issubset(names):
+            stop(f"The rule of {wildcards.name} must name the inputs {sorted(given)}.")
+        return found
 
-        def named_inputs(wildcards: Any) -> dict[str, Any]:
-            found = self._of(wildcards)
-            given = {name.rstrip(digits) for name in found.inputs} - {TORCH_CHECKED}
-            if names and not given.issubset(names):
-                stop(f"The rule of {wildcards.name} must name the inputs {sorted(given)}.")
-            if found.pending:
-                return found.inputs
-            return {name: ancient(paths) for name, paths in found.inputs.items()}
-
-        return named_inputs
-
-    def job(self, wildcards: Any) -> Any:
-        return self._of(wildcards).job
+    def job(self, wildcards: Any) -> Call:
+        return _call(self._of(wildcards))
 
     def threads(self, wildcards: Any) -> int:
         return self._of(wildcards).threads
@@ -88,24 +87,20 @@ class Schedule:
     def priority(self, wildcards: Any) -> int:
         return self._of(wildcards).priority
 
-    def report_inputs(self, rule: str) -> RuleFunction:
-        def files(wildcards: Any) -> list[str]:
-            if (name := wildcards.get("name", rule)) in self.submissions.get(rule, {}):
-                return self.submissions[rule][name].inputs["files"]
-            if name in PAPER_TARGETS:
-                stop(f"{name} needs the study {' or '.join(PAPER_TARGETS[name])}. Add it to `run`.")
-            stop(
-                f"This config has no {rule} job for {name!r}. If that is a study, add it to `run`."
-            )
+    def report_inputs(self, wildcards: Any, rule: str) -> tuple[list[str], bool]:
+        """With whether it has to run."""
+        name = wildcards.get("name", rule)
+        if found := self.submissions.get(rule, {}).get(name):
+            return found.inputs["files"], found.pending
+        if name in PAPER_TARGETS:
+            stop(f"{name} needs the study {' or '.join(PAPER_TARGETS[name])}. Add it to `run`.")
+        stop(f"This config has no {rule} job for {name!r}. If that is a study, add it to `run`.")
 
-        return files
-
-    def report_job(self, wildcards: Any, output: list[str]) -> dict[str, Any]:
+    def report_job(self, wildcards: Any, output: list[str]) -> Call:
+        name = wildcards.get("name", "report")
         named = (self.submissions.get(rule, {}) for rule in REPORT_RULES)
-        found = (
-            each[name].job for each in named if (name := wildcards.get("name", "report")) in each
-        )
-        return next(job for job in found if output[0] in job["outputs"])
+        found = (each[name] for each in named if name in each)
+        return _call(next(each for each in found if output[0] in each.job["outputs"]))
 
     def resources(self) -> dict[str, Callable[[Any, int], Any]]:
         def resource(key: str) -> Callable[[Any, int], Any]:

@@ -13,6 +13,7 @@ from oneshot_fl.plan.groups import Siblings, Turn, common_gpus, plan_groups
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.cost import PROCESS_BYTES, estimate
 from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.runner import TRAINING_MODULES
 from oneshot_fl.training.machine import visible_gpus
 
 TOGETHER = "train_clients"
@@ -23,11 +24,13 @@ TORCH_CHECKED = "torch_checked"
 SPARE_MINUTES = 10
 # Covers a slow node, and a skewed split's largest client. A job that still runs out resumes.
 TIME_MARGIN = 3
+SHORT_SECONDS = 120
 
 
 @dataclass
 class Submission:
-    inputs: dict[str, Any]
+    inputs: dict[str, list[str]]
+    """By name, the markers of the unfinished jobs that it reads."""
     job: Any
     """A frozen job, or a list of members, each with its `job` and `log`."""
     threads: int = 1
@@ -36,8 +39,11 @@ class Submission:
     gpu: int = 0
     gpus: list[str] = field(default_factory=list)
     pending: bool = True
-    """If not, the times of its inputs do not count."""
     priority: int = 0
+    function: str = "oneshot_fl.stages.runner:run_job"
+    """It is called with `job` and the path of a log."""
+    shared_imports: list[str] = field(default_factory=list)
+    """What a short job needs, so that it can start as a fork of a process that has them."""
 
     def resources(self, name: str, attempt: int, cluster: Cluster | None) -> dict[str, Any]:
         """A retry gets twice the time and half as much memory again."""
@@ -56,24 +62,6 @@ Submissions = dict[str, dict[str, Submission]]
 """By rule and name."""
 
 
-def time_warnings(
-    submissions: Submissions, jobs: Iterable[tuple[str, str]], cluster: Cluster, retries: int
-) -> list[str]:
-    """If any of these jobs, by rule and name, is expected to outlast all its attempts."""
-    hours = [
-        (submissions[rule][name].seconds / 3600, rule) for rule, name in jobs if rule in submissions
-    ]
-    if not (late := [each for each in hours if each[0] > cluster.max_hours * (retries + 1)]):
-        return []
-    longest, rule = max(late)
-    return [
-        f"Warning: {len(late)} of the jobs may run out of time. The longest, of {rule}, is "
-        f"estimated at {longest:,.1f} hours, and gets {retries + 1} × {cluster.max_hours:g}. Pass "
-        f"`--retries {math.ceil(longest / cluster.max_hours) - 1}` or more, or raise `max_hours` "
-        "in cluster.yaml. A job that runs out resumes when you start the run again."
-    ]
-
-
 def resolve_device(device: str, cluster: Cluster | None) -> str:
     """Decided once, so that a job whose GPU fails cannot slip onto the CPU."""
     if device != "auto":
@@ -88,15 +76,28 @@ def _submission(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> S
         precision = job.settings["precision"] if job.stage.follows_precision else "fp32"
         gpus = cluster.gpus_for(load, precision)
     frozen = job.frozen() | {
-        "code": None if plan.config.keep_old_results else job.code_now(),
-        "plugin_sources": plan.config.plugins if job.plugins else [],
+        "planned_code": None if plan.config.keep_old_results else job.code.now(),
+        "plugin_sources": plan.config.plugins if job.code.plugins else [],
         "device": device,
         "gpus": gpus,
         "save_every_seconds": plan.config.save_every_seconds,
     }
     cost, gpu = estimate(job, device), int(bool(gpus) or device == "cuda")
-    megabytes = cost.memory_bytes / 1e6
-    return Submission(dict(job.inputs), frozen, job.threads, cost.seconds, megabytes, gpu, [*gpus])
+    made = Submission(
+        _awaited(job), frozen, job.threads, cost.seconds, cost.memory_bytes / 1e6, gpu, [*gpus]
+    )
+    if job.threads == 1 and cost.seconds < SHORT_SECONDS and not cluster:
+        made.shared_imports = ["oneshot_fl.stages.runner", job.stage.module, *job.code.modules]
+        made.shared_imports += TRAINING_MODULES * bool(load)
+    return made
+
+
+def _awaited(job: Job) -> dict[str, list[str]]:
+    markers = {earlier.result: earlier.marker for earlier in job.after if not earlier.finished}
+    if job.finished or not markers:
+        return {}
+    listed = {name: one if isinstance(one, list) else [one] for name, one in job.inputs.items()}
+    return {name: [markers[p] for p in paths if p in markers] for name, paths in listed.items()}
 
 
 def plan_submissions(
@@ -109,20 +110,10 @@ def plan_submissions(
 ) -> Submissions:
     """`scratch` holds the files that only this invocation needs.
 
-    `ungrouped` are rules or result paths whose jobs must each keep their own rule.
+    `ungrouped` are rules or markers whose jobs must each keep their own rule.
     """
     pending = plan.pending()
     of = {job: _submission(job, plan, cluster, device) for job in plan.jobs()}
-    for job, submission in of.items():
-        submission.pending = not job.finished
-        if job.finished:
-            # Otherwise remaking a deleted input for one job would re-run all that used it.
-            gone = {earlier.result for earlier in job.after if not earlier.finished}
-            submission.inputs = {
-                name: paths
-                for name, paths in job.inputs.items()
-                if gone.isdisjoint(paths if isinstance(paths, list) else [paths])
-            }
     steps = _steps(pending, plan.config.clients_per_job)
     packs = {
         f"{jobs[0].name}-of{len(jobs)}": jobs
@@ -133,11 +124,9 @@ def plan_submissions(
     together = {name: _together(jobs, of, plan.root) for name, jobs in packs.items()}
     will_run = [job for job in pending if not job.stage.local]
     submitted = [*map(of.__getitem__, will_run), *together.values()]
-    if cluster and submitted:
-        cluster.check_memory(max(each.memory_mb for each in submitted))
     if cluster and device == "cuda" and any(job.gpu_load for job in will_run):
         for each in submitted:
-            each.inputs[TORCH_CHECKED] = f"{scratch}/torch-checked"
+            each.inputs[TORCH_CHECKED] = [f"{scratch}/torch-checked"]
 
     # Training starts longest first, a federation at a time. The short jobs around it go before
     # any, as they unblock it or turn it into results.
@@ -151,7 +140,7 @@ def plan_submissions(
 
     markers: dict[str, str] = {}
     for name, jobs in packs.items():
-        markers |= {job.result: f"{scratch}/packs/{name}.done" for job in jobs}
+        markers |= {job.marker: f"{scratch}/packs/{name}.done" for job in jobs}
         of |= dict.fromkeys(jobs, together[name])
     groups = _groups(steps, of, plan, cluster, ungrouped) if cluster else []
     submissions[GROUP] = {}
@@ -159,13 +148,11 @@ def plan_submissions(
         jobs = [job for turn in turns for job in turn.jobs]
         name = f"{jobs[0].name}-and{len(jobs) - 1}"
         submissions[GROUP][name] = _in_turn(turns, of, plan.root)
-        markers |= {job.result: f"{scratch}/groups/{name}.done" for job in jobs}
-    # Snakemake knows no member's result, so later jobs wait for the whole pack or group.
+        markers |= {job.marker: f"{scratch}/groups/{name}.done" for job in jobs}
+    # Snakemake knows no member's marker, so later jobs wait for the whole pack or group.
     for each in (each for named in submissions.values() for each in named.values()):
         each.inputs = {
             key: [*dict.fromkeys(markers.get(path, path) for path in paths)]
-            if isinstance(paths, list)
-            else markers.get(paths, paths)
             for key, paths in each.inputs.items()
         }
     return submissions
@@ -193,7 +180,7 @@ def _groups(
     reported = {row.job for study in plan.studies.values() for row in study.rows}
 
     def stays_apart(job: Job) -> bool:
-        named = job.rule in ungrouped or job.result in ungrouped
+        named = job.rule in ungrouped or job.marker in ungrouped
         packed = isinstance(of[job].job, list)
         return named or job.stage.local or job in reported or (packed and TOGETHER in ungrouped)
 
@@ -215,7 +202,7 @@ def _member(job: Job, submission: Submission, root: Path) -> dict[str, Any]:
 def _all_inputs(parts: Iterable[Submission], made_within: Set[str] = frozenset()) -> dict[str, Any]:
     inputs = defaultdict[str, dict[str, None]](dict)
     for key, paths in (item for each in parts for item in each.inputs.items()):
-        for path in paths if isinstance(paths, list) else [paths]:
+        for path in paths:
             if path not in made_within:
                 inputs[key][path] = None
     return {key: list(paths) for key, paths in inputs.items()}
@@ -233,6 +220,8 @@ def _together(jobs: list[Job], of: dict[Job, Submission], root: Path) -> Submiss
         memory_mb=sum(each.memory_mb for each in parts) - shared_mb,
         gpu=parts[0].gpu,
         gpus=parts[0].gpus,
+        function="oneshot_fl.stages.together:run_together",
+        shared_imports=min(each.shared_imports for each in parts),
     )
 
 
@@ -246,7 +235,7 @@ def _in_turn(turns: list[Turn], of: dict[Job, Submission], root: Path) -> Submis
         own = part.job if isinstance(part.job, list) else [_member(turn.jobs[0], part, root)]
         members += [member | {"turn": number, "needs": sorted(needs)} for member in own]
     return Submission(
-        _all_inputs(parts, {job.result for job in turn_of}),
+        _all_inputs(parts, {job.marker for job in turn_of}),
         members,
         threads=max(each.threads for each in parts),
         seconds=sum(each.seconds for each in parts),
@@ -254,4 +243,5 @@ def _in_turn(turns: list[Turn], of: dict[Job, Submission], root: Path) -> Submis
         gpu=max(each.gpu for each in parts),
         gpus=common_gpus(turns),
         priority=min(each.priority for each in parts),
+        function="oneshot_fl.stages.in_turn:run_in_turn",
     )

@@ -14,8 +14,8 @@ from oneshot_fl.stages.stage import register_stage
 
 def _plan(run: Planner) -> list[Job]:
     inputs = partition_dataset.plan(run) | run.start
-    modules = ["oneshot_fl.training.soup"] * bool(run.values["soup_members"])
-    return run.add_per_client(train_client, run.client_settings, lambda _: inputs, modules=modules)
+    parts = {"soup": "oneshot_fl.training.soup"} if run.values["soup_members"] else {}
+    return run.add_per_client(train_client, run.client_settings, lambda _: inputs, parts=parts)
 
 
 def _cost(job: Job, device: str) -> Cost:

@@ -29,8 +29,9 @@ def _plan(run: Planner) -> Job:
                 "images there. Name another dataset."
             )
         reader = "vectors"
-    name, modules = result_name(settings, [dataset]), [f"oneshot_fl.data.readers.{reader}"]
-    return run.add(prepare_dataset, name, settings, inputs, modules=modules, source=source)
+    name = result_name(settings, [dataset])
+    parts = {f"reader/{reader}": f"oneshot_fl.data.readers.{reader}"}
+    return run.add(prepare_dataset, name, settings, inputs, parts=parts, source=source)
 
 
 @register_stage("datasets", plan=_plan, cost=cost_of_reading)

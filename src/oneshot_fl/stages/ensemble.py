@@ -28,7 +28,7 @@ def _plan(run: Planner) -> Job:
         run_name(settings),
         settings,
         lambda: partition_dataset.plan(run) | {"clients": train_client.plan(run)},
-        modules=[BUILT_IN_MODULES[f"method/{name}"] for name in fixed_mixes()],
+        parts={f"method/{name}": BUILT_IN_MODULES[f"method/{name}"] for name in fixed_mixes()},
     )
 
 

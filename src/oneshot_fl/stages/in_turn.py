@@ -6,7 +6,6 @@ import signal
 from contextlib import suppress
 from importlib import import_module
 from itertools import groupby
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -15,7 +14,6 @@ from oneshot_fl.runtime.resume import SIGNALS
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.runner import logged, run_job
 from oneshot_fl.stages.together import run_together
-from oneshot_fl.storage.files import write_text
 
 Member = dict[str, Any]
 """A frozen `job`, its `log`, the number of its `turn`, and the turns that it `needs`."""
@@ -29,19 +27,19 @@ class _Turns:
         self._process: multiprocessing.process.BaseProcess | None = None
         self._handlers = {number: signal.signal(number, self._on_signal) for number in SIGNALS}
 
-    def take(self, members: list[Member], marker: str, log: str) -> int:
+    def take(self, members: list[Member], log: str) -> int:
         """Return the exit code."""
         fork = multiprocessing.get_context("fork")  # safe, as CUDA and torch's threads start later
-        self._process = fork.Process(target=self._run, args=(members, marker, log))
+        self._process = fork.Process(target=self._run, args=(members, log))
         self._process.start()
         self._process.join()
         return self._process.exitcode or 0
 
-    def _run(self, members: list[Member], marker: str, log: str) -> None:
+    def _run(self, members: list[Member], log: str) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         if len(members) > 1:
-            run_together(members, marker, log)
+            run_together(members, log)
         else:
             run_job(members[0]["job"], members[0]["log"])
 
@@ -53,7 +51,7 @@ class _Turns:
                 os.kill(self._process.pid, number)
 
 
-def run_in_turn(members: list[Member], marker: str, log: str) -> None:
+def run_in_turn(members: list[Member], log: str) -> None:
     """A member that fails holds up only those that need it. A retry redoes no finished one."""
     with logged(log):
         if any(member["job"]["gpus"] for member in members):
@@ -66,7 +64,7 @@ def run_in_turn(members: list[Member], marker: str, log: str) -> None:
                 unfinished.add(number)
                 continue
             print(f"Started {logs}", flush=True)
-            if code := turns.take(turn, f"{marker}.{number}", log):
+            if code := turns.take(turn, log):
                 unfinished.add(number)
                 failed.append(logs)
                 if code < 0:
@@ -78,7 +76,6 @@ def run_in_turn(members: list[Member], marker: str, log: str) -> None:
                 f"{stop}{left} of this group's {len(members)} jobs did not finish; the others are "
                 f"kept.{''.join(f' See {logs}.' for logs in failed)}"
             )
-        write_text(Path(marker), "")
 
 
 def _note_kill(members: list[Member], name: str) -> None:

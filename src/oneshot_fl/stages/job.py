@@ -11,15 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from oneshot_fl.config.identity import digest
 from oneshot_fl.config.plugin_imports import digest_of_file, unnamed_modules
-from oneshot_fl.config.plugins import indirect_code, job_code
+from oneshot_fl.config.revisions import Code
 from oneshot_fl.config.settings import RunSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.stage import Load, Stage
 from oneshot_fl.storage.digests import content_digest
 from oneshot_fl.storage.files import write_text
-from oneshot_fl.storage.job_folder import JobFolder
+from oneshot_fl.storage.job_folder import MARKER, JobFolder
 from oneshot_fl.storage.results import Result, save_result
 
 
@@ -53,9 +52,7 @@ class Job:
     """Only the settings in the result's name, so no other setting can change the result."""
     inputs: dict[str, Any]
     """By name, the path of a result or a list of them."""
-    modules: list[str]
-    plugins: list[str]
-    """The user's own functions that the job runs, as keys of `PLUGINS`."""
+    code: Code
     source: dict[str, Any]
     """Where a user's files are. Their content is in the result's name; their place is not."""
     threads: int
@@ -63,6 +60,9 @@ class Job:
     """The jobs that make its inputs. A frozen job has only their paths."""
     indirect_code: str | None = None
     """A digest of what its plug-ins, and those of the jobs before it, import. None without any."""
+
+    may_diverge: bool = False
+    """Whether it serves a candidate of `tune`, and so may end in NaN without stopping the run."""
 
     finished: bool = False
     """Whether the store held a result that counts when the job was planned."""
@@ -73,7 +73,7 @@ class Job:
     expected: str | None = None
     """The fingerprint that a lost result must have again, for later ones to stay finished."""
 
-    code: str | None = None
+    planned_code: str | None = None
     """The digest that its code had when the run began. None accepts any."""
     plugin_sources: list[str] = field(default_factory=list)
     device: str = "cpu"
@@ -87,11 +87,13 @@ class Job:
         """As plain data, for a process that never reads the config."""
         own = {each.name: getattr(self, each.name) for each in _FIELDS if each.name != "after"}
         stage = f"{self.stage.module}:{self.rule}"
-        return own | {"stage": stage, "store": str(self.store), "settings": dict(self.settings)}
+        own |= {"store": str(self.store), "settings": dict(self.settings), "code": vars(self.code)}
+        return own | {"stage": stage}
 
     @classmethod
     def thaw(cls, frozen: dict[str, Any]) -> Self:
         kinds: dict[str, Any] = {"stage": resolve_name, "store": Path, "settings": RunSettings}
+        kinds["code"] = lambda code: Code(**{name: tuple(each) for name, each in code.items()})
         return cls(**frozen | {name: kind(frozen[name]) for name, kind in kinds.items()})
 
     @property
@@ -113,6 +115,11 @@ class Job:
     @cached_property
     def result(self) -> str:
         return str(self.folder.result)
+
+    @cached_property
+    def marker(self) -> str:
+        """The output that Snakemake knows. It orders the jobs of one run, and says no more."""
+        return f"{self.folder.path}/{MARKER}"
 
     def input(self, name: str) -> Result:
         return Result(self.inputs[name])
@@ -138,11 +145,6 @@ class Job:
                     )
         return {part: fingerprint for part, (fingerprint, _) in known.items()}
 
-    def code_now(self) -> str:
-        """A digest of its own code, as this process finds it."""
-        code = job_code(self.modules, self.plugins)
-        return digest([code, indirect_code(self.modules, self.plugins)]) if self.plugins else code
-
     def read_other_groups(self, stored: Result) -> bool:
         """The test samples' groups are in no name and no fingerprint, since nothing learns them."""
         return stored.info["provenance"].get("groups") not in (None, self.source.get("groups"))
@@ -154,7 +156,7 @@ class Job:
         if not self.folder.plugin_record.exists():
             # A result from before there were such records answers for the code as it is now.
             with suppress(OSError):  # a store may be read-only
-                self.record_code(self.folder.plugin_record, unnamed_modules(self.plugins))
+                self.record_code(self.folder.plugin_record, unnamed_modules(self.code.plugins))
             return True
         code, files = self.folder.recorded_plugin_code()
         # A file that is gone may have been generated, as some libraries do.

@@ -1,6 +1,6 @@
 """Makes each job once, and names it by its settings, its code and the jobs before it."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from oneshot_fl.config.identity import digest, run_name
 from oneshot_fl.config.keys import Values
-from oneshot_fl.config.plugins import indirect_code, job_code
 from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS
+from oneshot_fl.config.revisions import Code
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.settings import CLIENT_KEYS, RunSettings
 from oneshot_fl.data.partition import uploading
@@ -86,11 +86,11 @@ class Planner:
         inputs: Inputs | Callable[[], Inputs],
         *,
         part: str = "code",
-        modules: Iterable[str] = (),
+        parts: Mapping[str, str] | None = None,
         source: dict[str, Any] | None = None,
         threads: int = 1,
     ) -> Job:
-        """`modules` are those that it runs although its stage does not import them."""
+        """`parts` names the optional code that it runs, with the module of each."""
         made = self.jobs.made
         if known := made.get((stage, name, part)):
             return known
@@ -104,22 +104,16 @@ class Planner:
         for key, given in (inputs() if callable(inputs) else inputs).items():
             paths[key] = [job.result for job in given] if isinstance(given, list) else given.result
             after += given if isinstance(given, list) else [given]
-        called = [f"{kind}/{settings.get(kind)}" for kind in stage.runs]
-        plugins = [key for key in called if key in PLUGINS]
-        code = [stage.module] * stage.has_code
-        code += [BUILT_IN_MODULES[key] for key in called if key in BUILT_IN_MODULES]
-        code += [*modules, *["oneshot_fl.data.stamps"] * bool(settings.get("spurious_clients"))]
-        token = digest([job_code(code, plugins), *sorted({job.token for job in after})], 8)
+        code = _code(stage, settings, parts or {})
+        token = digest([code.digest(), *sorted({job.token for job in after})], 8)
         store, version = self.jobs.store, f"{part}-{token}"
         if self.jobs.config.keep_old_results:
             version = _furthest_version(JobFolder(store / stage.folder / name / version)).path.name
         own = RunSettings(settings)
-        job = Job(
-            stage, f"{name}/{version}", store, own, paths, code, plugins, source or {}, threads
-        )
+        job = Job(stage, f"{name}/{version}", store, own, paths, code, source or {}, threads)
         job.after = after
         indirect = {earlier.indirect_code for earlier in after if earlier.indirect_code}
-        indirect |= {indirect_code(code, plugins)} if plugins else set()
+        indirect |= {code.indirect_digest()} if code.plugins else set()
         job.indirect_code = digest(sorted(indirect)) if indirect else None
         return made.setdefault((stage, name, part), job)
 
@@ -131,7 +125,7 @@ class Planner:
         *,
         name: str | None = None,
         prefix: str = "",
-        modules: Iterable[str] = (),
+        parts: Mapping[str, str] | None = None,
     ) -> list[Job]:
         """None for an absent client. The others' jobs are those of the run in which all upload."""
         name = name or run_name(settings)
@@ -142,7 +136,7 @@ class Planner:
                 settings | {"client": client},
                 inputs(client),
                 part=f"{prefix}client{client:02}",
-                modules=modules,
+                parts=parts,
                 threads=self.threads,
             )
             for client in uploading(self.values)
@@ -154,6 +148,16 @@ class Planner:
         settings = self.values | method.client_traits | {"method": method.name} | more
         name = run_name(settings, method.name)
         return self.add(method.stage, name, settings, inputs, threads=threads or self.threads)
+
+
+def _code(stage: Stage, settings: Values, optional: Mapping[str, str]) -> Code:
+    called = [f"{kind}/{settings.get(kind)}" for kind in stage.runs]
+    parts = {key: BUILT_IN_MODULES[key] for key in called if key in BUILT_IN_MODULES} | {**optional}
+    if settings.get("spurious_clients"):
+        parts["stamps"] = "oneshot_fl.data.stamps"
+    modules = (*[stage.module] * stage.has_code, *parts.values())
+    plugins = tuple(key for key in called if key in PLUGINS)
+    return Code((stage.rule, *sorted(parts)), stage.shares, modules, plugins)
 
 
 def _furthest_version(current: JobFolder) -> JobFolder:

@@ -22,6 +22,9 @@ from oneshot_fl.storage.results import Result, fingerprint, save_result
 from oneshot_fl.training import machine
 from oneshot_fl.training.machine import least_busy_gpu
 
+TRAINING_MODULES = ["oneshot_fl.stages.federation", "oneshot_fl.training.client"]
+"""With torch. Jobs that fork from a process that has imported them start at once."""
+
 
 def describe(error: BaseException) -> str:
     if isinstance(error, UserError):
@@ -62,12 +65,12 @@ def logged(log: str) -> Iterator[None]:
 def load(frozen: dict[str, Any]) -> Job:
     """Thaw a job, and import what it runs."""
     job = Job.thaw(frozen)
-    for module in job.modules:
+    for module in job.code.modules:
         import_module(module)
-    if job.plugins:
+    if job.code.plugins:
         load_plugins(job.plugin_sources)
-    if job.gpu_load:  # so that jobs which fork from here share it
-        import_module("oneshot_fl.stages.federation")
+    for module in TRAINING_MODULES * bool(job.gpu_load):  # which needs its method to be known
+        import_module(module)
     return job
 
 
@@ -107,7 +110,9 @@ def _is_current(job: Job) -> bool:
         return False
     if job.read_other_groups(stored):
         return False
-    return stored.info["made_from"] == job.made_from() and (not job.code or job.ran_this_code())
+    return stored.info["made_from"] == job.made_from() and (
+        not job.planned_code or job.ran_this_code()
+    )
 
 
 def _attempt(job: Job, log: str) -> None:
@@ -124,19 +129,19 @@ def _attempt(job: Job, log: str) -> None:
 
 
 def compute(job: Job) -> None:
-    code, folder = job.code_now(), job.folder
-    if job.code not in (None, code):
+    code, folder = job.code.now(), job.folder
+    if job.planned_code not in (None, code):
         raise UserError(
             "The code of this job was edited after the run began. Undo the edit, or start the "
             "run again; `keep_old_results: true` keeps what has finished."
         )
     machine.keep_freed_memory()
-    made_from, loaded = job.made_from(), unnamed_modules(job.plugins)
+    made_from, loaded = job.made_from(), unnamed_modules(job.code.plugins)
     origin = made_from | ({"plug-ins": job.indirect_code} if job.indirect_code else {})
     resume = Resume(folder.state, job.save_every_seconds, origin, lambda: _device_name(job))
     assigned = job.device != "cuda" or job.gpus
     with nullcontext() if assigned else least_busy_gpu(), resume.handling_signals():
-        with noting_imports() if job.plugins else nullcontext():
+        with noting_imports() if job.code.plugins else nullcontext():
             product = job.stage.run(job, resume)
         job.check_source_unchanged()
         provenance = {
@@ -154,7 +159,7 @@ def compute(job: Job) -> None:
         if "devices" in info:
             info["devices"] = sorted(set(info["devices"]) or resume.devices)
         if job.indirect_code:
-            files = unnamed_modules(job.plugins) | loaded
+            files = unnamed_modules(job.code.plugins) | loaded
             job.record_code(job.path(folder.plugin_record.name), files)
         save_result(job.path(RESULT), product.arrays, info)
         folder.commit()

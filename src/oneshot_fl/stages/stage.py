@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from oneshot_fl.config.registry import REVISIONS
 from oneshot_fl.runtime.resume import Resume
 
 if TYPE_CHECKING:
@@ -17,12 +18,16 @@ Load = Literal["heavy", "light"] | None
 @dataclass(frozen=True, eq=False)
 class Stage:
     run: Callable[["Job", Resume], "Product"]
-    """Computes a job. The rule has its name, and the job's token covers the code that it needs."""
+    """Computes a job. The rule has its name."""
     folder: str
     """Its part of the store."""
     plan: Callable[..., Any]
     """Given a `Planner`, returns the run's jobs of this stage, with their settings and inputs."""
     cost: Callable[["Job", str], "Cost"]
+    revision: int = 1
+    """Raised when a change of ours alters its numbers."""
+    shares: tuple[str, ...] = ()
+    """The shared parts in `REVISIONS` that it computes with."""
     gpu: Load | Callable[["Job"], Load] = None
     follows_precision: bool = True
     runs: tuple[str, ...] = ()
@@ -49,7 +54,8 @@ def register_stage(folder: str, **traits: Any) -> Callable[[Callable[..., "Produ
     """Turn a function into a `Stage`. Editing what only `traits` use re-runs nothing."""
 
     def register(run: Callable[..., "Product"]) -> Stage:
-        STAGES[run.__name__] = Stage(run, folder, **traits)
-        return STAGES[run.__name__]
+        stage = STAGES[run.__name__] = Stage(run, folder, **traits)
+        REVISIONS[stage.rule] = stage.revision
+        return stage
 
     return register

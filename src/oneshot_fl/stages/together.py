@@ -7,7 +7,6 @@ import signal
 import time
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -16,7 +15,6 @@ from oneshot_fl.runtime.locks import is_locked
 from oneshot_fl.runtime.resume import SIGNALS, Resume
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.runner import describe, load, logged, run_job
-from oneshot_fl.storage.files import write_text
 from oneshot_fl.training.machine import least_busy_gpu
 
 Members = list[dict[str, Any]]
@@ -24,7 +22,7 @@ Members = list[dict[str, Any]]
 _PAUSE_SECONDS, _PAUSES_PER_POLL = 0.0005, 500  # short, since the others wait through each
 
 
-def run_together(members: Members, marker: str, log: str) -> None:
+def run_together(members: Members, log: str) -> None:
     """Each member writes its own result and log, which Snakemake does not know and so keeps."""
     with logged(log):
         first = load(members[0]["job"])  # imported once, for them all
@@ -39,7 +37,6 @@ def run_together(members: Members, marker: str, log: str) -> None:
                 f"{len(failed)} of {len(members)} clients did not finish; the others are kept. "
                 f"See {', '.join(failed)}."
             )
-        write_text(Path(marker), "")
 
 
 def in_one_process(members: Members) -> list[bool]:

@@ -13,6 +13,7 @@ from oneshot_fl.storage.files import atomic_path, write_text
 from oneshot_fl.storage.results import Result
 
 RESULT = "result.safetensors"
+MARKER = "done"
 Mark = Literal["forced", "damaged"]
 
 
@@ -38,7 +39,6 @@ class JobFolder:
 
     @property
     def result(self) -> Path:
-        """The output that Snakemake knows."""
         return self.path / RESULT
 
     @property
