@@ -20,6 +20,7 @@ from rich.markdown import Markdown
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeElapsedColumn
 from rich.text import Text
 
+from oneshot_fl.cli.errors import exit_stopped
 from oneshot_fl.plan.events import LISTENING, MARK
 
 LINES_ON_FAILURE, TABLE_ROWS, SECONDS_BETWEEN_LINES = 100, 40, 10
@@ -49,6 +50,8 @@ class Follower:
         self.log: IO[str] | None = None
         self.ending: dict[str, Any] | None = None
         self.bar: Progress | None = None
+        self.stopped_by: int | None = None
+        """The signal that asked the run to stop. What fails after that is only logged."""
         self._last_line = -math.inf
 
     def read(self, line: str) -> None:
@@ -59,7 +62,7 @@ class Follower:
             self.text.append(text)
         if self.log:
             self.log.write(text)
-        if event:
+        if event and not self.stopped_by:
             fields = json.loads(event)
             getattr(self, f"_on_{fields.pop('event')}")(**fields)
 
@@ -115,9 +118,10 @@ class Follower:
         self.console.print(Markdown("\n".join(lines), hyperlinks=False))
 
 
-def _pass_on_signals(process: subprocess.Popen) -> None:
+def _pass_on_signals(process: subprocess.Popen, follower: Follower) -> None:
     while True:
         received = signal.sigwaitinfo(_ENDING_SIGNALS)
+        follower.stopped_by = received.si_signo
         # The terminal's Ctrl-C has no sender. Snakemake got it too, and needs time to clean up.
         if received.si_pid:
             process.send_signal(received.si_signo)
@@ -133,10 +137,12 @@ def follow(command: list[str], *, show_text: bool) -> int:
         preexec_fn=lambda: ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGKILL),
     )
     signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
-    threading.Thread(target=_pass_on_signals, args=[process], daemon=True).start()
     with process, ExitStack() as resources:
         follower = Follower(resources, show_text)
+        threading.Thread(target=_pass_on_signals, args=[process, follower], daemon=True).start()
         for line in process.stderr or ():
             follower.read(line)
+    if follower.stopped_by:
+        exit_stopped(follower.stopped_by, "The same command carries on from here.")
     follower.conclude(succeeded=process.returncode == 0)
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
