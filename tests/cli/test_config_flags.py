@@ -43,7 +43,7 @@ def through_run(words, monkeypatch):
 def through_status(words, monkeypatch):
     seen = []
     monkeypatch.setattr("oneshot_fl.plan.plan.Plan", seen.append)
-    monkeypatch.setattr("oneshot_fl.cli.show_status.show_status", lambda plan: None)
+    monkeypatch.setattr("oneshot_fl.cli.show_plan.show_status", lambda plan: None)
     CliRunner().invoke(app, ["status", *words], catch_exceptions=False)
     return seen[0]
 

@@ -68,8 +68,11 @@ def test_a_signal_ends_the_workflow_too(tmp_path, number):
     wait_for((tmp_path / "logs/snakemake.log").exists, "the start")
     (child,) = psutil.Process(process.pid).children()
     process.send_signal(number)
-    process.communicate()
+    _, shown = process.communicate()
     assert process.returncode != 0
+    if number != signal.SIGKILL:
+        assert shown.splitlines()[-1].startswith("Stopped by") and "Traceback" not in shown
+        assert process.returncode == 128 + number
     wait_for(lambda: not child.is_running() or child.status() == "zombie", "its end", 60)
 
 

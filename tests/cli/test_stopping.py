@@ -4,6 +4,7 @@ import signal
 
 import pytest
 import typer
+from planning import command
 from typer.testing import CliRunner
 
 from oneshot_fl.cli.arguments import Commands
@@ -40,3 +41,9 @@ def test_an_output_that_exists_needs_force(tmp_path):
         check_output(tmp_path, force=True)
     with pytest.raises(UserError, match="not a folder that you can write to"):
         check_output(labels / "inside.csv", force=True)
+
+
+def test_init_replaces_an_edited_config_only_by_force(tmp_path):
+    (config := tmp_path / "config.yaml").write_text("run: [mine]")
+    assert "Kept" in command("init", tmp_path) and config.read_text() == "run: [mine]"
+    assert "Kept" not in command("init", tmp_path, "--force") and "studies" in config.read_text()

@@ -12,6 +12,7 @@ from digit_files import write_digits
 from pipeline import run_all
 from planning import command, planned, pretend_to_run, saved
 
+from oneshot_fl.config.identity import run_name
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan import memory
@@ -100,6 +101,27 @@ def test_finished_jobs_and_a_plan_for_a_cluster_are_not_held_to_this_machine():
     assert "`max_memory_gb`" in plan_says(study(["regmean"], **WIDE), *profile, fails=True)
     pretend_to_run(planned(saved(Path("mine.yaml"), config)).pending())
     plan_says(config)
+
+
+def test_a_users_images_are_counted_and_not_guessed():
+    write_digits(Path("images"), [0, 1, 2], 20)
+    top, sizes = {"datasets": {"own": {"path": "images"}}}, {"train_size": None, "test_size": None}
+    config = study(["average"], top, dataset="own", image_size=512, **sizes)
+    plan_says(config)
+    dataset = planned(Path("mine.yaml")).jobs()[0]
+    assert estimate(dataset, "cpu").disk_bytes == 60 * 3 * 512**2
+
+
+def test_fedfisher_without_images_does_not_take_the_results_that_had_them():
+    def name(**settings):
+        plan = Plan(parse_config(study(["fedfisher"], **settings)))
+        (job, _) = (job for job in plan.jobs() if job.rule == "compute_upload")
+        own = {k: v for k, v in job.settings.items() if k != "client"}
+        del own["fedfisher.holdout_images"]
+        return job.name.partition("/")[0], run_name(own)
+
+    (today, unstated), (paper, _) = name(), name(**{"fedfisher.holdout_images": 100})
+    assert today != unstated == paper
 
 
 def test_clients_that_share_a_job_share_its_memory():

@@ -26,15 +26,13 @@ app = typer.Typer(
 )
 
 
-@contextmanager
 def _planned(
     files: list[Path] | None, overrides: list[str] | None, more: list[str] | None
-) -> Iterator["Plan"]:
+) -> "Plan":
     from oneshot_fl.cli.arguments import config_from_arguments
     from oneshot_fl.plan.plan import Plan
 
-    with explained():
-        yield Plan(config_from_arguments(files or [], overrides or [], more or []))
+    return Plan(config_from_arguments(files or [], overrides or [], more or []))
 
 
 @app.command()
@@ -57,7 +55,8 @@ def run(context: typer.Context) -> None:
     """Run the workflow here, as in `run --configfile config.yaml --cores 2`.
 
     It shows a progress bar, or with `--show-snakemake` all of Snakemake's text. Every other flag
-    goes on to Snakemake. `--configfile demo` names one of the shipped configs.
+    goes on to Snakemake. `--configfile demo` names one of the shipped configs. Files of your own
+    that lie where the report or a figure goes are replaced only with `--force`.
     """
     run_snakemake(context.args)
 
@@ -69,10 +68,9 @@ for preparing in (planning.doctor, planning.plan, planning.clean):
 @app.command()
 def status(configfile: ConfigFiles = None, config: Overrides = None, more: More = None) -> None:
     """Progress per study, and the failed jobs with their cause and log."""
-    from oneshot_fl.cli.show_status import show_status
+    from oneshot_fl.cli.show_plan import show_status
 
-    with _planned(configfile, config, more) as planned:
-        show_status(planned)
+    show_status(_planned(configfile, config, more))
 
 
 @app.command()
@@ -103,8 +101,7 @@ def report(
         entries = [*(config or []), *(more or [])]
         page = redraw_report(results, configfile or [], entries, out, force=force)
     else:
-        with _planned(configfile, config, more) as planned:
-            page = write_partial_report(planned, out, force=force)
+        page = write_partial_report(_planned(configfile, config, more), out, force=force)
     print(f"Report: {page.absolute()}")
 
 
@@ -114,9 +111,8 @@ def schema(configfile: ConfigFiles = None, config: Overrides = None, more: More 
     from oneshot_fl.cli.arguments import config_from_arguments
     from oneshot_fl.cli.schema import schema as editor_schema
 
-    with explained():
-        config_from_arguments(configfile or [], config or [], more or [])
-        print(editor_schema(), end="")
+    config_from_arguments(configfile or [], config or [], more or [])
+    print(editor_schema(), end="")
 
 
 for command in (

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from oneshot_fl.cli.errors import explained
 from oneshot_fl.errors import UserError
 
 # Snakemake takes `--configfile A B` and `--config a=1 b=2`, so the same words must work here.
@@ -48,18 +47,17 @@ def plan(
     from oneshot_fl.plan.cluster import load_profile
     from oneshot_fl.plan.plan import Plan
 
-    with explained():
-        if budget is None and (seeds or out or force):
-            raise UserError("--seeds, --out and --force belong to a budget. Add --budget HOURS.")
-        given = config_from_arguments(configfile or [], config or [], more or [])
-        cluster = load_profile(profile) if profile else None
-        if budget is None:
-            return show_plan(Plan(given), cluster)
-        from oneshot_fl.cli.show_budget import show_budget
+    if budget is None and (seeds or out or force):
+        raise UserError("--seeds, --out and --force belong to a budget. Add --budget HOURS.")
+    given = config_from_arguments(configfile or [], config or [], more or [])
+    cluster = load_profile(profile) if profile else None
+    if budget is None:
+        return show_plan(Plan(given), cluster)
+    from oneshot_fl.cli.show_budget import show_budget
 
-        shipped = load_config([base_config()])
-        out = out or Path(f"budget-{budget:g}.yaml")
-        show_budget(given, shipped, cluster, budget, least_seeds=seeds or 2, out=out, replace=force)
+    shipped = load_config([base_config()])
+    out = out or Path(f"budget-{budget:g}.yaml")
+    show_budget(given, shipped, cluster, budget, least_seeds=seeds or 2, out=out, replace=force)
 
 
 def clean(
@@ -104,7 +102,6 @@ def doctor(
     from oneshot_fl.cluster.doctor import examine
     from oneshot_fl.plan.cluster import load_profile
 
-    with explained():
-        given = config_from_arguments(configfile or [], config or [], more or [])
-        faults = examine(given, load_profile(profile) if profile else None, wait)
+    given = config_from_arguments(configfile or [], config or [], more or [])
+    faults = examine(given, load_profile(profile) if profile else None, wait)
     raise typer.Exit(int(faults > 0))

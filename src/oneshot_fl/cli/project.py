@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from oneshot_fl.cli.errors import explained
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.files import write_text
 
@@ -55,7 +54,6 @@ def run_snakemake(words: list[str]) -> NoReturn:
     from oneshot_fl.cli.follow import follow
 
     show_text = not {"--show-snakemake", "--verbose"}.isdisjoint(words)
-    with explained():
-        words, environment = snakemake_arguments([w for w in words if w != "--show-snakemake"])
+    words, environment = snakemake_arguments([w for w in words if w != "--show-snakemake"])
     os.environ |= environment
     sys.exit(follow([sys.executable, "-m", "snakemake", *words], show_text=show_text))

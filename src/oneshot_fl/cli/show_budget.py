@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from oneshot_fl.cli.show_plan import hours, plain_console, table_of
+from oneshot_fl.cli.show_plan import check_fits, hours, plain_console, table_of
 from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.budget import Budget, Choice
@@ -70,6 +70,8 @@ def show_budget(
             "Nothing can be completed within this budget, so no file was written. "
             "Raise --budget, lower --seeds, or vary fewer values."
         )
+    if profile:
+        check_fits(plan, choice.jobs, profile)
     write_overlay(out, overlay_text(plan, choice.rows, shipped, budget_hours), replace=replace)
     where = ["--profile", str(profile.folder)] if profile else ["--cores", "all"]
     command = shlex.join(["oneshot-fl", "run", *where, "--configfile", str(out)])

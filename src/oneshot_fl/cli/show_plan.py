@@ -1,4 +1,4 @@
-"""`oneshot-fl plan`."""
+"""`oneshot-fl plan` and `status`."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -13,6 +13,7 @@ from oneshot_fl.plan.forecast import Forecast, Reasons
 from oneshot_fl.plan.goals import figure_goals, pending_for
 from oneshot_fl.plan.memory import Memory
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.progress import failures, state_of
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.plan.speeds import Speeds
 from oneshot_fl.plan.submissions import resolve_device
@@ -122,3 +123,24 @@ def check_fits(plan: Plan, jobs: Collection[Job], profile: Profile | None) -> No
     device = resolve_device(plan.config.device, cluster)
     if cluster or device == "cpu" or visible_gpus():
         Memory(device, cluster).check(jobs, plan.config.clients_per_job)
+
+
+def show_status(plan: Plan) -> None:
+    console = plain_console()
+    pending = {job: state_of(job) for job in plan.pending()}
+    numbers = ("Runs done", "Jobs done", "Running", "Waiting", "Failed")
+    table = Table("Study", *(Column(name, justify="right") for name in numbers), box=None)
+    for name, study in plan.studies.items():
+        jobs = plan.jobs(name)
+        states = Counter(pending.get(job, "done") for job in jobs)
+        runs_done = sum(row.job is not None and row.job not in pending for row in study.rows)
+        table.add_row(
+            name,
+            f"{runs_done}/{len(study.rows)}",
+            f"{states['done']}/{len(jobs)}",
+            *(str(states[state]) for state in ("running", "waiting", "failed")),
+        )
+    console.print(f"Results in {plan.root}. Studies share jobs.", soft_wrap=True)
+    console.print(table)
+    for failure in failures(pending):
+        console.print(f"\n{failure}", soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Rough time, memory and disk for a job, from its settings alone. Each stage has its own sum."""
+"""Time, memory and disk for a job, from its settings alone. Each stage has its own sum."""
 
 import math
 from collections.abc import Sequence

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from posixpath import basename, join
 from typing import Any
@@ -19,7 +20,7 @@ from oneshot_fl.config.weights import weights_file, weights_kind
 from oneshot_fl.data.catalog import check_class_count
 from oneshot_fl.data.depth import check_depth, depth_of_files
 from oneshot_fl.data.detect import is_vectors, open_dataset
-from oneshot_fl.data.entries import Listing
+from oneshot_fl.data.entries import Listing, without_sidecars
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.levels import list_by_levels
 from oneshot_fl.data.manifest import read_label_files
@@ -27,6 +28,7 @@ from oneshot_fl.data.parts import tested_part
 from oneshot_fl.data.pixels import FULL_RANGE
 from oneshot_fl.data.readers import npz, vectors
 from oneshot_fl.data.source import Depth
+from oneshot_fl.data.subset import TEST_SHARE
 from oneshot_fl.data.trees import Folder, Tree
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.digests import content_digest
@@ -131,13 +133,18 @@ def _arrays_source(path: Path, tree: Tree, layout: Layout, cache: Path) -> _Desc
 
 
 def _folders_source(path: Path, tree: Tree, layout: Layout, cache: Path) -> _Described:
-    folders = [layout.parts[role] for role in ("train", tested_part(layout.parts)[0]) if role]
+    roles = [role for role in ("train", tested_part(layout.parts)[0]) if role]
+    folders = [layout.parts[role] for role in roles]
     source, reading = _source(path, _on_disk(tree, folders), cache), layout.reading
-    files: Iterable[str] = (file for folder in folders for file in tree.walk(folder))
     changes = {"parts": layout.inferred, "levels": reading.levels, "splits": reading.splits}
     if reading.levels:
         listing = _usable(layout.name, path, list_by_levels(tree, layout.parts, reading))
         source["clients"], files = _count_clients(listing), _used_files(listing)
+        source["sizes"] = _listed_sizes(listing)
+    else:
+        parts = [list(tree.walk(folder)) for folder in folders]
+        files, counts = [*chain(*parts)], [len(without_sidecars(part)) for part in parts]
+        source["sizes"] = _sizes(len(tree.listing(folders[0])[0]), *counts)
     depth = _depth(tree, files, [source["digest"], changes], cache)
     return source | {"changes": changes}, depth
 
@@ -152,6 +159,7 @@ def _manifest_source(path: Path, tree: Tree, layout: Layout, cache: Path) -> _De
     identity = digest([content, rows, listing.problems, *chosen], 64)
     source = _source(path, _on_disk(tree, [*layout.files, *images]), cache)
     source |= {"identity": identity, "clients": _count_clients(listing)}
+    source["sizes"] = _listed_sizes(listing)
     source["groups"] = digest([entry.group for entry in listing.entries])
     return source, _depth(tree, _used_files(listing), identity, cache)
 
@@ -167,6 +175,17 @@ def _usable(name: str, path: Path, listing: Listing) -> Listing:
 def _used_files(listing: Listing) -> list[str]:
     used = "train", tested_part({entry.role for entry in listing.entries})[0]
     return [entry.file for entry in listing.entries if entry.role in used]
+
+
+def _sizes(classes: int, train: int, test: int = 0) -> dict[str, int]:
+    """For estimates of time and memory. With no test part, one is drawn from the other."""
+    drawn = 0 if test else round(TEST_SHARE * train)
+    return {"classes": classes, "train": train - drawn, "test": test + drawn}
+
+
+def _listed_sizes(listing: Listing) -> dict[str, int]:
+    train = [entry.label for entry in listing.entries if entry.role == "train"]
+    return _sizes(len(set(train)), len(train), len(_used_files(listing)) - len(train))
 
 
 def _count_clients(listing: Listing) -> int:
