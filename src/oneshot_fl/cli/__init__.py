@@ -1,7 +1,5 @@
 """The `oneshot-fl` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +7,6 @@ import typer
 
 from oneshot_fl.cli import federation, planning
 from oneshot_fl.cli.arguments import Commands
-from oneshot_fl.cli.errors import explained
 from oneshot_fl.cli.inspect import inspect
 from oneshot_fl.cli.planning import ConfigFiles, More, Overrides
 from oneshot_fl.cli.project import run_snakemake, write_starters

@@ -51,9 +51,9 @@ def _upload_size(load: Workload) -> UploadSize:
 
 
 def _work(load: Workload) -> Work:
-    """It solves a layer at a time, with three float64 matrices."""
+    """It solves a layer at a time, with four float64 matrices."""
     size = _upload_size(load)
-    return size.work_of_merging(10, 24 * max(size.sides, default=0) ** 2)
+    return size.work_of_merging(10, 32 * max(size.sides, default=0) ** 2)
 
 
 @register_method(

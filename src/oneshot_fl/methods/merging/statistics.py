@@ -14,6 +14,7 @@ from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.training.client import Client
 
 _BATCH_VALUES = 2**18  # patches are up to 50 times as large as the maps that they come from
+_ADDED_VALUES = 2**22
 
 
 def measure(
@@ -49,10 +50,17 @@ def measure(
         resume.save_if_due()
         client.seed_torch(f"signs up to {seen}")
         for key, value in _terms(model, layers, batch, factored, backward_passes):
-            sums[key] += value.reshape(shapes[key])
+            _add(sums[key], value)
         done.fill_(seen)
         progress.update(seen, "measured")
     return {key: sums.pop(key).div_(seen).to(first.dtype) for key in shapes}
+
+
+def _add(total: Tensor, value: Tensor) -> None:
+    """In parts, since a CPU would first copy the whole of `value` to float64."""
+    parts = total.view(-1).split(_ADDED_VALUES), value.flatten().split(_ADDED_VALUES)
+    for part, more in zip(*parts, strict=True):
+        part.add_(more)
 
 
 def _name_the_rest(model: nn.Module, layers: dict[str, nn.Module]) -> None:
@@ -115,16 +123,13 @@ def _directions(logits: Tensor, passes: int) -> Iterator[Tensor]:
 def packed(matrix: Tensor, rank: int = 0) -> Tensor:
     """The upper triangle or, if that is larger, `rank` rows R with RᵀR nearest to the matrix."""
     if not 0 < 2 * rank <= len(matrix):
-        return matrix[_upper(len(matrix), matrix.device)]
+        return torch.cat([row[index:] for index, row in enumerate(matrix)])
     values, vectors = torch.linalg.eigh(matrix.double())
     return (vectors[:, -rank:] * values[-rank:].clamp(min=0).sqrt()).T.to(matrix).contiguous()
 
 
 def from_triangle(triangle: Tensor) -> Tensor:
     side = math.isqrt(2 * len(triangle))
-    matrix = triangle.new_zeros(side, side).masked_scatter_(_upper(side, triangle.device), triangle)
-    return matrix + matrix.triu(1).T
-
-
-def _upper(side: int, device: torch.device) -> Tensor:
-    return torch.ones(side, side, dtype=torch.bool, device=device).triu_()
+    upper = torch.ones(side, side, dtype=torch.bool, device=triangle.device).triu_()
+    matrix = triangle.new_zeros(side, side).masked_scatter_(upper, triangle)
+    return matrix.add_(matrix.triu(1).T)
