@@ -134,7 +134,8 @@ def gres_options(resources: Mapping[str, Any]) -> list[str]:
 
 def job_number(answer: str) -> str:
     """From what `sbatch --parsable` printed, to which a cluster may add lines of its own."""
-    if not (numbers := re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S+)? *$", answer, re.M)):
+    line = r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)? *$"
+    if not (numbers := re.findall(line, answer, re.MULTILINE)):
         # No SlurmError: the job may be queued, so it must not be offered again.
         raise UserError(f"`sbatch` gave no job number, but: {answer.strip()}")
     return str(numbers[-1])
