@@ -14,6 +14,9 @@ CPU = torch.device("cpu")
 
 def stock_resnet(name="resnet18", norm="group", classes=10):
     layer = (lambda channels: nn.GroupNorm(32, channels)) if norm == "group" else nn.BatchNorm2d
+    if name == "resnet10":
+        block = torchvision.models.resnet.BasicBlock
+        return torchvision.models.ResNet(block, [1, 1, 1, 1], classes, norm_layer=layer)
     return torchvision.models.get_model(name, num_classes=classes, norm_layer=layer)
 
 

@@ -27,7 +27,7 @@ def in_float64(monkeypatch):
 def plain_rounds(federation, rounds, local_epochs, adam):
     """Algorithm 2 of Reddi et al. (2021), on torchvision's model."""
     values = federation.settings
-    server = stock_resnet(norm=values["norm"]).double()
+    server = stock_resnet("resnet10", values["norm"]).double()
     server.load_state_dict(full_weights(federation.trainer().model))
     first, second = ({name: 0 for name, _ in server.named_parameters()} for _ in range(2))
     for round_ in range(rounds):
@@ -67,7 +67,7 @@ def plain_rounds(federation, rounds, local_epochs, adam):
 )
 def test_rounds_equal_the_plain_algorithm(tmp_path, in_float64, method, values):
     federation = make_federation(
-        tmp_path, SIZES, model="resnet18", width=64, batch_size=8, **values
+        tmp_path, SIZES, model="resnet10", width=64, batch_size=8, **values
     )
     kind = FedAdamSettings if method is fedadam else RoundSettings
     outcome = method.run(federation, kind(rounds=2, local_epochs=2, lr=0.001), Resume())

@@ -97,4 +97,5 @@ def test_it_enters_the_name_of_pretrained_weights_only_when_set():
         return pretraining_settings("own", parse_config(tiny({"pretrained": {"own": own}})))
 
     assert "optimizer" not in settings()
-    assert settings(optimizer="adam", momentum=0.9) == settings() | {"optimizer": "adam"}
+    adam = settings(optimizer="adam", momentum=0.9, lr=0.01)
+    assert adam == settings(lr=0.01) | {"optimizer": "adam"}
