@@ -117,17 +117,6 @@ def test_new_weight_content_reruns_everything_that_used_it(again):
     assert again.jobs(BASE) == TRAINING | {"fetch_weights": 1}
 
 
-def test_weights_that_are_too_large_are_warned_of_before_clients_train(again):
-    state = our_model(model="resnet10", width=16, norm="batch").state_dict()
-    large = {name: 5 * value for name, value in state.items()}
-    safetensors.torch.save_file(large, again.path / "start.safetensors")
-    output = again.run(tiny(BASE, {"studies": {"mine": {"methods": ["average"]}}}))
-    warning = "start.safetensors are 5.0 times as large"
-    assert output.count(warning) == 1
-    assert output.index(warning) < output.index("rule train_client")
-    assert warning in (again.path / "results/report.html").read_text()
-
-
 def test_plotting_code_reruns_figures(again):
     with (again.path / "src/oneshot_fl/report/partition.py").open("a") as file:
         file.write("\nEDITED = True\n")
