@@ -84,6 +84,7 @@ CHANGED = [  # a method, its settings, those that find the old results, and thei
         {"same_init": False},
         "fedavg_oneshot-cifar10-resnet18-random-m20-a0.1-s90-9df72ccbfe2a",
     ),
+    ("fafi", {}, {"same_init": False, "lr": 0.0025}, "fafi-cifar10-resnet18-random-m20-a0.1-s90-9df72ccbfe2a"),
     ("feddf", {}, {"same_init": False}, "feddf-cifar10-resnet18-random-m20-a0.1-s90-07e9b9f58298"),
     (
         "average",

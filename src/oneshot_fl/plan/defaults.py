@@ -46,7 +46,7 @@ class Defaults:
             stated = {"model": "mlp"} | stated
         elif "backbone" in method.needs and "weights" not in given:
             stated |= _default_backbone(stated.get("model"))
-        values = DEFAULTS | self._start(stated) | stated
+        values = DEFAULTS | dict(method.defaults) | self._start(stated) | stated
         if (named := self._own_clients(stated)) and not _against(stated, named):
             values["partition"] = "natural"
         if values["optimizer"] != "sgd":

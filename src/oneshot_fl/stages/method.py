@@ -1,7 +1,7 @@
 """A `Method` is one way to combine clients, and the only thing that knows about it."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -45,6 +45,8 @@ class Method:
     """What it asks of the data and of the clients' models. It is checked before they train.
     `same_start`, `batch_norm` and `backbone` also set the default of `same_init`, `norm` and
     `weights`."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Its own defaults for shared settings, as when its `loss` needs another `lr`."""
     resolve: Callable[[Values, Config], set[str]] = resolve_training
     """Checks and fills in a run's settings, and returns those that the others make idle."""
     width_key: str = "width"
