@@ -44,7 +44,7 @@ def main() -> None:
 
         tiny = {"dataset": "digits", "train_size": 100, "test_size": 50, "clients": 1, "epochs": 1}
         study = {
-            "set": tiny | {"width": 4, "image_size": 32},
+            "set": tiny | {"width": 4, "image_size": 32, "weights": "random"},
             "vary": {"seed": list(range(JOBS))},
             "methods": ["average", "ridge_head"],
         }

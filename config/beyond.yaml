@@ -104,6 +104,7 @@ studies:
     methods: *ensembles
 
   families:    # the same splits for all; FuseFL's recipe for those that train
+    recipe: {nn.lr: 5e-5}
     set: {
       clients: 5, holdout: 0.1, stem: cifar, norm: batch, same_init: true, normalize: none,
       epochs: 200, batch_size: 128, lr: 0.01, momentum: 0.9, schedule: constant,

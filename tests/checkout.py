@@ -22,7 +22,7 @@ TINY = {
     "run": ["mine"],
     # Whatever the method and the data: no download, and one set of clients.
     "defaults": {"weights": "random", "norm": "group", "normalize": "half", "same_init": False}
-    | {"partition": "dirichlet"},
+    | {"partition": "dirichlet", "nn": {"lr": 5e-5}},
     "studies": {"mine": {"vary": {"alpha": [1], "seed": [90]}, "methods": ["average", "nn"]}},
     "override": {
         **{"dataset": "digits", "train_size": 80, "test_size": 40, "clients": 2},

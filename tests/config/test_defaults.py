@@ -84,7 +84,13 @@ CHANGED = [  # a method, its settings, those that find the old results, and thei
         {"same_init": False},
         "fedavg_oneshot-cifar10-resnet18-random-m20-a0.1-s90-9df72ccbfe2a",
     ),
-    ("fafi", {}, {"same_init": False, "lr": 0.0025}, "fafi-cifar10-resnet18-random-m20-a0.1-s90-9df72ccbfe2a"),
+    (
+        "fafi",
+        {},
+        {"same_init": False, "lr": 0.0025},
+        "fafi-cifar10-resnet18-random-m20-a0.1-s90-9df72ccbfe2a",
+    ),
+    ("nn", {"dataset": "digits"}, {"nn.lr": 5e-5}, "nn-digits-resnet18-random-m20-a0.1-s90-c1af9f8719c7"),
     ("feddf", {}, {"same_init": False}, "feddf-cifar10-resnet18-random-m20-a0.1-s90-07e9b9f58298"),
     (
         "average",
@@ -123,7 +129,9 @@ CHANGED = [  # a method, its settings, those that find the old results, and thei
 @pytest.mark.parametrize("files", SHIPPED)
 def test_shipped_studies_keep_their_names(files, monkeypatch):
     monkeypatch.chdir(ROOT)
-    assert names([ROOT / f"{name}.yaml" for name in files.split()]) == SHIPPED[files]
+    # The starter is a user's own study, and so follows the defaults.
+    overlay = {"defaults": {"nn.lr": 5e-5}} if files == "config/starter" else {}
+    assert names([ROOT / f"{name}.yaml" for name in files.split()], overlay) == SHIPPED[files]
 
 
 @pytest.mark.parametrize("text", OVERLAYS)
@@ -245,6 +253,11 @@ def test_vectors_with_a_client_column_need_no_setting(tmp_path):
     rows = Plan(load_config([BASE], top | {"studies": {"s": study}})).studies["s"].rows
     found = values([row.run for row in rows], "model", "weights", "partition", "clients")
     assert found == [("mlp", "random", "natural", 3), (None, "random", "natural", 3)]
+
+
+def test_nn_keeps_the_reports_rate_on_a_large_hold_out():
+    found = runs(["nn"], vary={"train_size": [None, 2000]})
+    assert values(found, "nn.lr") == [(5e-5,), (None,)]
 
 
 def test_adam_has_rates_of_its_own():

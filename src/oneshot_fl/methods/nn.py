@@ -1,11 +1,15 @@
 """A network on the clients' logits, trained with Adam on their pooled hold-outs."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from oneshot_fl.config.base import Integer, Real, Section
+from oneshot_fl.config.base import NUMBER, Integer, Real, Section
+from oneshot_fl.config.datasets import BUILT_IN
+from oneshot_fl.config.keys import Values
+from oneshot_fl.config.resolve import resolve_training
+from oneshot_fl.config.root import Config
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.methods.register import register_method
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
 
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+LOWEST_LR, HIGHEST_LR = 5e-5, 1e-3
 
 
 class NNSettings(Section):
@@ -29,16 +34,28 @@ class NNSettings(Section):
     """Passes over the pooled hold-out."""
     batch_size: Integer = Field(16, ge=1)
     """Samples per step."""
-    lr: Real = Field(5e-5, gt=0)
-    """Adam's starting rate."""
+    lr: Annotated[float, Field(gt=0), NUMBER] | None = None
+    """Adam's starting rate. Unset: 1 ÷ the number of steps, within 5e-5 and 0.001, so that a small
+    hold-out is fitted too."""
     lr_decay: Real = Field(0.999, gt=0, le=1)
     """The rate is multiplied by this after each epoch."""
+
+
+def _resolve(values: Values, config: Config) -> set[str]:
+    """A hold-out that is known to be large gets its rate now, and so shares results that set it."""
+    name = values["dataset"]
+    samples = values["train_size"] or (BUILT_IN[name].train if name in BUILT_IN else 0)
+    steps = values["nn.epochs"] * samples * values["holdout"] / values["nn.batch_size"]
+    if not values["nn.lr"] and steps * LOWEST_LR >= 1:
+        values["nn.lr"] = LOWEST_LR
+    return resolve_training(values, config)
 
 
 @register_method(
     "nn",
     settings=NNSettings,
     needs_holdout=True,
+    resolve=_resolve,
     load=load_stacked,
     work=lambda load, settings: Work(passes=settings.epochs * load.held / settings.batch_size),
     count=stacked_models,
@@ -73,10 +90,11 @@ def run(
 
     learn = replayed(learn, [[network.vector], [first], [second]], device, "Steps")
     steps_per_epoch = math.ceil(samples / settings.batch_size)
+    start = settings.lr or min(max(1 / (settings.epochs * steps_per_epoch), LOWEST_LR), HIGHEST_LR)
     progress = Progress("epoch", settings.epochs)
     for epoch in range(int(epochs_done), settings.epochs):
         resume.save_if_due()
-        lr = settings.lr * settings.lr_decay**epoch
+        lr = start * settings.lr_decay**epoch
         shuffle = generator(ensemble.seed, Stream.AGGREGATOR_BATCHES, epoch)
         order = torch.from_numpy(shuffle.permutation(samples)).to(device)
         batches = zip(
