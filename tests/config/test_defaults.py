@@ -90,7 +90,12 @@ CHANGED = [  # a method, its settings, those that find the old results, and thei
         {"same_init": False, "lr": 0.0025},
         "fafi-cifar10-resnet18-random-m20-a0.1-s90-9df72ccbfe2a",
     ),
-    ("nn", {"dataset": "digits"}, {"nn.lr": 5e-5}, "nn-digits-resnet18-random-m20-a0.1-s90-c1af9f8719c7"),
+    (
+        "nn",
+        {"dataset": "digits"},
+        {"nn.lr": 5e-5},
+        "nn-digits-resnet18-random-m20-a0.1-s90-c1af9f8719c7",
+    ),
     ("feddf", {}, {"same_init": False}, "feddf-cifar10-resnet18-random-m20-a0.1-s90-07e9b9f58298"),
     (
         "average",

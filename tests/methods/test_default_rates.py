@@ -46,5 +46,4 @@ def test_a_method_learns_at_its_default_rates(folder, method):
     top = {"results_dir": folder / "results", "datasets": {"part": {"path": folder / "part.npz"}}}
     config = parse_config(top | {"device": "cpu", "run": "mine", "studies": {"mine": study}})
     (result,) = results(run_plan(Plan(config)))
-    print("ACC", method, result.info["accuracy"], result.info.get("peak_weight"))
     assert result.info["accuracy"] > FLOORS.get(method, 45)

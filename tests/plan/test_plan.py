@@ -36,7 +36,7 @@ OTHER_VALUES = {
     **{"fusefl.stages": 2, "fusefl.adapter": "average", "fusefl.width": 8},
     **{"partition": "quantity", "softmax": "present", "fedfisher.curvature": "diagonal"},
     **{"feddf.dataset": "svhn", "feddf.images": 9, "probe.images": 9},
-    **{"optimizer": "adam", "corruption": "blur", "noisy_clients": 1},
+    **{"optimizer": "adam", "corruption": "blur", "noisy_clients": 1, "nn.lr": 0.1},
     **{"gaussian_head.epsilon": 1, "ridge_head.epsilon": 1},
 }
 
@@ -44,6 +44,7 @@ OTHER_VALUES = {
 HEADS = ["gaussian_head", "ridge_head"]
 # What has to be set for a setting to count at all.
 PRECONDITIONS = {
+    "fedfisher.score_every": {"fedfisher.holdout_images": 10},
     "shards_per_client": {"partition": "shards"},
     "corruption_strength": {"corruption": "blur"},
     "noisy_clients": {"label_noise": 0.1},

@@ -17,7 +17,6 @@ from oneshot_fl.stages.method import METHODS, Method
 from oneshot_fl.stages.sources import holds_vectors
 
 _NEEDED: dict[str, Values] = {"same_start": {"same_init": True}, "batch_norm": {"norm": "batch"}}
-_CLIENT_RATES = ("lr", "fedavg.lr", "fedadam.lr")
 _ADAM_FINE_TUNING_LR = 1e-4
 
 
@@ -49,9 +48,9 @@ class Defaults:
         values = DEFAULTS | dict(method.defaults) | self._start(stated) | stated
         if (named := self._own_clients(stated)) and not _against(stated, named):
             values["partition"] = "natural"
-        if values["optimizer"] != "sgd":
-            rate = ADAM_LR if values["weights"] == "random" else _ADAM_FINE_TUNING_LR
-            values |= {key: rate for key in _CLIENT_RATES if key not in stated}
+        rate = "lr" if method.uses("lr") else f"{method.name}.lr"  # as with several rounds
+        if values["optimizer"] != "sgd" and rate in DEFAULTS and rate not in stated:
+            values[rate] = ADAM_LR if values["weights"] == "random" else _ADAM_FINE_TUNING_LR
         return values
 
     def notes(self, given: Values, used: Values) -> Iterator[str]:
