@@ -30,6 +30,7 @@ def write_world(folder):
 
 def contribute(world, data, out, **options):
     usual = {"image_size": 32, "backbone": world / "backbone.safetensors"}
+    usual |= {} if "epsilon" in options else {"exact": True, "min_class_size": 1}
     return api.contribute(data, out, **usual | options)
 
 

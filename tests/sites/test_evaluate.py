@@ -15,6 +15,7 @@ from tables import wines
 from oneshot_fl import api
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.csvfile import read_csv
+from oneshot_fl.sites.rows import encoded_rows
 from oneshot_fl.sites.scoring import Answers, gain, scores
 
 
@@ -77,24 +78,23 @@ def test_sites_the_whole_and_a_sites_own_model(world, tmp_path):
     assert table.loc[[("accuracy", "Zoë's c.st", "=south/held")]].item() == pytest.approx(100 / 3)
     assert "'=south" in (tmp_path / "e.csv").read_text()
     text = check_page(tmp_path / "e.html")
-    assert all(name in text for name in ("<b>north/held", "<script>", "Against other models"))
+    assert all(name in text for name in ("Site 2", "<script>", "Other model 2"))
+    assert "1 is <b>north/held, 2 is =south/held" in printed
 
 
-def test_clients_are_sites_and_training_images_are_noticed(world, tmp_path, capsys):
-    for site in "ab":
-        shutil.copytree(world / site, tmp_path / "all" / site)
-    table = api.evaluate(world / "model.st", tmp_path / "all", levels=["client", "class"])
-    assert list(table.query("metric == 'accuracy'")["samples"]) == [24, 10, 34]
-    api.evaluate(world / "model.st", tmp_path / "all/b")
-    assert "has the very images of b.st" in capsys.readouterr().err
+def test_clients_are_sites(world, tmp_path):
+    for site, count in (("a", 4), ("b", 3)):
+        write_digits(tmp_path / site, range(2), count, 100 + 10 * count, NAMES)
+    table = api.evaluate(world / "model.st", tmp_path, levels=["client", "class"])
+    assert list(table.query("metric == 'accuracy'")["samples"]) == [8, 6, 14]
 
 
 def test_mistakes_are_refused_and_other_files_kept(world, tmp_path):
     (tmp_path / "mine.html").write_text("<!doctype html>\nMine")
     for data, out, message in (
-        ([world / "new"], "mine", "exists, and is something else"),
+        ([world / "new"], "mine", "--force"),
         ([world / "new"] * 2, "e", "is given twice"),
-        ([write_digits(tmp_path / "(all)", [0], 2, names=NAMES)], "e", "stands for all sites"),
+        ([write_digits(tmp_path / "(all)", [0], 2, 100, names=NAMES)], "e", "stands for all sites"),
         ([write_digits(tmp_path / "other", [7], 2)], "e", "knows none of the data's classes"),
     ):
         with pytest.raises(UserError, match=message):
@@ -107,12 +107,16 @@ def test_a_model_of_a_table(tmp_path):
     top = {"datasets": {"wine": {"path": file, "label": (label := frame.columns[-1])}}}
     study = {"methods": ["gaussian_head"]}
     plan = run_all(tmp_path, study, top=top, dataset="wine", train_size=None, test_size=None)
-    frame.loc[:9, label] = None
+    frame.loc[:29, label] = None
     frame.to_csv(file, index=False)
     model = results(plan)[0].path
-    labels = api.predict(model, file)[10:]
+    loaded = api.load_model(model)
+    trained = {row.tobytes() for row in loaded.dataset["train_images"]}
+    is_new = [row.tobytes() not in trained for row in np.vstack([*encoded_rows(loaded, file)[2]])]
+    assert sum(is_new) == len(loaded.dataset["test_labels"])
+    labels = api.predict(model, file)[is_new].dropna()
     accuracy = api.evaluate(model, file).iloc[0]
-    assert accuracy["samples"] == len(labels)
+    assert accuracy["samples"] == len(labels) < sum(is_new)
     assert accuracy["value"] == pytest.approx(
         100 * np.mean(labels["label"] == labels["true_label"])
     )

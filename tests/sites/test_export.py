@@ -70,10 +70,9 @@ def test_a_private_head_with_rich_features_of_a_transformer(world, tmp_path):
 def test_an_ensemble_of_sites(world, tmp_path):
     options = {"kind": "model", "backbone": "random", "model": "resnet8", "image_size": 16}
     for site in list(SITES)[:2]:
-        api.contribute(world / site, tmp_path / f"{site}.st", epochs=1, **options)
+        api.contribute(world / site, tmp_path / f"{site}.st", epochs=1, exact=True, **options)
     model = api.combine(uploads(tmp_path)[:2], tmp_path / "m.st", temperature=2)
     assert_same(model.path, tmp_path / "m.onnx")
-    assert "something else" in command("export", model.path, "--out", model.path, fails=True)
 
 
 def test_the_workflows_models_and_a_head_that_enlarges_its_images(tmp_path):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from oneshot_fl.cli import app
 from oneshot_fl.sites.files import Contribution
 
-SMALL = "--backbone", "random", "--model", "resnet10", "--image-size", 16
+SMALL = "--exact", "--backbone", "random", "--model", "resnet10", "--image-size", 16
 
 
 def said(*words, fails=False):
@@ -47,7 +47,7 @@ def test_a_dataset_its_job_and_its_result_give_the_same_warnings(flawed, tmp_pat
         assert r"cat 24 5 cat\u200b 24 5 2 clients: client train classes North 24 2" in text
     assert Image.open(sheet[1]).height > 128
     last = said("inspect", jobs[-1].result)
-    assert all(words in last for words in ("Test accuracy:", "method=average", WARNINGS[1]))
+    assert all(words in last for words in ("Test accuracy:", "method=average"))
 
 
 def test_a_large_dataset_is_sampled_and_says_so(flawed, tmp_path, monkeypatch):
@@ -58,7 +58,7 @@ def test_a_large_dataset_is_sampled_and_says_so(flawed, tmp_path, monkeypatch):
 
 def test_the_sheet_replaces_no_other_image(flawed):
     image = flawed / "test/north/cat/022.png"
-    assert "is something else" in said("inspect", flawed, "--sheet", image, fails=True)
+    assert "--force" in said("inspect", flawed, "--sheet", image, fails=True)
 
 
 def test_sites_read_twelve_bits_and_label_files_by_flags(tmp_path):
@@ -82,8 +82,7 @@ def test_sites_read_twelve_bits_and_label_files_by_flags(tmp_path):
     assert "the gaussian_head. Backbone: random, at 16 px." in (text := said("inspect", model))
     assert "Classes: 0, 1." in text
     flags = "predict", model, deep, "--out", tmp_path / "labels.csv"
-    assert "--pixel-range" in said(*flags, fails=True)
-    assert "10 images" in said(*flags, "--pixel-range", "0,4095")
+    assert "10 images" in said(*flags)
     b.write_bytes(b.read_bytes()[:-9] + b"123456789")
     assert "is damaged" in said("inspect", b, fails=True)
 

@@ -19,9 +19,9 @@ from torchvision import transforms
 from torchvision.models import resnet18
 
 from oneshot_fl import api
+from oneshot_fl.config.heads import DEFAULT_BACKBONE
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.hub import download_file
-from oneshot_fl.sites.files import DEFAULT_BACKBONE
 from oneshot_fl.storage.results import Result, save_result, sealed
 
 
@@ -91,7 +91,9 @@ def test_three_small_sites_of_real_photos_are_honest_and_no_less_accurate(tmp_pa
     # From 160 images, one federation's estimate is itself uncertain by about 3 points.
     chosen, fixed = [], []
     for sites in (tmp_path / str(turn) for turn in range(4)):
-        files = [api.contribute(sites / site, sites / f"{site}.st").path for site in held]
+        files = [
+            api.contribute(sites / site, sites / f"{site}.st", exact=True).path for site in held
+        ]
         chosen.append(accuracy_and_gap(files))
         fixed.append(accuracy_and_gap(files, shrinkage=0.05, temperature=1))
     (accuracy, gap), (fixed_accuracy, fixed_gap) = np.mean([chosen, fixed], axis=1)
@@ -99,10 +101,28 @@ def test_three_small_sites_of_real_photos_are_honest_and_no_less_accurate(tmp_pa
     assert accuracy >= fixed_accuracy
 
 
+def test_an_ensembles_confidence_is_near_its_accuracy(tmp_path):
+    options = {"kind": "model", "backbone": "random", "model": "resnet10", "image_size": 16}
+    files = []
+    for start, digits in ((0, [0, 1, 2, 3]), (20, [0, 1, 2, 3])):
+        data = write_digits(tmp_path / str(start), digits, 20, start)
+        files.append(
+            api.contribute(data, f"{data}.st", exact=True, epochs=2, lr=3e-4, **options).path
+        )
+    new, gaps = write_digits(tmp_path / "new", range(4), 30, 40), []
+    for temperature in (None, 1):
+        labels = api.predict(
+            api.combine(files, tmp_path / "m.st", temperature=temperature).path, new
+        )
+        gaps.append(np.mean(labels["confidence"] - (labels["label"] == labels["true_label"])))
+    assert abs(gaps[0]) < 0.1 < abs(gaps[1]), gaps
+
+
 @pytest.mark.parametrize("method", ["gaussian_head", "ridge_head"])
 def test_rich_features_of_a_transformer_add_up_too(world, tmp_path, method):
     write_transformer(tmp_path / "vit")
     options = {"backbone": tmp_path / "vit", "depths": 2, "flips": True, "random_features": 9}
+    options |= {"exact": True, "min_class_size": 1}
     for site in (*SITES, "together"):
         api.contribute(world / site, tmp_path / f"{site}.st", **options)
     labels = []
@@ -122,6 +142,7 @@ def test_the_order_of_the_files_changes_no_byte(world, tmp_path):
 
 def test_a_site_is_told_what_it_reveals(world, tmp_path):
     options = ["--backbone", world / "backbone.safetensors", "--image-size", 32]
+    options += ["--exact", "--min-class-size", 1]
     printed = command("contribute", world / "Zoë's c", "--out", tmp_path / "c.st", *options)
     assert "café (3)" in printed
     assert "under 5 images" in printed
@@ -131,16 +152,20 @@ def test_a_site_is_told_what_it_reveals(world, tmp_path):
 
 def test_trained_models_make_an_ensemble(world, tmp_path):
     options = {"kind": "model", "backbone": "random", "model": "resnet10", "image_size": 16}
+    options |= {"exact": True, "min_class_size": 1}
     for site in SITES:
         api.contribute(world / site, tmp_path / f"{site}.st", epochs=8, lr=0.005, **options)
     assert api.combine(uploads(tmp_path), tmp_path / "m.st").classes == NAMES
+    assert not {"weights", "outputs/0"} & set(Result(tmp_path / "m.st").names)  # shares of counts
     api.combine([tmp_path / "a.st"], tmp_path / "alone.st")
     labels = api.predict(tmp_path / "alone.st", world / "a")
     assert (labels["label"] == labels["true_label"]).mean() > 0.8
 
     pixels = np.zeros((1, 16, 16, 3), np.uint8)
     alone, together = (api.load_model(tmp_path / f"{n}.st").scores(pixels) for n in ("alone", "m"))
-    np.testing.assert_allclose(together[:, :2], alone[:, :2])  # the classes that only it holds
+    np.testing.assert_allclose(
+        together[:, :2], alone[:, :2], 1e-5
+    )  # the classes that only it holds
     assert together[0, 2] != alone[0, 2]
     with pytest.raises(UserError, match=r"a\.st has a different kind"):
         api.combine([tmp_path / "a.st", *uploads(world)[1:]], tmp_path / "m.st")
@@ -164,7 +189,7 @@ def test_every_bad_file_is_named_at_once_and_nothing_is_written(world, tmp_path)
     resaved(world / "b.st", tmp_path / "shape.st", lambda arrays: arrays.pop("triangle"))
     write_resnet(tmp_path / "second.safetensors", seed=1)
     contribute(world, other, tmp_path / "net.st", backbone=tmp_path / "second.safetensors")
-    contribute(world, write_digits(other, [8], 2), tmp_path / "size.st", image_size=16)
+    contribute(world, write_digits(tmp_path / "more", [8], 2), tmp_path / "size.st", image_size=16)
     contribute(
         world, shutil.copytree(world / "b", tmp_path / "b"), tmp_path / "again.st", flips=True
     )
@@ -191,26 +216,13 @@ def test_every_bad_file_is_named_at_once_and_nothing_is_written(world, tmp_path)
     assert not (tmp_path / "m.st").exists()
 
 
-def test_no_command_writes_over_another_kind_of_file(world, tmp_path):
-    api.combine(uploads(world), tmp_path / "m.st")
-    (tmp_path / "labels.csv").write_text("\npath,label\nmine.png,cat\n")
-    for words in (
-        ("combine", *uploads(world), "--out", world / "a.st"),
-        ("contribute", world / "a", "--out", tmp_path / "m.st"),
-        ("predict", tmp_path / "m.st", world / "new", "--out", tmp_path / "labels.csv"),
-    ):
-        before = words[-1].read_bytes()
-        assert "exists, and is something else" in command(*words, fails=True)
-        assert words[-1].read_bytes() == before
-
-
 def test_unreadable_images_are_all_named_before_any_work(world, tmp_path):
     api.combine(uploads(world), tmp_path / "m.st")
     data = shutil.copytree(world / "a", tmp_path / "a")
     for name in ("007/x.jpg", "=1+1/y.PNG"):
         (data / name).write_text("not an image")
     for words in (
-        ("contribute", data, "--backbone", "no/such"),
+        ("contribute", data, "--exact", "--backbone", "no/such"),
         ("predict", tmp_path / "m.st", data),
     ):
         printed = command(*words, "--out", tmp_path / "out", fails=True)

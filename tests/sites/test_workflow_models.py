@@ -49,6 +49,9 @@ def test_every_kind_of_result(tmp_path, data):
     plan = run(tmp_path, data, METHODS, checkpoint="best_local", lr=0.02)
     for result in results(plan):
         assert_repeats(result, data)
+    for result in results(plan):
+        scored = api.evaluate(result.path, [data / "train", data / "test"]).iloc[0]
+        assert (scored["site"], scored["samples"]) == ("test", 40), result.path
     client = Result(next(job for job in plan.jobs() if job.rule == "train_client").result)
     labels = api.predict(client.path.with_name("best_local.safetensors"), data / "test")
     assert list(labels["label"].astype(int)) == list(client["best_local/test"].argmax(-1))

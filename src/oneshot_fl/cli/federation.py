@@ -1,12 +1,14 @@
 """`oneshot-fl contribute`, `combine`, `predict`, `evaluate` and `export`."""
 
+import shlex
+from inspect import signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from oneshot_fl.cli import reading
-from oneshot_fl.cli.errors import explained
+from oneshot_fl.errors import UserError
 
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 _STATISTICS, _MODEL = "For statistics; the same at every site", "For a model"
@@ -14,6 +16,7 @@ _PRIVACY = "Privacy"
 Model = Annotated[Path, Argument(help="A file from `combine`, or a run's result folder.")]
 BackboneCopy = Annotated[str | None, Option(help="A copy of a head's backbone.")]
 Plugins = Annotated[list[str] | None, Option(help="The plug-in that defines the model.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that cannot be made again.")]
 
 
 def contribute(
@@ -43,9 +46,17 @@ def contribute(
     ] = 0,
     epochs: Annotated[int, Option(help="Passes over the images.", rich_help_panel=_MODEL)] = 10,
     lr: Annotated[float, Option(help="The starting rate.", rich_help_panel=_MODEL)] = 0.0025,
+    exact: Annotated[
+        bool,
+        Option("--exact", help="Add no noise. Give this or --epsilon.", rich_help_panel=_PRIVACY),
+    ] = False,
     min_class_size: Annotated[
-        int, Option(help="Leave out classes of fewer images.", rich_help_panel=_PRIVACY)
-    ] = 1,
+        int | None,
+        Option(
+            help="With --exact, leave out classes of fewer images. Unset: 5.",
+            rich_help_panel=_PRIVACY,
+        ),
+    ] = None,
     epsilon: Annotated[
         float | None,
         Option(help="Add noise for differential privacy with this ε.", rich_help_panel=_PRIVACY),
@@ -65,14 +76,30 @@ def contribute(
     splits: reading.Splits = None,
     encoding: reading.Encoding = None,
     pixel_range: reading.PixelRange = None,
+    exact_labels: reading.ExactLabels = None,
+    force: Force = False,
 ) -> None:
     """Make one site's upload, and say what it holds and reveals."""
     options = dict(locals())
     from oneshot_fl import api
-    from oneshot_fl.sites.disclosure import disclosure
+    from oneshot_fl.sites.disclosure import USUAL_EPSILON, UndecidedError, disclosure
 
-    with explained():
+    try:
         print(disclosure(api.contribute(**reading.parsed(options))))
+    except UndecidedError as error:
+        private = {"kind": "statistics", "min_class_size": None, "epsilon": USUAL_EPSILON}
+        private["classes"] = classes or "classes.txt"
+        commands = _as_typed(options | {"exact": True}), _as_typed(options | private)
+        raise UserError(error.choice(*commands)) from None
+
+
+def _as_typed(options: dict[str, Any]) -> str:
+    """The `contribute` command with these options, to paste into a shell."""
+    words, usual = ["oneshot-fl", "contribute", str(options["data"])], signature(contribute)
+    for key, value in options.items():
+        if key != "data" and value != usual.parameters[key].default:
+            words += [f"--{key.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)
 
 
 def combine(
@@ -91,18 +118,28 @@ def combine(
     ] = None,
     temperature: Annotated[
         float | None,
-        Option(help="What the scores are divided by. Unset: chosen from a head's files."),
+        Option(help="What the scores are divided by. Unset: chosen from the files."),
     ] = None,
+    exact_labels: reading.ExactLabels = None,
+    force: Force = False,
 ) -> None:
     """Make one model from the sites' files. Classes are matched by name."""
     from oneshot_fl import api
     from oneshot_fl.data.names import spelt_out
     from oneshot_fl.sites.disclosure import counted, tuning
 
-    with explained():
-        model = api.combine(files, out, method=method, shrinkage=shrinkage, temperature=temperature)
+    model = api.combine(
+        files,
+        out,
+        method=method,
+        shrinkage=shrinkage,
+        temperature=temperature,
+        exact_labels=bool(exact_labels),
+        force=force,
+    )
     images = f"{'about ' * model.is_noisy}{model.counts.sum():,} images"
     print(f"Wrote {out}: {model.method}, from {len(files)} files and {images}.")
+    print(f"Wrote {model.record}, the record of the sites. Keep it at the server.")
     print(f"Classes: {counted(dict(zip(model.classes, model.counts.sum(axis=0), strict=True)))}")
     print(tuning(model.shrinkage, model.temperature), *model.notes, sep="\n")
     for names in model.lookalikes():
@@ -119,16 +156,26 @@ def predict(
     plugin: Plugins = None,
     device: Device = "auto",
     pixel_range: reading.PixelRange = None,
+    exact_labels: reading.ExactLabels = None,
+    force: Force = False,
 ) -> None:
     """Label images. For images in class folders, also give the accuracy."""
     from oneshot_fl import api
     from oneshot_fl.sites.predict import describe_accuracy
+    from oneshot_fl.sites.receipts import check_outputs
     from oneshot_fl.sites.rows import describe_row_accuracy
 
-    with explained():
-        api.load_plugins(plugin or [])
-        loaded = api.load_model(model, backbone=backbone, device=device)
-        labels = api.predict(loaded, paths, out, **reading.parsed({"pixel_range": pixel_range}))
+    check_outputs("predict", out, force=force)  # before a backbone is fetched
+    api.load_plugins(plugin or [])
+    loaded = api.load_model(model, backbone=backbone, device=device)
+    labels = api.predict(
+        loaded,
+        paths,
+        out,
+        **reading.parsed({"pixel_range": pixel_range}),
+        exact_labels=bool(exact_labels),
+        force=force,
+    )
     if loaded.vectors:
         print(f"Wrote {out}: {len(labels):,} rows.\n{describe_row_accuracy(labels)}")
     else:
@@ -157,6 +204,8 @@ def evaluate(
     splits: reading.Splits = None,
     encoding: reading.Encoding = None,
     pixel_range: reading.PixelRange = None,
+    exact_labels: reading.ExactLabels = None,
+    force: Force = False,
 ) -> None:
     """Score a model by site and overall: accuracy, recall, AUC, calibration and confusion."""
     options = {key: value for key, value in locals().items() if key != "plugin"}
@@ -164,9 +213,8 @@ def evaluate(
     from oneshot_fl.sites.evaluate import output_files
     from oneshot_fl.sites.evaluation_page import summary
 
-    with explained():
-        api.load_plugins(plugin or [])
-        table = api.evaluate(**reading.parsed(options | {"against": against or []}))
+    api.load_plugins(plugin or [])
+    table = api.evaluate(**reading.parsed(options | {"against": against or []}))
     print(*summary(table), "Wrote {} and {}.".format(*output_files(out)), sep="\n")
 
 
@@ -175,13 +223,13 @@ def export(
     out: Annotated[Path, Option(help="The file to write, such as model.onnx.")],
     backbone: BackboneCopy = None,
     plugin: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Write a model of images as one ONNX file, which runs without torch."""
     from oneshot_fl import api
 
-    with explained():
-        api.load_plugins(plugin or [])
-        side = api.export(model, out, backbone=backbone).image_size
+    api.load_plugins(plugin or [])
+    side = api.export(model, out, backbone=backbone, force=force).image_size
     print(
         f"Wrote {out}. It takes `images`, as uint8 RGB of shape (N, {side}, {side}, 3), "
         "and gives `labels` and `probabilities`."

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from oneshot_fl.cli import reading
 from oneshot_fl.cli.errors import explained
+from oneshot_fl.cli.federation import Force
 
 
 def inspect(
@@ -17,6 +18,7 @@ def inspect(
         Path | None,
         Option(help="The PNG file for a dataset's sample images. Unset: a temporary one."),
     ] = None,
+    force: Force = False,
     format: reading.Format = None,
     levels: reading.Levels = None,
     label_files: reading.LabelFiles = None,
@@ -34,8 +36,10 @@ def inspect(
     exact_labels: reading.ExactLabels = None,
 ) -> None:
     """Say how a file or folder is understood, before anything is trained on it."""
-    options = {key: value for key, value in locals().items() if key not in ("file", "sheet")}
+    options = {
+        key: value for key, value in locals().items() if key not in ("file", "sheet", "force")
+    }
     from oneshot_fl.sites.inspection import describe
 
     with explained():
-        print("\n".join(describe(file.expanduser(), sheet, reading.parsed(options))))
+        print("\n".join(describe(file.expanduser(), sheet, reading.parsed(options), force)))

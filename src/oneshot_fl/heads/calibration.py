@@ -159,10 +159,14 @@ def _seeded(seed: int, share: float) -> Callable[[np.ndarray, float], np.ndarray
 
 
 def _temperature(estimates: Sequence[LeftOut], samples: int) -> float:
-    """At which the mean confidence on simulated samples is their accuracy."""
     draw = np.random.default_rng(0)
     each = [estimate.simulated(_DRAWS // len(estimates), draw) for estimate in estimates]
     scores, labels = map(np.concatenate, zip(*each, strict=True))
+    return matching_temperature(scores, labels, samples)
+
+
+def matching_temperature(scores: np.ndarray, labels: np.ndarray, samples: int) -> float:
+    """At which the mean confidence of these scores is their accuracy. They rest on `samples`."""
     chance = 1 / scores.shape[1]
     # One more sample, guessed at random, keeps a few easy ones from promising certainty.
     accuracy = (samples * np.mean(scores.argmax(axis=1) == labels) + chance) / (samples + 1)

@@ -52,8 +52,7 @@ def fetch(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if missing := sorted(name for name in loading["missing_keys"] if not _is_pooler(name)):
         raise UserError(f"{source} lacks the weights {missing[0]}. Use a complete model.")
     weights = {k: v.numpy() for k, v in sorted(model.state_dict().items()) if not _is_pooler(k)}
-    architecture = json.loads(model.config.to_json_string(use_diff=False))
-    architecture.pop("_name_or_path", None)
+    architecture = json.loads(model.config.to_json_string(use_diff=False), object_hook=_pathless)
     inputs = _inputs(source, preprocessor)
     _check_repeats(source, model, inputs["image_size"])
     return weights, {"architecture": architecture, **inputs}
@@ -73,6 +72,10 @@ def _check_repeats(source: str, model: torch.nn.Module, side: int) -> None:
             f"{source} gives other features at each call, as masked autoencoders do. "
             "Use another model."
         )
+
+
+def _pathless(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key != "_name_or_path"}
 
 
 def _is_pooler(name: str) -> bool:

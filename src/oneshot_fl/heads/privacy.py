@@ -81,6 +81,11 @@ def noise_floor(statistics: Statistics, deviation: float) -> float:
     return deviation * math.sqrt(statistics.sums.shape[1] / 8) / statistics.samples
 
 
+def drowned_below(deviation: float, features: int) -> int:
+    """The size of a class whose sum of unit vectors can be no longer than the noise in it."""
+    return math.ceil(deviation * math.sqrt(features))
+
+
 def denoised(noisy: Statistics, deviation: float) -> Statistics:
     """Statistics that some data could have, from a sum whose noise has this deviation."""
     counts = np.maximum(noisy.counts, max(deviation / COUNT_WEIGHT, 1)).round().astype(np.int64)

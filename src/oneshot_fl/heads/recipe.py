@@ -1,18 +1,32 @@
-"""All that has to agree for two sets of statistics to add up, or for a head to be used again."""
+"""A head's recipe, which is all that sites must agree on, and a head as a file."""
 
-from typing import Any, Literal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from oneshot_fl.config.base import Section
 from oneshot_fl.config.heads import FeatureSettings
+from oneshot_fl.config.weights import weights_kind
+from oneshot_fl.data.encoding import how_to_encode
+from oneshot_fl.errors import UserError
+from oneshot_fl.heads.linear import Head
+from oneshot_fl.storage.results import (
+    FORMAT_VERSION,
+    SITE_FORMAT_VERSION,
+    Result,
+    save_result,
+    sealed,
+)
 
+LOCAL_COPY = "a local copy"
 Colour = tuple[float, float, float]
 
 
 class BackboneDescription(Section):
     source: str
-    """Where its weights came from, as `weights` spells it."""
+    """Where its weights came from, as `weights` spells it, or else `LOCAL_COPY`."""
     digest: str | None
     """Their fingerprint. Random ones have none."""
     kind: Literal["resnet", "transformers"]
@@ -32,3 +46,36 @@ class Recipe(Section):
     """The side that images had before they were enlarged to the backbone's."""
     unit_length: bool = Field(False, exclude_if=lambda value: not value)
     """Whether each image's features are centred and scaled to length 1, as privacy needs."""
+
+    def without_path(self) -> Self:
+        """For a file that travels. Only its digest names a backbone that lies on a disk."""
+        with suppress(UserError):  # a path on another machine
+            if weights_kind(self.backbone.source) not in ("file", "folder"):
+                return self
+        backbone = self.backbone.model_copy(update={"source": LOCAL_COPY})
+        return self.model_copy(update={"backbone": backbone})
+
+
+def save_head(
+    path: Path, head: Head, recipe: Recipe, classes: list[str], method: str, **more: Any
+) -> None:
+    """It names its backbone by digest, and does not hold it."""
+    arrays = {"weight": head.weight, "bias": head.bias}
+    info = {"kind": "head", "method": method, "classes": classes}
+    more_info = {"recipe": recipe.without_path().model_dump(), **more}
+    version = SITE_FORMAT_VERSION if more or recipe.unit_length else FORMAT_VERSION
+    save_result(path, arrays, sealed(arrays, info | more_info), version)
+
+
+def save_vector_head(
+    path: Path, head: Head, features: FeatureSettings, seed: int, dataset: Result, method: str
+) -> None:
+    """In place of a backbone, it holds the encoding of the dataset's columns."""
+    arrays = {"weight": head.weight, "bias": head.bias}
+    info = {"kind": "vector_head", "method": method, "classes": dataset.info["classes"]}
+    info |= {
+        "features": features.model_dump(),
+        "seed": seed,
+        "vectors": how_to_encode(dataset.info),
+    }
+    save_result(path, arrays, sealed(arrays, info))

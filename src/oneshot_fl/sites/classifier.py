@@ -8,13 +8,18 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
+from oneshot_fl.config.reading import PixelRange
 from oneshot_fl.data.images import Images
+from oneshot_fl.data.names import matched_names
+from oneshot_fl.data.parts import composed
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.graphs import Graph
+from oneshot_fl.storage.results import Result
 from oneshot_fl.training.exchange import checked_scores
 from oneshot_fl.training.loop import placed, predict
 
 Scores = Callable[[np.ndarray], np.ndarray]
+SITE_NORMALIZE = "imagenet"  # of the models that sites train
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,13 @@ class Classifier:
     temperature: float = 1
     """What the logits are divided by, so that confidence matches accuracy."""
     contributions: Sequence[Mapping[str, Any]] = ()
-    """For a model from `combine`, its record of each site's file."""
+    """For a model from `combine`, the digests of each site's file."""
     graph: Graph | None = None
     """`scores` as a function of torch tensors on the CPU, if it has one."""
+    pixel_ranges: Sequence[PixelRange] = ()
+    """Each `pixel_range` that its images were read with."""
+    dataset: Result | None = None
+    """For a model of the workflow, its prepared dataset, if that is still in its store."""
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         """A probability per class for uint8 images of shape (N, image_size, image_size, 3)."""
@@ -50,6 +59,12 @@ class Classifier:
         # Scores below 0 all count as next to nothing, and keep their order.
         positive = np.maximum(scores, 0) + 1e-9 * softmax(scores, axis=1)
         return positive / positive.sum(axis=1, keepdims=True)
+
+    def spellings(self, names: Iterable[str], exact: bool = False) -> dict[str, str]:
+        """Its own name for each of these that is one of its classes."""
+        own = {composed(name): name for name in self.classes}
+        matched = matched_names(names, own, exact)
+        return {name: own[match] for name, match in matched.items() if match in own}
 
     def labelled(self, batches: Iterable[np.ndarray]) -> tuple[list[str], list[float]]:
         """The likeliest class of each sample in these batches, and its probability."""

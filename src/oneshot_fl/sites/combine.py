@@ -1,7 +1,11 @@
 """The server's side: contributions into one model. It needs no torch, and no network."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +15,21 @@ from pydantic import Field
 from oneshot_fl.config.base import Real, Section, checked_section
 from oneshot_fl.config.datasets import MAX_CLASSES, MAX_CLIENTS
 from oneshot_fl.config.heads import HeadSettings
+from oneshot_fl.config.weights import weights_file
 from oneshot_fl.data.messages import some_of
-from oneshot_fl.data.names import printable
+from oneshot_fl.data.names import merge_notes, merged_names, printable
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.stored import save_head
+from oneshot_fl.heads.recipe import LOCAL_COPY, Recipe, save_head
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.for_sites import SITE_METHODS
-from oneshot_fl.sites.files import COMBINED, Contribution, Header, check_output, has_kind
-from oneshot_fl.sites.joint_head import fit_head
+from oneshot_fl.sites.files import RECORD_SUFFIX, Contribution, Header, open_stored
+from oneshot_fl.sites.joint import ensemble_arrays, ensemble_temperature, fit_head
+from oneshot_fl.sites.receipts import receipts, remember_backbone
 from oneshot_fl.stages.method import fixed_mixes
+from oneshot_fl.storage.files import check_output, file_digest, write_text
 from oneshot_fl.storage.results import SITE_FORMAT_VERSION, fingerprint, save_result, sealed
 
-_UNCALIBRATED = "Confidence is not calibrated: no site can score the whole ensemble."
+_UNCALIBRATED = "Confidence is not calibrated, since these files scored no held-out image: {}."
 
 
 class _Given(Section):
@@ -49,6 +56,11 @@ class Combined:
     is_noisy: bool = False
     """Whether any of the files is private."""
 
+    @property
+    def record(self) -> Path:
+        """The server's record of the sites, which is not for sharing."""
+        return _record_of(self.path)
+
     def lookalikes(self) -> list[list[str]]:
         """Names that stay apart, though sites may have meant one class by them."""
         groups: dict[str, list[str]] = {}
@@ -64,72 +76,105 @@ def combine(
     method: str | None = None,
     shrinkage: float | None = None,
     temperature: float | None = None,
+    exact_labels: bool = False,
+    force: bool = False,
 ) -> Combined:
     """Make one model from the sites' files, and write it to `out`.
 
         api.combine(["north.safetensors", "south.safetensors"], "model.safetensors")
 
     Classes are matched by name. The order of the files changes nothing. A head's `shrinkage` and
-    `temperature` are chosen from the files, unless they are given.
+    `temperature` are chosen from the files, unless they are given. The record of the sites goes
+    beside the model. Replacing a model whose sites' files are gone takes `force`.
     """
     out, temperature = Path(out), checked_section(_Given, temperature=temperature).temperature
     if shrinkage is not None:
         shrinkage = checked_section(HeadSettings, shrinkage=shrinkage).shrinkage
-    check_output(out, has_kind(out, COMBINED))
-    sites = _agreeing([Path(file) for file in files])
+    paths = [Path(file) for file in files]
+    _check_replaceable(out, paths, force)
+    sites = _agreeing(paths)
     first = sites[0].header
     method = method or SITE_METHODS[first.kind][0]
     if method not in SITE_METHODS[first.kind]:
         raise UserError(
             f"method is {method!r}, but these files allow: {', '.join(SITE_METHODS[first.kind])}."
         )
-    classes = sorted({name for site in sites for name in site.header.classes})
+    exact = exact_labels or any("exact_labels" in (site.header.options or ()) for site in sites)
+    spelt = merged_names(Counter(name for site in sites for name in site.header.classes), exact)
+    classes = sorted(set(spelt.values()))
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise UserError(
             f"A model needs 2 to {MAX_CLASSES:,} classes, and these files hold "
             f"{some_of(classes)}. Add sites, or check their class names."
         )
+    numbers = {name: number for number, name in enumerate(classes)}
+    places = [np.array([numbers[spelt[name]] for name in site.header.classes]) for site in sites]
     counts = np.zeros((len(sites), len(classes)), np.int64)
-    for row, site in zip(counts, sites, strict=True):
-        row[site.labels_among(classes)] = site.counts
-    earlier = [printable(site.path.name) for site in sites if site.header.options is None]
-    notes = [
-        f"These files are from an earlier release, and lack a record of their options: "
-        f"{some_of(earlier)}."
-    ] * bool(earlier)
-    info: dict[str, Any] = {"contributions": [site.record() for site in sites]}
+    for row, site, place in zip(counts, sites, places, strict=True):
+        np.add.at(row, place, site.counts)
+    notes, private = merge_notes("classes", spelt), [s.header.privacy for s in sites]
+    info: dict[str, Any] = {
+        "contributions": [site.digests() for site in sites],
+        "images": int(counts.sum()),
+        "epsilon": max(each.epsilon for each in private if each) if all(private) else None,
+        "pixel_ranges": sorted({site.header.pixel_range for site in sites}, key=str),
+    }
+    recipe = _shared_recipe(sites)
 
     if first.kind == "statistics":
-        joint = fit_head(sites, classes, METHODS[method], shrinkage, temperature)
+        joint = fit_head(sites, places, classes, METHODS[method], shrinkage, temperature)
         shrinkage, temperature, notes = joint.shrinkage, joint.temperature, notes + joint.notes
-        recipe = max((site.header.recipe for site in sites), key=lambda each: each.unit_length)
         info |= {"shrinkage": shrinkage, "temperature": temperature}
         save_head(out, joint.head, recipe, classes, method, **info)
     else:
-        shrinkage = None
-        notes += [_UNCALIBRATED] * (not temperature)
-        info |= {"method": method, "temperature": temperature}
-        _save_ensemble(out, sites, fixed_mixes()[method](counts), classes, info)
-    is_noisy = any(site.header.privacy for site in sites)
-    return Combined(out, method, classes, counts, shrinkage, temperature, notes, is_noisy)
+        shrinkage, weights = None, fixed_mixes()[method](counts)
+        if not (temperature := temperature or ensemble_temperature(sites, counts, weights)):
+            lacking = [printable(site.path.name) for site in sites if not site.header.held_out]
+            notes.append(_UNCALIBRATED.format(some_of(lacking)))
+        info |= {"kind": "ensemble", "method": method, "temperature": temperature}
+        info |= {"classes": classes, "recipe": recipe.model_dump()}
+        arrays = ensemble_arrays(sites, places, weights)
+        save_result(out, arrays, sealed(arrays, info), SITE_FORMAT_VERSION)
+    record = {"model_sha256": file_digest(out), "contributions": [site.record() for site in sites]}
+    write_text(_record_of(out), json.dumps(record, indent=2) + "\n")
+    return Combined(out, method, classes, counts, shrinkage, temperature, notes, any(private))
 
 
-def _save_ensemble(
-    out: Path,
-    sites: Sequence[Contribution],
-    weights: np.ndarray,
-    classes: list[str],
-    info: dict[str, Any],
-) -> None:
-    arrays = {"weights": weights}
-    for index, site in enumerate(sites):
-        # A site's last output stands for every class that it lacks.
-        own = site.labels_among(classes)
-        outputs = arrays[f"outputs/{index}"] = np.full(len(classes), len(own))
-        outputs[own] = np.arange(len(own))
-        arrays |= {f"site{index}/{name}": values for name, values in site.arrays.items()}
-    info |= {"kind": "ensemble", "classes": classes, "recipe": sites[0].header.recipe.model_dump()}
-    save_result(out, arrays, sealed(arrays, info), SITE_FORMAT_VERSION)
+def _record_of(model: Path) -> Path:
+    return model.parent / (model.name + RECORD_SUFFIX)
+
+
+def _check_replaceable(out: Path, paths: list[Path], force: bool) -> None:
+    """A model and its record can be made again while all the files that made them are at hand."""
+    listed: dict[Path, list[dict[str, Any]]] = {out: [], _record_of(out): []}
+    with suppress(UserError):
+        listed[out] = open_stored(out).info.get("contributions", [])
+    with suppress(OSError, ValueError, KeyError, TypeError):  # any file may lie there
+        sites = json.loads(_record_of(out).read_bytes())["contributions"]
+        paths = [*paths, *(Path(site["path"]) for site in sites)]
+        listed[_record_of(out)] = sites
+    at_hand = set()
+    for path in {path.absolute() for path in paths} if any(listed.values()) else ():
+        with suppress(OSError):
+            at_hand.add(file_digest(path))
+    for file, sites in listed.items():
+        can_return = bool(sites) and all(site.get("sha256") in at_hand for site in sites)
+        check_output(file, force=force or can_return)
+
+
+def _shared_recipe(sites: Sequence[Contribution]) -> Recipe:
+    """With the backbone's public name if any site has one, and with no path."""
+    recipes = [site.header.recipe for site in sites]
+    for recipe in recipes:  # up to format version 2, a file held its backbone's path
+        backbone = recipe.backbone
+        if (
+            backbone.digest
+            and recipe.without_path() != recipe
+            and weights_file(backbone.source)[0].exists()
+        ):
+            remember_backbone(backbone.digest, backbone.source)
+    recipe = min((r.without_path() for r in recipes), key=lambda r: r.backbone.source == LOCAL_COPY)
+    return recipe.model_copy(update={"unit_length": any(each.unit_length for each in recipes)})
 
 
 def _terms(header: Header) -> dict[str, Any]:
@@ -159,6 +204,28 @@ def _difference(site: Contribution, usual: Contribution) -> str | None:
     )
 
 
+def _repeats(sites: Sequence[Contribution]) -> Iterator[str]:
+    """Pairs of files that share images, by their headers or by this machine's receipts."""
+    images = {receipt.sha256: receipt.images for receipt in receipts(s.sha256 for s in sites)}
+    for one, other in combinations(sites, 2):
+        a, b = one.header, other.header
+        are_known = one.sha256 in images and other.sha256 in images
+        if (
+            one.sha256 in (b.repeats or ())
+            or other.sha256 in (a.repeats or ())
+            or (are_known and not images[one.sha256].isdisjoint(images[other.sha256]))
+        ):
+            yield (
+                f"{other.path} and {one.path} were made from some of the same images, which would "
+                "count twice. Keep one, or contribute all their images in one file."
+            )
+        elif a.origin and a.origin == b.origin and (a.privacy or b.privacy):
+            yield (
+                f"{other.path} and {one.path} were made from the same site's data, which would "
+                "count twice. Keep one, or contribute all their images in one file."
+            )
+
+
 def _agreeing(paths: list[Path]) -> list[Contribution]:
     """Every file that cannot be used is named, in one message."""
     if not 1 <= len(paths) <= MAX_CLIENTS:
@@ -175,6 +242,7 @@ def _agreeing(paths: list[Path]) -> list[Contribution]:
             problems.append(
                 f"{path} is a duplicate: it was made from the same images as {twin.path}. Keep one."
             )
+    problems += _repeats(list(sites.values()))
     if sites:  # the odd one out is blamed, even if it comes first
         groups: dict[str, list[Contribution]] = {}
         for site in sites.values():

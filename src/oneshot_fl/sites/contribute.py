@@ -1,7 +1,10 @@
 """A site's side: its images into the one file that it sends."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import json
+import os
+import secrets
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +12,19 @@ import numpy as np
 from pydantic import Field
 
 from oneshot_fl.config.base import Integer, Section, checked_section
-from oneshot_fl.config.heads import RESNET_IMAGE_SIZE, FeatureSettings, PrivacySettings
+from oneshot_fl.config.heads import (
+    DEFAULT_BACKBONE,
+    RESNET_IMAGE_SIZE,
+    FeatureSettings,
+    PrivacySettings,
+)
+from oneshot_fl.config.reading import Reading
 from oneshot_fl.config.settings import DataSettings, ModelSettings, TrainingSettings
 from oneshot_fl.config.weights import is_transformers_model, named_resnet
 from oneshot_fl.data.direct import open_directly
 from oneshot_fl.data.messages import note, progress
-from oneshot_fl.data.names import lookalike_warnings
-from oneshot_fl.data.source import Source
+from oneshot_fl.data.prepare import refuse_problems
+from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.summary import dark_warnings
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads.backbones import Backbone, describe_backbone
@@ -23,19 +32,23 @@ from oneshot_fl.heads.privacy import SENSITIVITY, from_system, noise_deviation, 
 from oneshot_fl.heads.recipe import Recipe
 from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.models.architectures import ARCHITECTURES
-from oneshot_fl.sites.class_list import agreed_classes, check_listed, relabelled, without_small
-from oneshot_fl.sites.files import (
-    CONTRIBUTIONS,
-    DEFAULT_BACKBONE,
-    Contribution,
-    Header,
-    Privacy,
-    check_output,
-    has_kind,
-)
+from oneshot_fl.sites.class_list import agreed_classes
+from oneshot_fl.sites.disclosure import UndecidedError, spent
+from oneshot_fl.sites.files import CONTRIBUTIONS, Contribution, Header, Privacy
 from oneshot_fl.sites.reading import batches, check_images, data_digest, features_of
+from oneshot_fl.sites.receipts import (
+    Receipt,
+    receipts,
+    remember_backbone,
+    sample_digests,
+    start_receipts,
+)
+from oneshot_fl.sites.selection import FEW_IMAGES, class_names, per_sample, without_small
 from oneshot_fl.sites.setup import fetch_backbone, start_device
 from oneshot_fl.sites.site_model import train_site_model
+from oneshot_fl.storage.files import atomic_path, check_output, file_digest
+
+_EMPTY = ["It has no training images."]
 
 
 class _Smallest(Section):
@@ -57,18 +70,22 @@ def contribute(
     epochs: int = 10,
     lr: float = 0.0025,
     device: str = "auto",
-    min_class_size: int = 1,
+    min_class_size: int | None = None,
+    exact: bool = False,
     epsilon: float | None = None,
     delta: float | None = None,
     classes: Iterable[str] | Path | str | None = None,
+    force: bool = False,
     **reading: Any,
 ) -> Contribution:
     """Write the statistics of a site's images or, with `kind="model"`, a model trained on them.
 
-    `model` is the ResNet that `backbone` fits, where its name does not tell. `reading` takes
-    the settings of an entry under `datasets`, such as `levels`, `columns` or `pixel_range`.
-    Classes of fewer than `min_class_size` images are left out. With `epsilon`, the file is
-    differentially private, and needs the `classes` that the sites agreed on, as names or a file.
+    It writes nothing without `exact` or `epsilon`. An exact file lets anyone test whether an image
+    is among the site's, and leaves out classes of under `min_class_size` images, or five. With
+    `epsilon`, the file is differentially private, and needs the `classes` that the sites agreed
+    on, as names or a file. `model` is the ResNet that `backbone` fits, where its name does not
+    tell. `reading` takes the settings of an entry under `datasets`, such as `levels`, `columns` or
+    `pixel_range`. `force` replaces a file that could not be made again.
     """
     data, out, backbone = Path(data).expanduser(), Path(out), str(backbone)
     options = {"depths": depths, "flips": flips, "random_features": random_features}
@@ -76,48 +93,115 @@ def contribute(
     training = checked_section(TrainingSettings, epochs=epochs, lr=lr, augment="none")
     shape = checked_section(ModelSettings, model=model or named_resnet(backbone) or "resnet18")
     size = checked_section(DataSettings, image_size=image_size).image_size
+    if min_class_size is None:
+        min_class_size = FEW_IMAGES if epsilon is None else 1
     fewest = checked_section(_Smallest, min_class_size=min_class_size).min_class_size
+    if exact and epsilon is not None:
+        raise UserError("`--exact` adds no noise, and `--epsilon` does. Give one of them.")
     privacy = _privacy(epsilon, delta, kind, fewest, classes)
     _check_kind(kind, backbone, features, shape)
+    if not (exact or privacy):
+        with open_directly(data, reading) as (source, _):
+            refuse_problems(
+                str(data), source.problems + _EMPTY * (not len(source.train.labels)), []
+            )
+        raise UndecidedError(data, out, kind, np.bincount(source.train.labels))
+    exact_labels = bool(reading.get("exact_labels"))
     agreed = None if classes is None else agreed_classes(classes)
-    check_output(out, has_kind(out, CONTRIBUTIONS))
+    start_receipts()
+    earlier, place = receipts(), _place(data, reading)
+    replaced = _replaced(out, place, earlier, force)
     where = start_device(device)
 
-    with _opened(data, reading) as source:
-        check_listed(source, agreed or source.classes)
-        if privacy and source.is_range_guessed:
-            raise UserError(
-                f"One bright image in {data} could change how all the others are scaled, which "
-                "would break the guarantee. Give `--pixel-range 0,1` or `--pixel-range 0,255`."
-            )
+    # Which spellings are joined, and whether -1 is a class, would depend on the other images.
+    with open_directly(data, reading | ({"exact_labels": True} if privacy else {})) as opened:
+        source, format = opened
+        labels = class_names(source, agreed, exact_labels)
+        if privacy and agreed:
+            labels = per_sample(labels, source, format, data, reading, agreed)
         thumbnails = check_images(source.train, str(data), source.problems)
-        for warning in (
-            *lookalike_warnings("classes", source.classes),
-            *dark_warnings([thumbnails]),
-            *(_privacy_warnings(privacy, len(thumbnails), out) if privacy else ()),
-        ):
-            note(f"Warning: {warning}")
-        source = relabelled(source, agreed) if privacy and agreed else without_small(source, fewest)
+        _describe(source, data, thumbnails)
+        labels = labels if privacy else without_small(labels, fewest)
+        names = agreed if privacy and agreed else sorted(set(filter(None, labels)))
+        numbers, kept = (
+            {name: n for n, name in enumerate(names)},
+            np.flatnonzero([*map(bool, labels)]),
+        )
+        split = replace(
+            source.train.part(kept), labels=np.array([numbers[n] for n in labels if n], np.int64)
+        )
+        refuse_problems(str(data), _EMPTY * (not len(kept)), [])
+        images = frozenset(sample_digests(thumbnails[kept]))
+        check_output(out, force=not replaced or replaced.images <= images)
+        if privacy and privacy.delta * len(kept) >= 1:
+            note(f"Warning: δ should be well below 1 / {len(kept):,} images. Lower `--delta`.")
+
         weights, info = fetch_backbone(backbone, shape.model)
         size = size or (None if "transformers" in info else RESNET_IMAGE_SIZE)
         description = describe_backbone(shape.model_dump() | {"image_size": size}, info)
-        split, side = source.train, description.image_size
         shared = {"backbone": description, "features": features, "unit_length": bool(privacy)}
-        recipe = Recipe.model_validate(shared | {"seed": 0, "stored_size": side})
+        recipe = Recipe.model_validate(shared | {"seed": 0, "stored_size": description.image_size})
         if kind == "model":
-            pixels = split.load(np.arange(len(split.labels)), side)
-            arrays = train_site_model(pixels, split.labels, recipe, weights, training, where)
+            pixels = split.load(np.arange(len(kept)), recipe.stored_size)
+            arrays, held_out = train_site_model(
+                pixels, split.labels, split.groups, recipe, weights, training, where
+            )
         else:
-            arrays = _statistics(source, Backbone(description, weights, where), recipe, privacy)
+            network, held_out = Backbone(description, weights, where), None
+            arrays = _statistics(split, len(names), network, recipe, privacy)
 
     own: dict[str, float] = {"epochs": epochs, "lr": lr} if kind == "model" else {}
     own |= {"min_class_size": fewest} if fewest > 1 else {}
-    header = {"kind": kind, "classes": source.classes, "recipe": recipe, "options": own}
-    exact = {"counts": np.bincount(split.labels).tolist(), "data_digest": data_digest(thumbnails)}
-    header |= {"privacy": privacy} if privacy else exact
+    own |= {"exact_labels": 1} if exact_labels else {}
+    origin = next((old.origin for old in earlier if old.data == place), secrets.token_hex(16))
+    header = {"kind": kind, "classes": names, "recipe": recipe.without_path(), "options": own}
+    header |= {"origin": origin, "pixel_range": Reading.pick(reading).pixel_range}
+    sharing = [old for old in earlier if not old.images.isdisjoint(images)]
+    if privacy:
+        header |= {"privacy": privacy}
+    else:
+        # `data_digest` covers exact files of the very same images, so a rerun changes no byte.
+        repeats = [old.sha256 for old in sharing if old.epsilon or old.images != images]
+        header |= {"counts": np.bincount(split.labels).tolist(), "held_out": held_out}
+        header |= {"data_digest": data_digest(thumbnails[kept]), "repeats": repeats or None}
     contribution = Contribution(out, Header.model_validate(header), arrays)
-    contribution.save()
+    if description.digest and contribution.header.recipe != recipe:
+        remember_backbone(description.digest, backbone)
+    with atomic_path(out) as temporary:  # so that no file is ever without its receipt
+        replace(contribution, path=temporary).save()
+        guarantee = (privacy.epsilon, privacy.delta) if privacy else (None, None)
+        receipt = Receipt(
+            file_digest(temporary), str(out.absolute()), place, origin, *guarantee, images
+        )
+        receipt.save()
+    for remark in spent(receipt, [old for old in sharing if old.sha256 != receipt.sha256]):
+        note(remark)
     return contribution
+
+
+def _place(data: Path, reading: dict[str, Any]) -> str:
+    """Says where the images came from, and depends on none of them."""
+    part = Reading.pick(reading).model_dump(include={"splits", "label_files"})
+    return json.dumps([os.path.realpath(data), part], sort_keys=True)
+
+
+def _replaced(out: Path, place: str, earlier: list[Receipt], force: bool) -> Receipt | None:
+    """The receipt of `out`, if it is an exact file of the same data. Noise cannot be made again."""
+    own = None
+    if not force and os.access(out, os.R_OK) and out.is_file():
+        remade = {old.sha256: old for old in earlier if old.data == place and not old.epsilon}
+        own = remade.get(file_digest(out))
+    check_output(out, force=force or bool(own))
+    return own
+
+
+def _describe(source: Source, data: Path, thumbnails: np.ndarray) -> None:
+    if source.test is not None:
+        note(f"Only the training images of {data} are used.")
+    if (clients := len(set(source.clients or ()))) > 1:
+        note(f"Its {clients:,} clients are pooled into this one site.")
+    for remark in (*source.notes, *(f"Warning: {dark}" for dark in dark_warnings([thumbnails]))):
+        note(remark)
 
 
 def _privacy(
@@ -125,7 +209,7 @@ def _privacy(
 ) -> Privacy | None:
     if epsilon is None:
         if delta is not None:
-            raise UserError("`--delta` alone adds no noise. Give `--epsilon` too, or neither.")
+            raise UserError("`--delta` alone adds no noise. Give `--epsilon` too, or leave it out.")
         return None
     given = checked_section(
         PrivacySettings, epsilon=epsilon, **{"delta": delta} if delta is not None else {}
@@ -146,13 +230,6 @@ def _privacy(
     return Privacy(**given.model_dump(), sensitivity=SENSITIVITY, deviation=deviation)
 
 
-def _privacy_warnings(privacy: Privacy, images: int, out: Path) -> Iterator[str]:
-    if privacy.delta * images >= 1:
-        yield f"δ should be well below one over the {images:,} images. Lower `--delta`."
-    if out.exists():
-        yield f"{out} is replaced. If it was sent, sending the new one spends more privacy."
-
-
 def _check_kind(kind: str, backbone: str, features: FeatureSettings, shape: ModelSettings) -> None:
     if kind not in CONTRIBUTIONS:
         raise UserError(f"kind is {kind!r}. Choose from: {', '.join(CONTRIBUTIONS)}.")
@@ -167,24 +244,12 @@ def _check_kind(kind: str, backbone: str, features: FeatureSettings, shape: Mode
         )
 
 
-@contextmanager
-def _opened(data: Path, reading: dict[str, Any]) -> Iterator[Source]:
-    with open_directly(data, reading) as (source, _):
-        if source.test is not None:
-            note(f"Only the training images of {data} are used.")
-        if (clients := len(set(source.clients or ()))) > 1:
-            note(f"Its {clients:,} clients are pooled into this one site.")
-        for remark in source.notes:
-            note(remark)
-        yield source
-
-
 def _statistics(
-    source: Source, backbone: Backbone, recipe: Recipe, privacy: Privacy | None
+    split: Split, classes: int, backbone: Backbone, recipe: Recipe, privacy: Privacy | None
 ) -> dict[str, np.ndarray]:
-    with batches(source.train, recipe.stored_size, "Summing") as images:
+    with batches(split, recipe.stored_size, "Summing") as images:
         features = ((features_of(pixels, backbone, recipe), labels) for pixels, labels in images)
-        total = Statistics.of(features, len(source.classes))
+        total = Statistics.of(features, classes)
     if not privacy:
         return {"sums": total.sums, "triangle": total.triangle}
     with progress("Adding noise", sum(each.size for each in vars(total).values())) as advance:

@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,24 @@ import pandas as pd
 
 from oneshot_fl.data.direct import open_directly
 from oneshot_fl.data.messages import note, some_of
-from oneshot_fl.data.names import printable
+from oneshot_fl.data.names import name_key, printable
 from oneshot_fl.data.parts import composed
 from oneshot_fl.data.source import Split
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.combine import combine
-from oneshot_fl.sites.evaluation_page import OVERALL, PAGE_START, write_page
-from oneshot_fl.sites.files import CONTRIBUTIONS, Contribution, check_output, has_kind, starts_with
+from oneshot_fl.sites.evaluation_page import OVERALL, write_page
+from oneshot_fl.sites.files import CONTRIBUTIONS, Contribution, kind_of
 from oneshot_fl.sites.loading import load_model
-from oneshot_fl.sites.reading import batches, check_images, data_digest, existing
+from oneshot_fl.sites.reading import (
+    batches,
+    carried_range,
+    check_images,
+    existing,
+    were_contributed,
+)
+from oneshot_fl.sites.receipts import check_outputs, mark_outputs, receipts, sample_digests
 from oneshot_fl.sites.rows import encoded_rows
 from oneshot_fl.sites.scoring import Answers, Row, gain, scores
 
@@ -40,14 +47,32 @@ class _Data:
     true: np.ndarray
     sites: np.ndarray
     images: Split | None = None
-    digest: str | None = None
+    thumbnails: np.ndarray | None = None
+    rows: np.ndarray | None = None
+    """Where the samples stand among a table's rows."""
 
-    def probabilities(self, model: Classifier) -> np.ndarray:
+    def part(self, chosen: np.ndarray) -> "_Data":
+        arrays = {k: v[chosen] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays, images=self.images and self.images.part(chosen))
+
+    def through(self, model: Classifier, step: Callable[[np.ndarray], Any], title: str) -> Any:
+        """What `step` makes of each sample, in the form that `model` takes it."""
         if not self.images:
-            _, true, rows = encoded_rows(model, self.path)
-            return np.vstack([model.probabilities(each) for each in rows])[pd.notna(true)]
-        with batches(self.images, model.image_size, "Labelling") as images:
-            return np.vstack([model.probabilities(pixels) for pixels, _ in images])
+            rows = encoded_rows(model, self.path)[2]
+            return np.concatenate([step(each) for each in rows])[self.rows]
+        with batches(self.images, model.image_size, title) as images:
+            return np.concatenate([step(pixels) for pixels, _ in images])
+
+    def seen_by(self, model: Classifier) -> np.ndarray:
+        """Whether the model was made from each sample."""
+        if model.dataset:
+            trained = set(sample_digests(model.dataset["train_images"]))
+            return self.through(
+                model, lambda batch: [each in trained for each in sample_digests(batch)], "Checking"
+            )
+        if self.thumbnails is None:
+            return np.zeros(len(self.true), bool)
+        return were_contributed(model, self.thumbnails)
 
 
 def evaluate(
@@ -58,17 +83,18 @@ def evaluate(
     against: Paths = (),
     backbone: str | None = None,
     device: str = "auto",
+    force: bool = False,
     **reading: Any,
 ) -> pd.DataFrame:
     """A row per figure, by site and overall. Each path in `data` is a site, or names its sites.
 
-    `out` gets the table and a page, as `out.csv` and `out.html`. `against` has other models to
-    compare with. A site's own file stands for the model that `combine` makes of it alone.
+    Samples that a model was made from are left out. `out` gets the table and a page, as `out.csv`
+    and `out.html`, and needs `force` to replace files that were edited. `against` has other models
+    to compare with. A site's own file stands for the model that `combine` makes of it alone.
     `reading` is as for `contribute`, and `backbone` as for `load_model`.
     """
     outputs = [] if out is None else output_files(Path(out))
-    for file, start in zip(outputs, (",".join(COLUMNS) + "\n", PAGE_START), strict=False):
-        check_output(file, starts_with(file, start.encode()))
+    check_outputs("evaluate", *outputs, force=force)
     paths, rivals = existing(data), existing(against)
     if not paths:
         raise UserError("No data was given. Name each site's labelled samples.")
@@ -78,25 +104,31 @@ def evaluate(
     others = [_rival(path, backbone, device) for path in rivals]
     if any(bool(other.vectors) != bool(model.vectors) for other in others):
         raise UserError("One of these models takes images, and another does not. Leave one out.")
-    models, notes = dict(zip(_names(given), [model, *others], strict=True)), list[str]()
+    models = dict(zip(_names(given), [model, *others], strict=True))
+    exact = bool(reading.pop("exact_labels", False))
+    if exact or len({*map(name_key, model.classes)}) < len(model.classes):
+        exact, reading = True, reading | ({} if model.vectors else {"exact_labels": True})
 
     with ExitStack() as opened:
         parts = [
-            _rows(model, path, name, reading, notes)
+            _rows(model, path, name, reading)
             if model.vectors
-            else _images(path, name, reading, opened, notes)
+            else _images(model, path, name, reading, opened)
             for path, name in zip(paths, _names(paths), strict=True)
         ]
+        parts, notes = _unseen(parts, list(models.values()))
         true, sites = (np.concatenate([vars(p)[key] for p in parts]) for key in ("true", "sites"))
         if OVERALL in sites:
             raise UserError(f"A site is called {OVERALL}, which stands for all sites. Rename it.")
-        notes += _warnings(model, parts, set(true))
+        spelt = model.spellings({*true, *(name for o in others for name in o.classes)}, exact)
+        true = np.array([spelt.get(name, name) for name in true], object)
+        notes += _lacking(model, set(true))
         for remark in notes:
             note(remark)
         answers = {
             name: Answers(
-                [*map(composed, each.classes)],
-                np.vstack([part.probabilities(each) for part in parts]),
+                each.classes if each is model else [spelt.get(own, own) for own in each.classes],
+                np.vstack([part.through(each, each.probabilities, "Labelling") for part in parts]),
                 true,
             )
             for name, each in models.items()
@@ -105,6 +137,7 @@ def evaluate(
     if outputs:
         write_csv(outputs[0], table)
         write_page(outputs[1], table, notes)
+        mark_outputs("evaluate", *outputs)
     return table
 
 
@@ -124,32 +157,44 @@ def _names(paths: list[Path]) -> list[str]:
 
 
 def _rival(path: Path, backbone: str | None, device: str) -> Classifier:
-    if not has_kind(path, CONTRIBUTIONS):
+    if kind_of(path) not in CONTRIBUTIONS:
         return load_model(path, backbone=backbone, device=device)
-    if len(classes := Contribution.load(path).header.classes) == 1:  # it can only say that one
-        return Classifier(classes, 16, lambda pixels: np.zeros((len(pixels), 1)))
+    if len((site := Contribution.load(path)).header.classes) == 1:  # it can only say that one
+        only = Classifier(site.header.classes, 16, lambda pixels: np.zeros((len(pixels), 1)))
+        return replace(only, contributions=[site.digests()])
     with tempfile.TemporaryDirectory() as folder:
-        alone = combine([path], Path(folder, path.name)).path
+        try:
+            alone = combine([path], Path(folder, path.name)).path
+        except UserError as error:
+            raise UserError(f"{path} gives no model to compare with. {error}") from None
         return load_model(alone, backbone=backbone, device=device)
 
 
+def _own_range(model: Classifier, path: Path, reading: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`reading`, with the model's `pixel_range` where none is given and it fits these images."""
+    if reading.get("pixel_range") or not any(model.pixel_ranges):
+        return reading
+    is_deep = True  # the readers refuse many such images that come without a range
+    with suppress(UserError), open_directly(path, reading) as (source, _):
+        is_deep = source.depth.highest is not None or source.is_range_guessed
+    return {**reading, "pixel_range": carried_range(model, is_deep)}
+
+
 def _images(
-    path: Path, name: str, reading: Mapping[str, Any], opened: ExitStack, notes: list[str]
+    model: Classifier, path: Path, name: str, reading: Mapping[str, Any], opened: ExitStack
 ) -> _Data:
-    source, _ = opened.enter_context(open_directly(path, reading))
+    source, _ = opened.enter_context(open_directly(path, _own_range(model, path, reading)))
     split = source.test or source.train
     thumbnails = check_images(split, str(path), source.problems)
-    notes += [f"{name}: only its test images are used."] * bool(source.test)
-    notes += [f"{name}: {remark}" for remark in source.notes]
+    for remark in ["Only its test images are used."] * bool(source.test) + source.notes:
+        note(f"{name}: {remark}")
     named = split.groups or (source.clients if split is source.train else None)
     sites = [site or name for site in named or [name] * len(split.labels)]
     true = np.array([*map(composed, (*source.classes, *source.unseen))], object)[split.labels]
-    return _Data(path, true, np.array(sites, object), split, data_digest(thumbnails))
+    return _Data(path, true, np.array(sites, object), split, thumbnails)
 
 
-def _rows(
-    model: Classifier, path: Path, name: str, reading: Mapping[str, Any], notes: list[str]
-) -> _Data:
+def _rows(model: Classifier, path: Path, name: str, reading: Mapping[str, Any]) -> _Data:
     if reading:
         raise UserError(f"This model reads tables as it was trained to. Unset `{min(reading)}`.")
     _, labels, _ = encoded_rows(model, path)
@@ -157,12 +202,34 @@ def _rows(
     if not len(true):
         raise UserError(f"No row of {path} has a label. Add them, or use `predict`.")
     if lacking := len(labels) - len(true):
-        notes.append(f"{name}: {lacking:,} rows have no label, and are left out.")
-    return _Data(path, true, np.full(len(true), name, object))
+        note(f"{name}: {lacking:,} rows have no label, and are left out.")
+    rows = np.flatnonzero([label is not None for label in labels])
+    return _Data(path, true, np.full(len(true), name, object), rows=rows)
 
 
-def _warnings(model: Classifier, parts: list[_Data], present: set[str]) -> Iterator[str]:
-    unknown = sorted(present - {*map(composed, model.classes)})
+def _unseen(parts: list[_Data], models: list[Classifier]) -> tuple[list[_Data], list[str]]:
+    """The samples that none of the models was made from, and notes that name nobody."""
+    seen = [np.any([part.seen_by(model) for model in models], axis=0) for part in parts]
+    count, total = sum(int(own.sum()) for own in seen), sum(map(len, seen))
+    which = "the model" if len(models) == 1 else "a model"
+    if count == total:
+        raise UserError(
+            f"All {total:,} samples are left out, since {which} was made from them. "
+            "Give samples that were kept back."
+        )
+    notes = [f"{count:,} of the {total:,} samples are left out, since {which} was made from them."]
+    if not count:
+        digests = [site["sha256"] for site in models[0].contributions]
+        notes = [
+            "This machine has no record of the samples that the model was made from, so any of "
+            "them among these are scored too."
+        ] * (not (models[0].dataset or receipts(digests)))
+    new = [np.flatnonzero(~own) for own in seen]
+    return [part.part(own) for part, own in zip(parts, new, strict=True) if len(own)], notes
+
+
+def _lacking(model: Classifier, present: set[str]) -> Iterator[str]:
+    unknown = sorted(present - set(model.classes))
     listed = some_of([*map(printable, unknown)])
     if len(unknown) == len(present):
         raise UserError(
@@ -171,12 +238,6 @@ def _warnings(model: Classifier, parts: list[_Data], present: set[str]) -> Itera
         )
     if unknown:
         yield f"The model lacks these classes, so their samples count as mistakes: {listed}."
-    sent = {site["data_digest"]: site["name"] for site in model.contributions}
-    for part in (part for part in parts if part.digest and part.digest in sent):
-        yield (
-            f"Warning: {composed(str(part.path))} has the very images of {sent[part.digest]}, "
-            "which the model was made from. Its figures are too good. Use images kept back."
-        )
 
 
 def _table(answers: Mapping[str, Answers], sites: np.ndarray) -> Iterator[Row]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.names import printable
 from oneshot_fl.report.markup import template
 from oneshot_fl.storage.files import write_text
 
 OVERALL = "(all)"
-PAGE_START = "<!doctype html>\n<!-- oneshot-fl evaluate -->"
 _MOST_CLASSES, _MOST_SITES = 40, 30
 
 
@@ -49,6 +49,9 @@ def summary(table: pd.DataFrame) -> Iterator[str]:
             f"Against {printable(row['model'])} on {printable(row['site'])}: {row['value']:+.1f} "
             f"points ({row['low']:+.1f} to {row['high']:+.1f}), which is {row['verdict']}."
         )
+    if len(sites) > 1:
+        key = [f"{n} is {printable(site['name'])}" for n, site in enumerate(sites[:-1], 1)]
+        yield f"The page numbers the sites: {some_of(key, _MOST_SITES)}."
 
 
 def _confusion(site: dict[str, Any], classes: list[str]) -> dict[str, Any]:
@@ -60,12 +63,16 @@ def _confusion(site: dict[str, Any], classes: list[str]) -> dict[str, Any]:
 
 
 def write_page(path: Path, table: pd.DataFrame, notes: list[str]) -> None:
+    """The page is for sharing, so it numbers the sites and the models."""
+    sites_named, models = (table[key].unique() for key in ("site", "model"))
+    numbered = {name: f"Site {n}" for n, name in enumerate(sites_named, 1)} | {OVERALL: OVERALL}
+    others = {name: f"Other model {n}" for n, name in enumerate(models)}
+    table = table.assign(site=table["site"].map(numbered), model=table["model"].map(others))
     sites = _sites(table)
     hardest = sorted(sites[-1]["recall"], key=lambda row: row["value"])
     classes = sorted(row["class"] for row in hardest[:_MOST_CLASSES])
     detailed = [sites[-1], *sites[:-1][:_MOST_SITES]]
     page = template("evaluation.html.j2").render(
-        model=table["model"].iloc[0],
         notes=notes,
         sites=sites,
         comparisons=list(_comparisons(table, sites)),

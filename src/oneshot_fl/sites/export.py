@@ -16,8 +16,8 @@ from torch import Tensor
 from oneshot_fl.data.messages import progress
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.classifier import Classifier
-from oneshot_fl.sites.files import check_output, starts_with
 from oneshot_fl.sites.loading import load_model
+from oneshot_fl.sites.receipts import check_outputs, mark_outputs
 from oneshot_fl.storage.files import atomic_path
 
 OPSET, IR_VERSION, PRODUCER = 18, 10, "oneshot-fl"
@@ -25,15 +25,17 @@ MAX_BYTES = 2 * 10**9  # a protobuf holds no more
 _TOLERANCE = 0.01
 
 
-def export(model: Path | str, out: Path | str, *, backbone: str | None = None) -> Classifier:
+def export(
+    model: Path | str, out: Path | str, *, backbone: str | None = None, force: bool = False
+) -> Classifier:
     """Write a model of images as one ONNX file, and return the model.
 
     The file takes `images`, uint8 of shape (N, side, side, 3), and gives `labels` and
-    `probabilities`. Its metadata has the `classes` as JSON. `backbone` is as for `load_model`.
+    `probabilities`. Its metadata has the `classes` and the `pixel_ranges` as JSON. `backbone` is
+    as for `load_model`. `force` replaces a file that `export` did not write.
     """
     out = Path(out)
-    start = onnx.ModelProto(ir_version=IR_VERSION, producer_name=PRODUCER).SerializeToString()
-    check_output(out, starts_with(out, start))
+    check_outputs("export", out, force=force)
     loaded = load_model(model, backbone=backbone, device="cpu")
     if loaded.vectors or not loaded.graph:
         kind = "reads a table or vectors" if loaded.vectors else "mixes its clients in NumPy"
@@ -43,6 +45,7 @@ def export(model: Path | str, out: Path | str, *, backbone: str | None = None) -
         _check_agrees(content, loaded, model)
     with atomic_path(out) as temporary:
         temporary.write_bytes(content)
+    mark_outputs("export", out)
     return loaded
 
 
@@ -102,7 +105,8 @@ def _with_labels(proto: onnx.ModelProto, model: Classifier) -> onnx.ModelProto:
     graph.output.insert(0, helper.make_tensor_value_info("labels", TensorProto.STRING, ["N"]))
     proto.ir_version, proto.producer_name = IR_VERSION, PRODUCER
     proto.ClearField("producer_version")
-    helper.set_model_props(proto, {"classes": json.dumps(model.classes)})
+    ranges = json.dumps([limits for limits in model.pixel_ranges if limits])
+    helper.set_model_props(proto, {"classes": json.dumps(model.classes), "pixel_ranges": ranges})
     return proto
 
 

@@ -1,7 +1,9 @@
 """The files that travel between sites. Whoever reads one did not write it, so all is checked."""
 
-import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,12 +11,12 @@ import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
 from oneshot_fl.config.base import Section
-from oneshot_fl.data.parts import composed
+from oneshot_fl.config.reading import PixelRange
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.heads.recipe import Recipe
 from oneshot_fl.storage.files import file_digest
+from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import (
-    FORMAT_VERSION,
     SITE_FORMAT_VERSION,
     Arrays,
     Result,
@@ -22,8 +24,9 @@ from oneshot_fl.storage.results import (
     sealed,
 )
 
-DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 CONTRIBUTIONS, COMBINED = ("statistics", "model"), ("head", "ensemble")
+RECORD_SUFFIX = ".sites.json"
+Moments = tuple[float, float]
 
 
 class Privacy(Section):
@@ -33,6 +36,18 @@ class Privacy(Section):
     """How far one image can move the weighted statistics."""
     deviation: float = Field(gt=0)
     """Of the noise on each of their entries."""
+
+
+class HeldOut(Section):
+    """The mean and the deviation of a site model's logits, on images that it was not trained on."""
+
+    images: int = Field(ge=1)
+    true: Moments
+    """For an image's own class."""
+    others: Moments
+    """For the site's other classes."""
+    lacking: Moments
+    """Of its last output, which stands for all classes that it lacks."""
 
 
 def _optional() -> Any:
@@ -50,11 +65,21 @@ class Header(Section):
     options: dict[str, float] | None = _optional()
     """Those that sites need not agree on. Format version 1 has none."""
     privacy: Privacy | None = _optional()
+    held_out: HeldOut | None = _optional()
+    pixel_range: PixelRange = _optional()
+    origin: str | None = _optional()
+    """A random tag, which all files share that a site makes from one path."""
+    repeats: list[str] | None = _optional()
+    """The SHA-256 of earlier files that hold some of its images. A private file has none."""
 
     @model_validator(mode="after")
     def _is_plain_or_private(self) -> Self:
         is_plain = [self.counts, self.data_digest, not self.recipe.unit_length]
-        if any(is_plain) or self.kind == "model" if self.privacy else not all(is_plain):
+        if (
+            any(is_plain) or self.repeats or self.kind == "model"
+            if self.privacy
+            else not all(is_plain)
+        ):
             raise ValueError("it is neither plain nor private")
         if not len(self.classes) == len(set(self.classes)) == len(self.counts or self.classes):
             raise ValueError("its classes and counts do not pair up")
@@ -78,18 +103,22 @@ class Contribution:
         """Images per class. A private file's are noisy, and here rounded and never below 0."""
         return np.round(self.header.counts or self.arrays["counts"].clip(0)).astype(np.int64)
 
-    def labels_among(self, classes: list[str]) -> np.ndarray:
-        """Where each of its classes stands in this list."""
-        numbers = {name: number for number, name in enumerate(classes)}
-        return np.array([numbers[name] for name in self.header.classes])
+    @cached_property
+    def sha256(self) -> str:
+        """The digest of the file, by which a model and a receipt name it."""
+        return file_digest(self.path)
+
+    def digests(self) -> dict[str, str | None]:
+        """All that a model keeps of it."""
+        return {"sha256": self.sha256, "data_digest": self.header.data_digest}
 
     def record(self) -> dict[str, Any]:
-        """What a model keeps of it: its name, digests, counts, options and guarantee."""
+        """What the server's record keeps of it: its path, digest, counts, options and guarantee."""
         header = self.header
         return {
-            "name": composed(self.path.name),
-            "sha256": file_digest(self.path),
-            "data_digest": header.data_digest,
+            "name": self.path.name,
+            "path": str(self.path.absolute()),
+            "sha256": self.sha256,
             "counts": dict(zip(header.classes, self.counts.tolist(), strict=True)),
             "options": header.options,
             "privacy": header.privacy and header.privacy.model_dump(),
@@ -97,8 +126,8 @@ class Contribution:
 
     def save(self) -> None:
         """Write it to `path`, with a checksum."""
-        version = FORMAT_VERSION if self.header.options is None else SITE_FORMAT_VERSION
-        save_result(self.path, self.arrays, sealed(self.arrays, self.header.model_dump()), version)
+        info = sealed(self.arrays, self.header.model_dump())
+        save_result(self.path, self.arrays, info, SITE_FORMAT_VERSION)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -147,29 +176,21 @@ def unsealed(stored: Result) -> dict[str, Any]:
     return info
 
 
-def check_output(out: Path, replaceable: bool, flag: str = "--out") -> None:
-    """Before the work. A command replaces only a file of the kind that it writes."""
-    if out.exists() and not replaceable:
-        raise UserError(
-            f"{out} exists, and is something else. Move it, or choose another `{flag}`."
-        )
-    nearest = next(folder for folder in out.absolute().parents if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise UserError(
-            f"{nearest} is not a folder that you can write to. Choose another `{flag}`."
-        )
+def kind_of(path: Path) -> str | None:
+    with suppress(UserError):
+        return open_stored(path).info.get("kind")
+    return None
 
 
-def has_kind(path: Path, kinds: tuple[str, ...]) -> bool:
-    try:
-        return open_stored(path).info.get("kind") in kinds
-    except UserError:
-        return False
-
-
-def starts_with(path: Path, start: bytes) -> bool:
-    """An empty file does too."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return stream.read(len(start)) in (b"", start)
+def find_result(
+    file: Path, stages: Iterable[str], fingerprint: str, jobs: str = "*/*", **settings: object
+) -> Result | None:
+    """The result with this fingerprint and these settings, in the store that holds `file`."""
+    for store in file.absolute().parents[3:4]:
+        for path in (path for stage in stages for path in store.glob(f"{stage}/{jobs}/{RESULT}")):
+            with suppress(UserError):
+                info = (result := Result(path)).info
+                own = info.get("provenance", {}).get("settings", {})
+                if info.get("fingerprint") == fingerprint and settings.items() <= own.items():
+                    return result
+    return None

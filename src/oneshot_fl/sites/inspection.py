@@ -1,5 +1,6 @@
 """How a dataset, a weights file, a site's file, a model or a result is understood, in words."""
 
+import json
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,38 +10,39 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.weights import weights_file
 from oneshot_fl.data.direct import NAME, open_directly, vectors_in
 from oneshot_fl.data.glance import glance
 from oneshot_fl.data.messages import some_of
-from oneshot_fl.data.names import lookalike_warnings, printable
+from oneshot_fl.data.names import printable
 from oneshot_fl.data.summary import sample_sheet, summarize, summarize_arrays
 from oneshot_fl.data.trees import named_as_image
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.report.flags import flag_of
-from oneshot_fl.sites.disclosure import contents, describe_record
+from oneshot_fl.sites.disclosure import contents, describe_model, describe_sites
 from oneshot_fl.sites.files import (
     COMBINED,
     CONTRIBUTIONS,
+    RECORD_SUFFIX,
     Contribution,
-    check_output,
     open_stored,
     unsealed,
 )
+from oneshot_fl.sites.receipts import check_outputs, mark_outputs
 from oneshot_fl.storage.files import atomic_path
 from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import Result
 
 _WEIGHTS_SUFFIXES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl", ".torch"}
 _MOST_ROWS = 30
-_SHEET_MARK = "oneshot-fl"
 
 
-def describe(path: Path, sheet: Path | None, reading: Mapping[str, Any]) -> list[str]:
+def describe(
+    path: Path, sheet: Path | None, reading: Mapping[str, Any], force: bool = False
+) -> list[str]:
     """For a dataset, this also writes sample images to `sheet`, or to a temporary file."""
     path = path / RESULT if (path / RESULT).is_file() else path
     file = weights_file(str(path))[0]
@@ -49,7 +51,9 @@ def describe(path: Path, sheet: Path | None, reading: Mapping[str, Any]) -> list
     if file.is_file() and named_as_image(file.name):
         raise UserError(f"{path} is one image. Give the dataset's folder, or its label file.")
     if sheet:
-        check_output(sheet, _is_sheet(sheet), "--sheet")
+        check_outputs("inspect", sheet, force=force)
+    if file.name.endswith(RECORD_SUFFIX):
+        return _record(file)
     is_stored = file.is_file() and b'"oneshot_fl"' in _safetensors_header(file)
     if not (is_stored or _holds_weights(file)):
         return list(_dataset_files(path, sheet, reading))
@@ -138,17 +142,20 @@ def _table(title: str, names: Sequence[str], columns: Mapping[str, Any]) -> Iter
         yield f"  and {len(names) - len(shown):,} more"
 
 
-def _is_sheet(path: Path) -> bool:
-    """So that no image of the user's is replaced."""
-    return path.is_file() and f"Software\0{_SHEET_MARK}".encode() in path.read_bytes()[:200]
-
-
 def _saved(image: Image.Image, sheet: Path | None) -> str:
-    sheet, mark = sheet or Path(tempfile.mkdtemp(prefix="oneshot-fl-")) / "samples.png", PngInfo()
-    mark.add_text("Software", _SHEET_MARK)
-    with atomic_path(sheet) as temporary:
-        image.save(temporary, "PNG", pnginfo=mark)
-    return f"Sample images: {sheet}"
+    file = sheet or Path(tempfile.mkdtemp(prefix="oneshot-fl-")) / "samples.png"
+    with atomic_path(file) as temporary:
+        image.save(temporary, "PNG")
+    mark_outputs("inspect", *filter(None, [sheet]))
+    return f"Sample images: {file}"
+
+
+def _record(path: Path) -> list[str]:
+    try:
+        sites = list(describe_sites(json.loads(path.read_bytes())["contributions"]))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is not as `combine` wrote it. Run `combine` again.") from None
+    return [f"{path} is the server's record of a model's sites. It is not for sharing.", *sites]
 
 
 def _stored(stored: Result, sheet: Path | None) -> Iterator[str]:
@@ -159,10 +166,9 @@ def _stored(stored: Result, sheet: Path | None) -> Iterator[str]:
         yield from contents(site)
     elif info.get("kind") in COMBINED:
         backbone = unsealed(stored)["recipe"]["backbone"]
-        sites = f" of {len(stored['weights']):,} sites" if info["kind"] == "ensemble" else ""
-        yield f"{path} is a model for `oneshot-fl predict`: the {info['method']}{sites}."
+        yield f"{path} is a model for `oneshot-fl predict`: the {info['method']}."
         yield f"Backbone: {backbone['source']}, at {backbone['image_size']} px."
-        yield from describe_record(info)
+        yield from describe_model(info)
     elif info.get("kind") == "vector_head":
         yield f"{path} is a model for `oneshot-fl predict`: the {info['method']}, on vectors."
     elif "encoding" in info:
@@ -179,10 +185,8 @@ def _stored(stored: Result, sheet: Path | None) -> Iterator[str]:
         return
     else:
         yield from _result(stored)
-    if classes := info.get("classes"):
-        if info.get("kind") not in CONTRIBUTIONS:
-            yield f"Classes: {some_of([*map(printable, classes)], _MOST_ROWS)}."
-        yield from (f"Warning: {warning}" for warning in lookalike_warnings("classes", classes))
+    if (classes := info.get("classes")) and info.get("kind") not in CONTRIBUTIONS:
+        yield f"Classes: {some_of([*map(printable, classes)], _MOST_ROWS)}."
 
 
 def _result(stored: Result) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Opens a model from `combine` or from the workflow."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,16 @@ from oneshot_fl.heads.linear import Head
 from oneshot_fl.heads.recipe import Recipe
 from oneshot_fl.methods import METHODS
 from oneshot_fl.models.build import empty_model, load_weights
-from oneshot_fl.sites.classifier import Classifier, network_scores
-from oneshot_fl.sites.files import CONTRIBUTIONS, open_stored, unsealed
-from oneshot_fl.sites.graphs import head_graph, network_graph, outputs_of, weighted_graph
+from oneshot_fl.sites.classifier import SITE_NORMALIZE, Classifier, network_scores
+from oneshot_fl.sites.files import CONTRIBUTIONS, find_result, open_stored, unsealed
+from oneshot_fl.sites.graphs import head_graph, network_graph, weighted_graph
+from oneshot_fl.sites.joint import reweighted
 from oneshot_fl.sites.reading import features_of
 from oneshot_fl.sites.setup import start_device, weights_of
-from oneshot_fl.sites.site_model import NORMALIZE
-from oneshot_fl.sites.workflow_models import workflow_model
+from oneshot_fl.sites.workflow_models import dataset_behind, workflow_model
+from oneshot_fl.stages.dataset import prepare_dataset
 from oneshot_fl.storage.job_folder import RESULT
 from oneshot_fl.storage.results import Result
-from oneshot_fl.training.exchange import weighted_logits
 
 
 def load_model(
@@ -43,10 +44,17 @@ def load_model(
     if kind in CONTRIBUTIONS:
         raise UserError(f"{path} is one site's contribution. Run `oneshot-fl combine` on it first.")
     if kind == "head":
-        return _head(stored, backbone, where)
-    if kind == "vector_head":
-        return _vector_head(stored)
-    return _ensemble(stored, where) if kind == "ensemble" else workflow_model(stored, where)
+        model = _head(stored, backbone, where)
+    elif kind == "vector_head":
+        model = _vector_head(stored)
+    else:
+        model = _ensemble(stored, where) if kind == "ensemble" else workflow_model(stored, where)
+    if model.contributions or not (dataset := dataset_behind(path)):
+        return model
+    if original := dataset.info["made_from"].get("dataset"):  # before feature skew
+        dataset = find_result(dataset.path, [prepare_dataset.folder], original) or dataset
+    limits = dataset.info.get("pixel_range_given")
+    return replace(model, dataset=dataset, pixel_ranges=[limits and tuple(limits)])
 
 
 def _head(stored: Result, copy: str | None, device: torch.device) -> Classifier:
@@ -68,6 +76,7 @@ def _as_combined(info: dict[str, Any]) -> dict[str, Any]:
         "has_logits": METHODS[info["method"]].has_logits or bool(info.get("temperature")),
         "temperature": info.get("temperature") or 1,
         "contributions": info.get("contributions", ()),
+        "pixel_ranges": [limits and tuple(limits) for limits in info.get("pixel_ranges", ())],
     }
 
 
@@ -84,20 +93,22 @@ def _vector_head(stored: Result) -> Classifier:
 
 
 def _ensemble(stored: Result, device: torch.device) -> Classifier:
+    """The sum of its members' scores."""
     info = unsealed(stored)
     recipe, members, graphs = Recipe(**info["recipe"]), [], []
-    for index in range(len(stored["weights"])):
+    for index in range(sum(name.endswith("/fc.bias") for name in stored.names)):
         weights = stored.under(f"site{index}/")
+        if "weights" in stored.names:  # up to format version 2, they lay beside the members
+            weights = reweighted(weights, stored[f"outputs/{index}"], stored["weights"][index])
         shape = resnet_settings(recipe.backbone, weights)
         network = empty_model(shape, len(weights["fc.bias"]), recipe.stored_size)
-        members.append(network_scores(load_weights(network, weights), NORMALIZE, device))
-        graphs.append(outputs_of(network_graph(network, NORMALIZE), stored[f"outputs/{index}"]))
+        members.append(network_scores(load_weights(network, weights), SITE_NORMALIZE, device))
+        graphs.append(network_graph(network, SITE_NORMALIZE))
 
     def scores(pixels: np.ndarray) -> np.ndarray:
-        each = [member(pixels)[:, stored[f"outputs/{i}"]] for i, member in enumerate(members)]
-        return weighted_logits(stored["weights"], np.stack(each))
+        return np.sum([member(pixels) for member in members], axis=0, dtype=np.float64)
 
-    graph = weighted_graph(graphs, stored["weights"])
+    graph = weighted_graph(graphs, np.ones((len(graphs), 1)))
     return Classifier(
         info["classes"], recipe.stored_size, scores, graph=graph, **_as_combined(info)
     )

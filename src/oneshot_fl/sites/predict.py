@@ -18,9 +18,15 @@ from oneshot_fl.data.trees import Folder
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.sites.classifier import Classifier
-from oneshot_fl.sites.files import check_output, starts_with
 from oneshot_fl.sites.loading import load_model
-from oneshot_fl.sites.reading import batches, check_images, existing
+from oneshot_fl.sites.reading import (
+    batches,
+    carried_range,
+    check_images,
+    existing,
+    were_contributed,
+)
+from oneshot_fl.sites.receipts import check_outputs, mark_outputs
 from oneshot_fl.sites.rows import label_rows
 
 COLUMNS = ["path", "label", "confidence"]
@@ -32,33 +38,49 @@ def predict(
     out: Path | str | None = None,
     *,
     pixel_range: PixelRange = None,
+    exact_labels: bool = False,
+    force: bool = False,
 ) -> pd.DataFrame:
     """A row per image: `path`, `label`, `confidence`, and the `true_label` that its folder names.
 
-    `out` gets the first three, as CSV. `pixel_range` is as for a dataset. A model of a table
-    or of vectors takes such files, and gives a row for each of theirs.
+    `out` gets the first three, as CSV, and needs `force` to replace a file that was edited.
+    `pixel_range` is the model's own unless it is given. A model of a table or of vectors takes
+    such files, and gives a row for each of theirs.
     """
-    if out is not None:
-        check_output(Path(out), starts_with(Path(out), ",".join(COLUMNS).encode() + b"\n"))
+    outputs = [] if out is None else [Path(out)]
+    check_outputs("predict", *outputs, force=force)
     given = existing(paths)
     model = model if isinstance(model, Classifier) else load_model(model)
-    frame = label_rows(model, given) if model.vectors else _label_images(model, given, pixel_range)
-    if out is not None:
-        write_csv(Path(out), frame[COLUMNS])
+    if model.vectors:
+        frame = label_rows(model, given)
+        spelt = model.spellings(frame["true_label"].dropna(), exact_labels)
+        frame["true_label"] = [spelt.get(name, name) for name in frame["true_label"]]
+    else:
+        frame = _label_images(model, given, pixel_range, exact_labels)
+    for file in outputs:
+        write_csv(file, frame[COLUMNS])
+        mark_outputs("predict", file)
     return frame
 
 
-def _label_images(model: Classifier, paths: list[Path], pixel_range: PixelRange) -> pd.DataFrame:
+def _label_images(
+    model: Classifier, paths: list[Path], pixel_range: PixelRange, exact: bool
+) -> pd.DataFrame:
     files = _image_files(paths)
     here, limits = Folder(Path()), checked_section(Reading, pixel_range=pixel_range).pixel_range
+    depth = depth_of_files(here, list(files))
+    limits = limits or carried_range(model, is_deep=depth.highest is not None)
     with speaking_of_flags():
-        for remark in check_depth(NAME, "these files", depth_of_files(here, list(files)), limits):
+        for remark in check_depth(NAME, "these files", depth, limits):
             note(remark)
     split = file_split(here, list(files), [0] * len(files), limits)
-    check_images(split, "These images", [])
+    if sent := were_contributed(model, check_images(split, "These images", [])).sum():
+        note(
+            f"The model was made from {sent:,} of these images. `evaluate` scores it without them."
+        )
     with batches(split, model.image_size, "Labelling") as images:
         labels, confidences = model.labelled(pixels for pixels, _ in images)
-    known = {composed(name): name for name in model.classes}
+    known = model.spellings((name for folders in files.values() for name in folders), exact)
     rows = {
         "path": [os.fsencode(file).decode(errors="backslashreplace") for file in files],
         "label": labels,

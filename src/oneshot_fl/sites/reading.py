@@ -7,16 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
+from oneshot_fl.config.reading import PixelRange
 from oneshot_fl.data.decode import UnreadableImagesError
-from oneshot_fl.data.messages import progress, some_of
+from oneshot_fl.data.messages import note, progress, some_of
+from oneshot_fl.data.pixels import fits_8_bits
 from oneshot_fl.data.prepare import refuse_problems
 from oneshot_fl.data.source import Split
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads.backbones import Backbone
 from oneshot_fl.heads.features import head_features
 from oneshot_fl.heads.recipe import Recipe
+from oneshot_fl.sites.classifier import Classifier
+from oneshot_fl.sites.receipts import receipts, sample_digests
 
 _BATCH_SIZE = 256
+_WIDEST_OF_FLOATS = 16
 
 
 def existing(paths: Iterable[Path | str] | Path | str) -> list[Path]:
@@ -56,6 +61,34 @@ def check_images(split: Split, what: str, problems: list[str]) -> np.ndarray:
 def data_digest(thumbnails: np.ndarray) -> str:
     each = sorted(hashlib.sha256(image.tobytes()).digest() for image in thumbnails)
     return hashlib.sha256(b"".join(each)).hexdigest()
+
+
+def were_contributed(model: Classifier, thumbnails: np.ndarray) -> np.ndarray:
+    """Whether each image is in one of the model's files, as far as this machine's receipts say."""
+    if data_digest(thumbnails) in {site["data_digest"] for site in model.contributions}:
+        return np.ones(len(thumbnails), bool)
+    own = receipts(site["sha256"] for site in model.contributions)
+    sent = frozenset[bytes]().union(*(receipt.images for receipt in own))
+    return np.array([digest in sent for digest in sample_digests(thumbnails)], bool)
+
+
+def carried_range(model: Classifier, is_deep: bool) -> PixelRange:
+    """The model's own `pixel_range`, for images of more than 8 bits or for ordinary ones."""
+    ranges = set(model.pixel_ranges)
+    if is_deep:
+        ranges -= {None}
+    else:  # one such as 0,1 was meant for floats, and would turn a photo white
+        ranges = {r if r and fits_8_bits(r) and r[1] > _WIDEST_OF_FLOATS else None for r in ranges}
+        ranges = {None if limits == (0, 255) else limits for limits in ranges}
+    if len(ranges) > 1:
+        listed = sorted("{:g},{:g}".format(*limits or (0, 255)) for limits in ranges)
+        raise UserError(
+            f"The model's sites read their pixels with several ranges: {' and '.join(listed)}. "
+            "Give that of these images as `--pixel-range`."
+        )
+    if limits := next(iter(ranges), None):
+        note("Pixels are read from {:g} to {:g}, as the model's own were.".format(*limits))
+    return limits
 
 
 def features_of(pixels: np.ndarray, backbone: Backbone, recipe: Recipe) -> np.ndarray:

@@ -8,9 +8,10 @@ import torch
 from oneshot_fl.config.weights import is_transformers_model, weights_kind
 from oneshot_fl.errors import UserError
 from oneshot_fl.heads import hub_backbones
-from oneshot_fl.heads.recipe import BackboneDescription
+from oneshot_fl.heads.recipe import LOCAL_COPY, BackboneDescription
 from oneshot_fl.models.fetch import fetch, stored_form
-from oneshot_fl.sites.store import find_result
+from oneshot_fl.sites.files import find_result
+from oneshot_fl.sites.receipts import remembered_backbone
 from oneshot_fl.storage.results import Arrays, fingerprint
 from oneshot_fl.training.devices import configure_numerics, open_device
 from oneshot_fl.training.machine import visible_gpus
@@ -44,6 +45,11 @@ def weights_of(description: BackboneDescription, head: Path, copy: str | None) -
     if not copy and (stored := find_result(head, folders, description.digest)):
         return stored.under("")
     source = copy or description.source
+    if source == LOCAL_COPY and not (source := remembered_backbone(description.digest) or ""):
+        raise UserError(
+            f"{head} was made with a backbone from a file, whose digest starts with "
+            f"{description.digest:.12}. Give a copy of it as `--backbone`."
+        )
     try:
         weights, info = fetch_backbone(source, description.architecture.get("model", ""))
     except UserError as error:

@@ -20,7 +20,7 @@ from oneshot_fl.methods.fedov import log_votes
 from oneshot_fl.models.architectures import InputShape, client_model
 from oneshot_fl.models.build import load_weights, model_to_load
 from oneshot_fl.sites.classifier import Classifier, network_scores
-from oneshot_fl.sites.files import open_stored
+from oneshot_fl.sites.files import find_result, open_stored
 from oneshot_fl.sites.graphs import (
     network_graph,
     outputs_of,
@@ -28,7 +28,6 @@ from oneshot_fl.sites.graphs import (
     voted_graph,
     weighted_graph,
 )
-from oneshot_fl.sites.store import find_result
 from oneshot_fl.stages.aggregator import train_aggregator
 from oneshot_fl.stages.dataset import prepare_dataset
 from oneshot_fl.stages.skew import skew_dataset
@@ -98,17 +97,22 @@ def _network(stored: Result, device: torch.device) -> Classifier:
 
 def _same_table(settings: dict[str, Any]) -> dict[str, Any]:
     """Columns in other units give equal arrays and fingerprints, but need another scaling."""
-    return {} if "image_size" in settings else {"dataset_digest": settings["dataset_digest"]}
+    is_table = "image_size" not in settings and "dataset_digest" in settings
+    return {"dataset_digest": settings["dataset_digest"]} if is_table else {}
+
+
+def dataset_behind(file: Path) -> Result | None:
+    """The dataset of the job whose folder holds `file`, if it is in the same store."""
+    if not (beside := file.with_name(RESULT)).exists():
+        return None
+    info, stages = open_stored(beside).info, (prepare_dataset.folder, skew_dataset.folder)
+    if not (fingerprint := info.get("made_from", {}).get("dataset")):
+        return None
+    return find_result(beside, stages, fingerprint, **_same_table(info["provenance"]["settings"]))
 
 
 def _encoding_behind(weights: Result) -> dict[str, Any]:
-    beside = weights.path.with_name(RESULT)
-    made_from = open_stored(beside).info["made_from"] if beside.exists() else {}
-    content = _same_table(weights.info["settings"])
-    stages = prepare_dataset.folder, skew_dataset.folder
-    if not (
-        made_from and (dataset := find_result(beside, stages, made_from["dataset"], **content))
-    ):
+    if not (dataset := dataset_behind(weights.path)):
         raise UserError(
             f"{weights.path} needs the scaling of its dataset, which is not in its store. Keep "
             "the model's folder in its `results_dir`."

@@ -18,7 +18,7 @@ from oneshot_fl.storage.files import atomic_path
 Arrays = Mapping[str, np.ndarray]
 
 FORMAT_VERSION = 1
-SITE_FORMAT_VERSION = 2  # of sealed files with a record, a temperature or noise
+SITE_FORMAT_VERSION = 3  # of the sealed files that travel between sites
 _HEADER_KEY, _CHECKS = "oneshot_fl", "crc32"
 _DTYPES = {"U8": "u1", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
 _DTYPES |= {"BOOL": "?", "F16": "<f2", "I8": "i1", "I16": "<i2"}  # a plug-in's buffers and uploads

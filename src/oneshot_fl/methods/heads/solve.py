@@ -11,9 +11,8 @@ from oneshot_fl.data.partition import uploading
 from oneshot_fl.heads.features import labelled_batches
 from oneshot_fl.heads.linear import Head, score_shrinkages, with_intercept
 from oneshot_fl.heads.privacy import denoised, noise_deviation
-from oneshot_fl.heads.recipe import Recipe
+from oneshot_fl.heads.recipe import Recipe, save_head, save_vector_head
 from oneshot_fl.heads.statistics import Statistics
-from oneshot_fl.heads.stored import save_head, save_vector_head
 from oneshot_fl.methods.heads.costs import HeadWorkload
 from oneshot_fl.methods.heads.extract import extract_features
 from oneshot_fl.methods.heads.summarize import summarize_client, views_of

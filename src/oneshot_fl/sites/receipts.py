@@ -1,0 +1,122 @@
+"""What the site commands remember in the user's state folder. None of it travels."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from oneshot_fl.errors import DamagedFileError, UserError
+from oneshot_fl.storage import files
+from oneshot_fl.storage.results import Result, save_result
+
+_DIGEST_BYTES = 16
+
+
+def _folder(name: str) -> Path:
+    return platformdirs.user_state_path("oneshot-fl") / name
+
+
+def sample_digests(samples: Iterable[np.ndarray]) -> list[bytes]:
+    return [hashlib.sha256(sample.tobytes()).digest()[:_DIGEST_BYTES] for sample in samples]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Which images went into one contribution. Their digests would tell its members."""
+
+    sha256: str
+    """Of the contribution."""
+    file: str
+    data: str
+    """The path that it was made from, with the flags that pick a part of it."""
+    origin: str
+    """The random tag of all files that were made from `data`."""
+    epsilon: float | None
+    delta: float | None
+    images: frozenset[bytes]
+
+    def save(self) -> None:
+        info = {key: value for key, value in vars(self).items() if key != "images"}
+        arrays = {"images": np.frombuffer(b"".join(sorted(self.images)), np.uint8)}
+        save_result(_folder("receipts") / f"{self.sha256}.safetensors", arrays, info)
+
+
+def start_receipts() -> None:
+    """Make their folder before any work, closed to other users."""
+    try:
+        _folder("receipts").mkdir(0o700, parents=True, exist_ok=True)
+        files.check_writable(_folder("receipts"))
+    except (OSError, UserError):
+        raise UserError(
+            f"A contribution's receipt cannot be kept in {_folder('receipts')}. Set "
+            "XDG_STATE_HOME to a lasting folder that you can write to."
+        ) from None
+
+
+def receipts(of: Iterable[str] | None = None) -> list[Receipt]:
+    """All that are kept here, or those of the files with these SHA-256 digests."""
+    wanted = None if of is None else set(of)
+    paths = sorted(_folder("receipts").glob("[!.]*.safetensors"))
+    return [_read(path) for path in paths if wanted is None or path.stem in wanted]
+
+
+def _read(path: Path) -> Receipt:
+    try:
+        stored = Result(path)
+        images = frozenset(map(bytes, stored["images"].reshape(-1, _DIGEST_BYTES)))
+    except DamagedFileError:
+        raise UserError(
+            f"The receipt {path} is damaged. Restore it, or delete it to forget that contribution."
+        ) from None
+    info = {key: value for key, value in stored.info.items() if key != "format_version"}
+    return Receipt(**info, images=images)
+
+
+def _remember(path: Path, content: bytes) -> None:
+    # Where this fails, a later command asks for `--force` or `--backbone`.
+    with suppress(OSError, UserError), files.atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _recall(path: Path) -> str | None:
+    with suppress(OSError):
+        return os.fsdecode(path.read_bytes())
+    return None
+
+
+def _entry(kind: str, key: str) -> Path:
+    return _folder(kind) / hashlib.sha256(os.fsencode(key)).hexdigest()
+
+
+def remember_backbone(digest: str, source: str) -> None:
+    """Keep where a backbone lies on this machine, since no file that travels may say."""
+    _remember(_entry("backbones", digest), os.fsencode(Path(source).expanduser().absolute()))
+
+
+def remembered_backbone(digest: str) -> str | None:
+    return _recall(_entry("backbones", digest))
+
+
+def _mark(command: str, path: Path) -> Path:
+    return _entry("outputs", f"{command} {os.path.realpath(path)}")
+
+
+def mark_outputs(command: str, *paths: Path) -> None:
+    for path in paths:
+        _remember(_mark(command, path), files.file_digest(path).encode())
+
+
+def check_outputs(command: str, *paths: Path, force: bool) -> None:
+    """Before any work, refuse to replace a file unless it is empty or as `command` left it."""
+    for path in paths:
+        is_own = False
+        with suppress(OSError):
+            is_own = path.is_file() and (
+                not path.stat().st_size or _recall(_mark(command, path)) == files.file_digest(path)
+            )
+        files.check_output(path, force=force or is_own)

@@ -1,0 +1,135 @@
+"""Which of a site's images go into its file, and under which class names."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oneshot_fl.config.reading import Reading
+from oneshot_fl.data.entries import without_sidecars
+from oneshot_fl.data.finder import role_by_folder
+from oneshot_fl.data.label_files import discover
+from oneshot_fl.data.levels import list_by_levels
+from oneshot_fl.data.manifest import split_name
+from oneshot_fl.data.messages import note, some_of
+from oneshot_fl.data.names import matched_names, spelt_out
+from oneshot_fl.data.parts import composed, role_within
+from oneshot_fl.data.source import Source
+from oneshot_fl.data.trees import Tree, top_folder
+from oneshot_fl.errors import UserError
+
+FEW_IMAGES = 5
+Labels = list[str | None]
+"""The class of each training image, or None for one that is left out."""
+_HELD_OUT, _NO_LABEL = ("test", "val"), "-1"
+
+
+def class_names(source: Source, agreed: list[str] | None, exact: bool) -> Labels:
+    """Each image's class, as the agreed list spells it."""
+    spelt = matched_names(source.classes, agreed or (), exact)
+    names: Labels = [spelt[name] for name in source.classes]
+    if agreed and (unlisted := sorted(set(spelt.values()) - {*agreed, _NO_LABEL})):
+        raise UserError(
+            f"These classes are not in `--classes`: {some_of([*map(spelt_out, unlisted)], 100)}. "
+            f"It has {some_of([*map(spelt_out, agreed)])}. Spell them alike, or move them away."
+        )
+    if agreed and _NO_LABEL in names and _NO_LABEL not in agreed:
+        count = np.sum(source.train.labels == names.index(_NO_LABEL))
+        note(f"Left out, as -1 stands for no label and is not in `--classes`: {count:,} images.")
+        names[names.index(_NO_LABEL)] = None
+    return [names[label] for label in source.train.labels]
+
+
+def without_small(labels: Labels, fewest: int) -> Labels:
+    counts = Counter(filter(None, labels))
+    small = {name: count for name, count in counts.items() if count < fewest}
+    listed = some_of([f"{spelt_out(name)} ({count})" for name, count in small.items()], 100)
+    if len(small) == len(counts):
+        raise UserError(
+            f"No class has {fewest} images: {listed}. Add some, or lower `--min-class-size`."
+        )
+    if small:
+        note(
+            f"Left out, as they have under {fewest} images: {listed}. `--min-class-size 1` keeps "
+            "them, and gives their images' features away."
+        )
+    return [None if name in small else name for name in labels]
+
+
+def per_sample(
+    labels: Labels,
+    source: Source,
+    format: str,
+    data: Path,
+    settings: Mapping[str, Any],
+    agreed: list[str],
+) -> Labels:
+    """The labels of a private file: whether and how an image is used depends on it alone.
+
+    The readers work out a layout from all the files, so one image can change how all are read.
+    A reading is accepted only where it equals a rule that looks at one image at a time.
+    """
+    reading, tree = Reading.pick(settings), source.tree
+    assert tree
+
+    def refusal(what: str, fix: str) -> UserError:
+        return UserError(
+            f"One image in {data} could change {what}, which would break the guarantee of "
+            f"`--epsilon`. {fix}"
+        )
+
+    if source.is_range_guessed:
+        raise refusal("how all are scaled", "Give `--pixel-range 0,1` or `--pixel-range 0,255`.")
+    if data.is_dir() and tree.path != data:
+        raise refusal("which files are read", f"Give {tree.path} as the path.")
+    if format not in ("folders", "manifest", "npz", settings.get("format")):
+        raise refusal("which files are read", f"Give `--format {format}`.")
+
+    if format == "folders":
+        is_given = settings.get("format") or reading.levels or reading.splits
+        if not is_given and (found := discover(tree, top_folder(tree), reading)):
+            fix = f"Give `--format folders` or `--label-files {found[0].file}`."
+            raise refusal("whether its label file is read", fix)
+        expected = _by_own_path(tree, reading, agreed)
+        read = dict(zip(source.train.stored, labels, strict=True))
+        if odd := expected.items() ^ {pair for pair in read.items() if pair[1]}:
+            raise refusal(
+                f"whether and how others are used, such as {composed(min(odd)[0])}",
+                "Give the folder that holds the class folders, or name every level of folders "
+                "from the top, as in `--levels split,client,class`.",
+            )
+    elif format == "manifest" and tree.path == data and not reading.splits:
+        found = [] if reading.label_files else discover(tree, top_folder(tree), reading)
+        if len(found) == 1 and role_within(split_name(found[0].file))[0] in _HELD_OUT:
+            fix = f"To contribute those, give `--label-files {found[0].file}`."
+            raise refusal(f"whether the images of {found[0].file} are used", fix)
+        if held := {file for file in source.train.stored if role_by_folder(file) in _HELD_OUT}:
+            note(
+                f"Left out, as they lie in folders for testing: {len(held):,} images, such as "
+                f"{composed(min(held))}. To use them, give the label file as the path."
+            )
+        pairs = zip(source.train.stored, labels, strict=True)
+        return [None if file in held else name for file, name in pairs]
+    return labels
+
+
+def _by_own_path(tree: Tree, reading: Reading, agreed: list[str]) -> dict[str, str]:
+    """The class of each training image, from its own path and the flags alone."""
+    if reading.levels or reading.splits:
+        levels = {"levels": reading.levels or ["split", "class"]}
+        entries = list_by_levels(tree, {"train": ""}, reading.model_copy(update=levels)).entries
+        above = {entry.file: [entry.label] for entry in entries if entry.role == "train"}
+    else:
+        files = without_sidecars(list(tree.walk("")))
+        above = {file: [*map(composed, file.split("/")[:-1])] for file in files}
+    names = (name for folders in above.values() for name in folders)
+    spelt, known, found = matched_names(names, agreed, bool(reading.exact_labels)), set(agreed), {}
+    for file, folders in above.items():
+        for folder in folders:
+            if spelt[folder] in known:
+                found[file] = spelt[folder]
+            if file in found or role_within(folder)[0] in _HELD_OUT:
+                break
+    return found

@@ -1,0 +1,120 @@
+"""In any layout, one more sample changes a private file's sums by that sample, or is refused."""
+
+import shutil
+from itertools import count
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from oneshot_fl import api
+from oneshot_fl.errors import UserError
+from oneshot_fl.heads import privacy
+from oneshot_fl.heads.statistics import Statistics
+
+CLASSES = ["cat", "dog", "-1", "0", "1"]
+_seeds = count()
+
+
+def image(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(next(_seeds)).integers(0, 256, (8, 8, 3), np.uint8)
+    Image.fromarray(pixels).save(path)
+
+
+@pytest.fixture
+def sums(small, tmp_path, monkeypatch):
+    """What `contribute` adds its noise to, or None if it refuses."""
+    monkeypatch.setattr("oneshot_fl.sites.contribute.from_system", lambda _: lambda exact, _: exact)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+    def made(data, **reading):
+        options = small | {"classes": CLASSES, "epsilon": 1, "force": True} | reading
+        try:
+            return Statistics(**api.contribute(data, tmp_path / "out.st", **options).arrays)
+        except UserError:
+            return None
+
+    return made
+
+
+def assert_neighbours(before, after, what):
+    if before and after:
+        change = privacy.as_vector(after) - privacy.as_vector(before)
+        assert np.linalg.norm(change) <= privacy.SENSITIVITY + 1e-4, what
+
+
+ADDED = ["cat/x", "Cat./x", "dog/train/cat/x", "train/cat/x", "Training/cat/x", "test/cat/x"]
+ADDED += ["val/dog/x", "north/cat/x", "other/train/dog/x", "x"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "reading", "used"),
+    [
+        (["cat", "dog"], {}, 6),
+        (["train/cat", "train/dog", "test/cat"], {}, 6),
+        (["Training/cat", "Training/dog", "Testing/cat"], {}, 6),
+        (["seg_train/cat", "seg_train/dog", "seg_test/cat", "seg_test/dog"], {}, 6),
+        (["north/cat", "south/cat", "south/dog"], {"levels": ["client", "class"]}, 9),
+        (["north/train/cat", "north/test/cat"], {"levels": ["client", "split", "class"]}, 3),
+    ],
+)
+@pytest.mark.parametrize("archived", [False, True])
+def test_folders(sums, tmp_path, folders, reading, used, archived):
+    def read(folder):
+        return sums(shutil.make_archive(folder, "zip", folder) if archived else folder, **reading)
+
+    for folder, index in np.ndindex(len(folders), 3):
+        image(tmp_path / "data" / folders[folder] / f"{index}.png")
+    before = read(tmp_path / "data")
+    assert before.samples == used if before else archived and reading
+    for number, added in enumerate(ADDED):
+        image(shutil.copytree(tmp_path / "data", tmp_path / str(number)) / f"{added}.png")
+        assert_neighbours(before, read(tmp_path / str(number)), added)
+
+
+ROWS = ["elsewhere/x.png,cat", "train/x.png,CAT.", "test/x.png,dog", "cat/x.png,-1", "x.png,"]
+ROWS += ["images/x.png,cat,more,cells", "images/x.png", "images/x.png;cat", "images/0.png,cat"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "used"), [(["train", "test"], 4), (["images"], 4), (["test"], None), (["dog"], 4)]
+)
+@pytest.mark.parametrize("given", ["", "labels.csv"])
+def test_label_files(sums, tmp_path, folders, used, given):
+    rows = [f"{folder}/{n}.png,{CLASSES[n % 2]}" for folder in folders for n in range(4)]
+
+    def read(name, more):
+        for row in more:
+            image(tmp_path / name / row.replace(";", ",").split(",")[0])
+        (tmp_path / name / "labels.csv").write_text("\n".join(["image,label", *rows, *more]))
+        return sums(tmp_path / name / given)
+
+    for row in rows:
+        image(tmp_path / "data" / row.split(",")[0])
+    before = read("data", [])
+    assert (before and before.samples) == (len(rows) if given else used)
+    for number, row in enumerate(ROWS):
+        shutil.copytree(tmp_path / "data", tmp_path / str(number))
+        assert_neighbours(before, read(str(number), [row]), row)
+
+
+@pytest.mark.parametrize("names", [(-1, 1), (0, 1), ("cat", "dog")])
+@pytest.mark.parametrize("top", [1.0, 255])
+def test_arrays(sums, tmp_path, names, top):
+    pixels = (top * np.random.default_rng(0).random((7, 8, 8))).astype(float if top == 1 else "u1")
+    labels, reading = [*names * 3], {"pixel_range": (0, 1)} if top == 1 else {}
+
+    def read(images, labels, **more):
+        np.savez(tmp_path / "data.npz", images=images, labels=labels, **more)
+        return sums(tmp_path / "data.npz", **reading)
+
+    before = read(pixels[:6], labels)
+    assert before.samples == 6
+    for label in ("Cat.", "dog") if "cat" in names else (-1, 0):
+        for added in (pixels[6], pixels[0], pixels[6] * 200):
+            after = read(np.stack([*pixels[:6], added]), [*labels, label])
+            assert after.samples == 7
+            assert_neighbours(before, after, label)
+    tested = read(pixels[:6], labels, test_images=pixels[:1], test_labels=labels[:1])
+    assert tested.samples == 6  # the copy of a test image stays
