@@ -22,7 +22,6 @@ HIDDEN = "…"
 
 _DATASET_KEYS = {"name", "folder", "gone", "fingerprint", "noun", "features", "image_size"}
 _DATASET_KEYS |= {"pixel_range", "classes", "counts", "class_counts", "client_counts", "copies"}
-_PUBLIC_WEIGHTS = re.compile(r"[^/]*|\w[\w.-]*/[\w.-]+(@[\w.-]+)?")  # a name, or a Hub id
 # A path may have spaces in it, so it runs to its last slash within the sentence.
 _PATH = re.compile(r"(?<![\w:/<])(?:~|\.\.?)?/(?=[\w.])(?:(?:[^,:;.]|\.(?! ))*/)?\S*[^\s.,:;)]")
 _END = r"(?=\.(?: [A-Z]|$)|$)"
@@ -64,9 +63,9 @@ def shareable_figures(figures: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_local_weights(value: str) -> bool:
-    """A folder may be spelt like a Hub id."""
-    is_folder = "/" in value and os.path.isdir(value)  # noqa: PTH112 (Path's raises if too long)
-    return is_local(value) or is_folder or not _PUBLIC_WEIGHTS.fullmatch(value)
+    """A Hub id has one slash, and so may a folder."""
+    is_here = "/" in value and os.path.exists(value)  # noqa: PTH110 (Path's raises if too long)
+    return is_local(value) or is_here or value.count("/") > 1
 
 
 def local_paths(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:
