@@ -140,6 +140,22 @@ def test_a_plugin_is_never_scored_on_what_it_was_given(tmp_path, more):
     assert list(scores["chosen"]) == [True, False] * len(study["methods"])
 
 
+def test_a_candidate_that_ends_in_nan_is_not_chosen_and_holds_up_no_cell(tmp_path):
+    study = {"vary": {"seed": [90, 91]}, "tune": {"lr": [1e30, 0.01]}, "methods": ["nn", "central"]}
+    study["special_cases"] = [{"where": {"seed": 91}, "set": {"weight_decay": 1e30}}]
+    plan = run_all(tmp_path, study, **SMALL | {"seed": None, "epochs": 2})
+    found = collected(plan)
+    assert not plan.pending()
+    assert found.metrics[["seed", "lr"]].to_numpy().tolist() == [[90, 0.01]] * 2
+    assert list(found.tuning["chosen"]) == [False, True] * 2 + [False] * 4
+    assert list(found.tuning["holdout_accuracy"].notna()) == list(found.tuning["chosen"])
+    runs = CollectedStudy.load(tmp_path / "mine").runs
+    assert list(runs["run_flag"] == "diverged") == list(runs["seed"] == "91")
+    # Outside `tune`, the same clients still stop the run with their error.
+    with pytest.raises(UserError, match="Training diverged"):
+        run_all(tmp_path, {"methods": ["average"]}, **SMALL | {"lr": 1e30, "epochs": 2})
+
+
 def test_permuting_the_test_labels_changes_no_choice(tmp_path):
     study = {
         "set": {"model": "resnet10", "width": 4, "same_init": True, "fedfisher.steps": 3},

@@ -1,13 +1,48 @@
-"""The two numbers that a result keeps as evidence of whether its training diverged."""
+"""Divergence: the evidence that a result keeps of it, and candidates of `tune` that end in NaN."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from oneshot_fl.errors import DivergedError
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.job import Job, Product, parts_of
 from oneshot_fl.storage.results import Result
 
 # When a network explodes, so do its small layers, and those are read in no time.
 SMALL_LAYER = 100_000
+
+
+CANDIDATES = ("other_candidates", "other_validations")
+"""The inputs among which a job chooses, so that it can do without some."""
+
+
+def allow_divergence(jobs: Iterable[Job]) -> None:
+    """Let these jobs, and all before them, end in NaN without stopping the run."""
+    for job in jobs:
+        if not job.may_diverge:
+            job.may_diverge = True
+            allow_divergence(job.after)
+
+
+def run_stage(job: Job, resume: Resume) -> Product:
+    """The job's product. Where that is allowed, one that ended in NaN holds only why it did."""
+    needed = {name: paths for name, paths in job.inputs.items() if name not in CANDIDATES}
+    try:
+        for _, path, _ in parts_of(needed):
+            if reason := Result(path).info.get("diverged"):
+                raise DivergedError(reason)
+        return job.stage.run(job, resume)
+    except DivergedError as error:
+        if not job.may_diverge:
+            raise
+        print(f"{error} `tune` will not choose this candidate.", flush=True)
+        return Product({}, {"diverged": str(error)})
+
+
+def ended_in_nan(info: Mapping[str, Any]) -> bool:
+    return "diverged" in info or info.get("peak_weight") == np.inf
 
 
 def largest(values: Iterable[np.ndarray | float | None]) -> float | None:

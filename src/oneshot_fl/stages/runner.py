@@ -16,6 +16,7 @@ from oneshot_fl.config.plugins import load_plugins
 from oneshot_fl.errors import DamagedResultError, UserError
 from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages.divergence import run_stage
 from oneshot_fl.stages.job import Job
 from oneshot_fl.storage.job_folder import RESULT, JobFolder
 from oneshot_fl.storage.results import Result, fingerprint, save_result
@@ -142,7 +143,7 @@ def compute(job: Job) -> None:
     assigned = job.device != "cuda" or job.gpus
     with nullcontext() if assigned else least_busy_gpu(), resume.handling_signals():
         with noting_imports() if job.code.plugins else nullcontext():
-            product = job.stage.run(job, resume)
+            product = run_stage(job, resume)
         job.check_source_unchanged()
         provenance = {
             "settings": job.settings,
