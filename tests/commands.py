@@ -13,7 +13,6 @@ from checkout import METRICS
 
 from oneshot_fl.config.load import load_config
 from oneshot_fl.plan.invocation import Invocation
-from oneshot_fl.report.runner import run_report_job
 from oneshot_fl.stages.runner import run_job
 
 
@@ -32,14 +31,14 @@ def _schedule(force, kill):
     invocation = Invocation(load_config([Path("config/config.yaml"), Path("mine.yaml")]), None)
     invocation.follow_flags(forced={force} if force else set(), ungrouped=set())
     tables = [job for job in invocation.report_jobs if job.rule == "collect_metrics"]
-    jobs = [*invocation.plan.pending(), *(job for job in tables if not job.current)]
+    outdated = set(invocation.outdated_files())
+    jobs = [*invocation.plan.pending(), *(job for job in tables if job.outputs[0] in outdated)]
     invocation.start((job.rule, job.name) for job in jobs)
     if kill is not None:
         _die_at(kill)
     for job in jobs:
-        run = run_report_job if job in tables else run_job
         frozen = invocation.schedule.submissions[job.rule][job.name].job
-        run(frozen, f"results/logs/{job.rule}/{job.name}.log")
+        run_job(frozen, f"results/logs/{job.rule}/{job.name}.log")
         os.dup2(os.open("console.txt", os.O_WRONLY | os.O_APPEND), 2)
 
 

@@ -1,17 +1,20 @@
 """Runs a config's jobs in this process, without Snakemake."""
 
 from contextlib import chdir
-from pkgutil import resolve_name
 
 from checkout import tiny
 
 from oneshot_fl.config.load import load_config, parse_config
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
+from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.reports import draw
 from oneshot_fl.stages.runner import bring_up_to_date
+from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.storage.results import Result
+
+REPORT_RULES = {rule: stage for rule, stage in STAGES.items() if stage.files}
 
 
 def run_all(folder, study, edit=lambda frozen: frozen, top=None, **override):
@@ -38,7 +41,7 @@ def run_plan(plan, edit=lambda frozen: frozen, skipped_rules=()):
         if job.rule in skipped_rules or not skipped.isdisjoint(job.after):
             skipped.add(job)
         else:
-            bring_up_to_date(Job.thaw(edit(submissions[job.rule][job.name].job)), "no log")
+            bring_up_to_date(Job.from_plain(edit(submissions[job.rule][job.name].job)), "no log")
     plan.force(())
     return plan
 
@@ -46,7 +49,7 @@ def run_plan(plan, edit=lambda frozen: frozen, skipped_rules=()):
 def make_figures(plan, *skipped_rules):
     for job in plan_report_jobs(plan, plan.root):
         if job.rule not in skipped_rules:
-            resolve_name(job.function)(**job.arguments)
+            draw(job)
 
 
 def results(plan, study="mine"):

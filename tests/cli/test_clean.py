@@ -2,7 +2,6 @@ import os
 import shutil
 from itertools import takewhile
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pytest
 from checkout import tiny
@@ -16,6 +15,7 @@ from oneshot_fl.plan.ownership import claim_outputs, record_studies
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.stages.reports import draw
 from oneshot_fl.storage.files import write_text
 
 STORE = Path("results/store")
@@ -97,7 +97,7 @@ def test_a_study_with_tables_and_no_record_keeps_all_that_they_were_made_from():
     config["studies"]["first"] |= {"methods": ["average"], "tune": {"lr": [0.01, 0.02]}}
     plan = run_plan(planned(saved(Path("first.yaml"), config)))
     (job,) = (job for job in plan_report_jobs(plan, plan.root) if job.rule == "collect_metrics")
-    resolve_name(job.function)(**job.arguments)
+    draw(job)
     assert set(listed(clean("a.yaml", "--remove"), "other studies").values()) == {"first"}
     assert set(take_inventory(STORE).jobs) == folders("a.yaml", "first.yaml")
 

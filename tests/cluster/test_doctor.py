@@ -132,7 +132,7 @@ def test_each_kind_of_node_is_measured_and_plan_uses_the_speeds(lab):
         jobs = planned(saved(Path("a.yaml"), config)).jobs()
         speeds = Speeds(load_profile(Path("slurm")), clients_per_job)
         client = next(job for job in jobs if job.rule == "train_client")
-        return 100_000 / (Forecast(jobs, "cuda", speeds).seconds(client) - START_SECONDS)
+        return 100_000 / (Forecast([], "cuda", speeds).seconds(client) - START_SECONDS)
 
     assert client_rate() == pytest.approx(8000, rel=0.01)
     assert [*map(client_rate, (2, 4, 8))] == pytest.approx([16_000, 32_000, 32_000], rel=0.01)

@@ -2,7 +2,6 @@ import random
 import re
 from itertools import compress, product
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pandas as pd
 import pytest
@@ -23,6 +22,7 @@ from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.claims import score
 from oneshot_fl.report.study import Studies, load_studies
+from oneshot_fl.stages.reports import draw
 
 pytestmark = pytest.mark.filterwarnings("ignore:PULP_CBC_CMD is deprecated")
 SEEDS = [90, 91, 92]
@@ -43,10 +43,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def behind(job):
-    return set() if job.finished else {job}.union(*map(behind, job.after))
+    return {job}.union(*map(behind, job.after))
 
 
-def worth(rows, goals, seconds):
+def worth(rows, goals, seconds, finished):
     """Of running exactly these rows: the goals complete, their seeds, and minus the time."""
     ran = set(map(id, rows))
     has = {(row.run.columns["study"], row.run.columns["seed"]) for row in rows}
@@ -58,7 +58,7 @@ def worth(rows, goals, seconds):
         )
         count = len(set(SEEDS) - {seed for study, seed in places if (study, seed) not in has})
         seeds += [count] * (whole and count >= (3 if goal.compares_seeds else 2))
-    jobs = set().union(*(behind(row.job) for row in rows))
+    jobs = set().union(*(behind(row.job) for row in rows)) - finished
     return len(seeds), sum(seeds), -sum(seconds[job] for job in jobs)
 
 
@@ -72,8 +72,7 @@ def test_the_solver_chooses_as_well_as_trying_every_subset_of_runs(case):
     for job in plan.jobs():
         kind = job.rule, job.settings.get("alpha"), job.settings.get("method")
         seconds[job] = prices.setdefault(kind if are_alike else job, draw.randint(0, 400_000))
-    for job in () if are_alike else behind(draw.choice(rows).job):
-        job.finished = True
+    plan.finished.update(() if are_alike else behind(draw.choice(rows).job))
     cells = {}
     for row in rows:
         cells.setdefault((*map(row.run.columns.get, ("study", "alpha", "method")),), []).append(row)
@@ -86,9 +85,13 @@ def test_the_solver_chooses_as_well_as_trying_every_subset_of_runs(case):
         )
         for size in (1, 1, 2, 2, 3)
     ]
-    finished = {row.job for row in rows if row.job.finished}
+    finished = {row.job for row in rows if row.job in plan.finished}
     subsets = ([*compress(rows, mask)] for mask in product((0, 1), repeat=len(rows)))
-    worths = {worth(s, goals, seconds) for s in subsets if finished <= {row.job for row in s}}
+    worths = {
+        worth(s, goals, seconds, plan.finished)
+        for s in subsets
+        if finished <= {row.job for row in s}
+    }
 
     def best_within(limit):
         return max(each for each in worths if -each[2] <= limit)
@@ -97,7 +100,7 @@ def test_the_solver_chooses_as_well_as_trying_every_subset_of_runs(case):
     budget = Budget(plan, goals, seconds.__getitem__, least_seeds=2)
     for limit in (0, exact - 1, exact, 10**9):
         choice, best = budget.choose(limit / 3600), best_within(limit)
-        assert worth(choice.rows, goals, seconds) == best
+        assert worth(choice.rows, goals, seconds, plan.finished) == best
         said = len(choice.complete), sum(map(len, choice.complete.values()))
         assert (*said, -budget.cost(choice.jobs)) == best
         assert finished <= {row.job for row in choice.rows}
@@ -108,7 +111,7 @@ def names(jobs):
 
 
 def gpu_hours(plan):
-    return sum(map(Forecast(plan.jobs(), "cuda").gpu_seconds, plan.pending())) / 3600
+    return sum(map(Forecast(plan.reused(), "cuda").gpu_seconds, plan.pending())) / 3600
 
 
 def test_the_overlay_runs_the_choice_which_comes_out_complete_and_is_reused(monkeypatch):
@@ -131,7 +134,7 @@ def test_the_overlay_runs_the_choice_which_comes_out_complete_and_is_reused(monk
     pretend_to_run(plan.pending())
     for job in plan_report_jobs(planned(overlay), plan.root):
         if job.rule == "collect_metrics":
-            resolve_name(job.function)(**job.arguments)
+            draw(job)
     studies = load_studies(plan.root, [*plan.studies])
     complete = {goal.name: seeds for goal, seeds in choice.complete.items()}
     listed, left_out = said.split("Left out")
@@ -241,7 +244,7 @@ def test_finished_clients_that_shared_a_gpu_price_the_others_at_their_share():
     pretend_to_run(behind(row.job), device="A GPU", job_seconds=600, at_once=2)
     plan = planned(mine)
     client = next(job for job in plan.pending() if job.rule == "train_client")
-    assert Forecast(plan.jobs(), "cuda").seconds(client) == pytest.approx(300)
+    assert Forecast(plan.reused(), "cuda").seconds(client) == pytest.approx(300)
 
 
 @pytest.mark.parametrize(
@@ -254,7 +257,7 @@ def test_finished_clients_do_not_price_those_with_other_steps(change):
 
     pretend_to_run(behind(clients()[0]), device="A GPU", job_seconds=600)
     usual, other = clients(), clients(**change)
-    forecast = Forecast(usual + other, "cuda")
+    forecast = Forecast(usual[:1], "cuda")
     assert forecast.seconds(usual[-1]) == pytest.approx(600)
     assert forecast.seconds(other[-1]) == Forecast([], "cuda").seconds(other[-1])
 

@@ -43,7 +43,7 @@ class Submitted:
 
     def results(self, path):
         job = self.makers[path].job
-        return [Job.thaw(m["job"]).marker for m in job] if isinstance(job, list) else [path]
+        return [Job.from_plain(m["job"]).marker for m in job] if isinstance(job, list) else [path]
 
 
 def small_plan(folder, methods=("average", "nn", "fusefl"), top=None, **override):
@@ -88,11 +88,15 @@ def test_a_target_runs_just_the_jobs_that_it_needs_each_once_and_in_order(
         earlier = {r for one in submitted.behind(path) - {path} for r in submitted.results(one)}
         turn_of = {result: m["turn"] for result, m in zip(results, group.job, strict=True)}
         for result, member in zip(results, group.job, strict=True):
-            assert set(group.gpus) <= set(member["job"]["gpus"] or group.gpus)
+            assert set(group.gpus) <= set(member["job"]["execution"]["gpus"] or group.gpus)
             for one in jobs[result].after:
                 assert one.marker in earlier or turn_of[one.marker] in member["needs"]
             assert all(turn < member["turn"] for turn in member["needs"])
-        assert bool(group.job[0]["job"]["gpus"]) == bool(group.job[-1]["job"]["gpus"]) == group.gpu
+        assert (
+            bool(group.job[0]["job"]["execution"]["gpus"])
+            == bool(group.job[-1]["job"]["execution"]["gpus"])
+            == group.gpu
+        )
 
 
 def test_a_rule_or_result_that_a_flag_names_keeps_its_own_jobs(tmp_path):
@@ -132,12 +136,12 @@ def test_clients_that_share_a_process_ask_for_its_core_and_its_own_memory_once(t
 def test_a_member_that_dies_is_named_and_loses_no_other(tmp_path, monkeypatch, how, ran, cause):
     plan = small_plan(tmp_path, ["fusefl"], clients=3)
     members = max((each.job for each in Submitted(plan).all if type(each.job) is list), key=len)
-    members = [member | {"job": member["job"] | {"gpus": {}}} for member in members]
+    members = [member | {"job": member["job"] | {"execution": {"gpus": {}}}} for member in members]
     by_result = {job.result: job for job in plan.jobs()}
-    jobs = [by_result[Job.thaw(member["job"]).result] for member in members]
+    jobs = [by_result[Job.from_plain(member["job"]).result] for member in members]
 
     def run_job(frozen, log):
-        folder = Job.thaw(frozen).folder
+        folder = Job.from_plain(frozen).folder
         folder.note_attempt({"log": log, "slurm_job": None, "host": "here"})
         if log == members[1]["log"]:
             os.kill(os.getpid() if how == signal.SIGKILL else os.getppid(), how)
@@ -152,6 +156,8 @@ def test_a_member_that_dies_is_named_and_loses_no_other(tmp_path, monkeypatch, h
     group.join()
     assert group.exitcode == 1
     states = dict.fromkeys(ran, "done") | {1: "failed"}
-    assert [state_of(job) for job in jobs] == [states.get(i, "waiting") for i in range(len(jobs))]
-    (failure,) = failures(jobs)
+    assert [state_of(job, plan.freshness) for job in jobs] == [
+        states.get(i, "waiting") for i in range(len(jobs))
+    ]
+    (failure,) = failures(jobs, plan.freshness)
     assert (cause in failure.cause, failure.logs) == (True, [members[1]["log"]])

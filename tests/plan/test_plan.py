@@ -229,7 +229,7 @@ from oneshot_fl.stages.runner import load
 plan = Plan(parse_config({tiny({"results_dir": str(tmp_path)})!r}))
 for job in plan.jobs():
     if not job.gpu_load:
-        load(job.frozen())
+        load(job.to_plain())
 print("torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

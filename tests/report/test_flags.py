@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from checkout import tiny
-from pipeline import make_figures, run_all
+from pipeline import REPORT_RULES, make_figures, run_all
 from report.synthetic import make_paper_study, make_study
 
 from oneshot_fl.api import load_study
@@ -16,7 +16,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.papers.catalog import tabulate_table, write_report
 from oneshot_fl.papers.pretraining.claims import claims
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
+from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.claims import Verdict, score
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.report.findings import findings
@@ -104,7 +104,9 @@ def test_a_loss_that_is_not_finite_stops_the_job_and_the_partial_report_says_so(
     plan = Plan(parse_config(tiny({"results_dir": tmp_path}, **SMALL, lr=1e30)))
     client = next(job for job in plan.pending() if job.rule == "train_client")
     client.folder.note_attempt({"error": str(caught.value)})
-    rows = plan_report_jobs(plan, tmp_path / "partial", finished_only=True)[0].arguments["rows"]
+    rows = plan_report_jobs(plan, tmp_path / "partial", finished_only=True)[0].drawing.arguments[
+        "rows"
+    ]
     assert {row["missing"] for row in rows} == {f"train_client failed. {caught.value}"}
     assert (
         "| diverged |"

@@ -4,10 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
-from pipeline import make_figures, maker, run_all
+from pipeline import REPORT_RULES, make_figures, maker, run_all
 
 from oneshot_fl.api import UserError, load_study
-from oneshot_fl.plan.report_jobs import REPORT_RULES
 from oneshot_fl.storage.results import Result, save_result
 
 STUDY = {"vary": {"alpha": [1], "seed": [90]}, "methods": ["average", "isolated", "central"]}

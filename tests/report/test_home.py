@@ -18,7 +18,7 @@ from matplotlib import get_data_path
 from matplotlib.font_manager import fontManager
 from page_check import check_page
 from PIL import Image
-from pipeline import make_figures, run_plan
+from pipeline import REPORT_RULES, make_figures, run_plan
 from reference import our_model
 from report.synthetic import make_study
 
@@ -28,7 +28,7 @@ from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
+from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.summary import plot_study
 
@@ -218,7 +218,7 @@ def test_a_deleted_dataset_is_not_described(tmp_path):
 def test_a_new_look_redraws_and_does_nothing_else(tmp_path, figures, remade):
     def digests(top):
         plan = Plan(parse_config(tiny({"results_dir": tmp_path}, top)))
-        shown = {(job.rule, job.digest) for job in plan_report_jobs(plan, tmp_path)}
+        shown = {(job.rule, job.drawing.recipe) for job in plan_report_jobs(plan, tmp_path)}
         return shown | {(job.rule, job.name) for job in plan.jobs()}
 
     assert {rule for rule, _ in digests({"figures": figures}) - digests({})} == remade

@@ -3,6 +3,7 @@
 import codecs
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,11 +14,12 @@ from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.papers import SCORED_STUDIES
 from oneshot_fl.papers.catalog import PAPERS
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.report_jobs import plan_report_jobs
-from oneshot_fl.report.collect import collect_metrics
+from oneshot_fl.plan.report_jobs import outdated_reports, plan_report_jobs
 from oneshot_fl.report.partition import plot_partition
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.summary import tabulate_study
+from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.stages import reports
 from oneshot_fl.storage.results import fingerprint, save_result
 
 VIEWS = {"plot_study", "tabulate_study", "plot_partition", "report"}
@@ -31,29 +33,35 @@ def store(path, right=30, **info):
     save_result(Path(path), arrays, facts | {"fingerprint": fingerprint(arrays)} | info)
 
 
-def report_jobs(root):
+def planned(root):
     plan = Plan(parse_config(tiny({"results_dir": root})))
-    return plan_report_jobs(plan, root)
+    return plan, plan_report_jobs(plan, root)
+
+
+def results(root):
+    return planned(root)[1][0].inputs["results"]
 
 
 def remake(root, rules=ALL):
-    for job in report_jobs(root):
+    def stand_in(job):
+        for output in reports.written_by(job):
+            Path(output).write_text(f"all of {Path(output).name}")
+
+    for job in planned(root)[1]:
         if job.rule in rules:
-            with job.stamp.recording():
-                if job.rule == "collect_metrics":
-                    collect_metrics(**job.arguments)
-                else:
-                    for output in job.stamp.written:
-                        Path(output).write_text(f"all of {Path(output).name}")
+            draw = reports.draw if job.rule == "collect_metrics" else stand_in
+            with patch.object(reports, "draw", draw):
+                job.stage.run(job, Resume())
 
 
 def outdated(root):
-    return {job.rule for job in report_jobs(root) if job.outdated}
+    plan, jobs = planned(root)
+    return {job.rule for job in outdated_reports(jobs, plan.freshness)}
 
 
 @pytest.fixture
 def root(tmp_path):
-    for path in report_jobs(tmp_path)[0].results:
+    for path in results(tmp_path):
         store(path)
     remake(tmp_path)
     assert outdated(tmp_path) == set()
@@ -90,16 +98,16 @@ def test_a_harmed_file_outdates_its_job_and_those_after_it(root, name, expected,
 
 @pytest.mark.parametrize("change", [{"right": 31}, {"seconds": 5}])
 def test_another_result_outdates_everything_until_each_is_remade(root, change):
-    store(report_jobs(root)[0].results[0], **change)
+    store(results(root)[0], **change)
     assert outdated(root) == ALL
     remake(root, {"collect_metrics"})
     assert outdated(root) == VIEWS
 
 
 def test_an_unfinished_job_outdates_everything_though_its_file_is_there(root):
-    jobs = report_jobs(root)
-    jobs[0].stored[0].finished = False
-    assert all(job.outdated for job in jobs)
+    plan, jobs = planned(root)
+    plan.finished.remove(jobs[0].after[0])
+    assert outdated_reports(jobs, plan.freshness) == set(jobs)
 
 
 def test_times_and_a_move_outdate_nothing(root, tmp_path_factory):

@@ -26,7 +26,7 @@ def test_clients_start_from_the_pre_trained_convolutions_and_group_norms(tmp_pat
     (weights,) = (Result(job.result) for job in plan.jobs() if job.rule == "pretrain_model")
     assert weights.info["accuracy"] > 60
     client = next(iter(plan_submissions(plan, None, "cpu", tmp_path)["train_client"].values()))
-    start = open_federation(Job.thaw(client.job)).starting_model(0).state_dict()
+    start = open_federation(Job.from_plain(client.job)).starting_model(0).state_dict()
     assert (weights["layer3.0.bn1.weight"] != 1).any()
     for name in ("conv1.weight", "layer3.0.bn1.weight"):
         assert torch.equal(start[name], torch.from_numpy(weights[name]))

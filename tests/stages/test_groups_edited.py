@@ -2,10 +2,10 @@
 
 import pytest
 from digit_files import write_digits
-from pipeline import Plan, make_figures, parse_config, run_plan, tiny
+from pipeline import REPORT_RULES, Plan, make_figures, parse_config, run_plan, tiny
 
 from oneshot_fl.api import load_study
-from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
+from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.storage.results import Result
 
 
@@ -27,7 +27,7 @@ def test_only_the_dataset_is_made_again(tmp_path, kind):
                 rows.append(f"{first},{label},{rest}")
         own["path"].write_text("\n".join(rows))
         plan = run_plan(Plan(config))
-        recipe = plan_report_jobs(plan, plan.root)[0].digest
+        recipe = plan_report_jobs(plan, plan.root)[0].drawing.recipe
         make_figures(plan, *REPORT_RULES.keys() - {"collect_metrics"})
         assert list(load_study(plan.root / "mine").groups["group"]) == list(tested_at)
         assert not Plan(config).pending()

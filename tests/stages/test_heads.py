@@ -80,7 +80,7 @@ def test_features_are_shared_by_seeds_splits_and_settings_and_statistics_by_both
 def test_extraction_stopped_again_and_again_ends_bit_identical(tmp_path):
     plan = run_all(tmp_path, {"methods": ["ridge_head"]}, train_size=30, test_size=20, width=4)
     (step,) = plan_submissions(plan, None, "cpu", tmp_path)["extract_features"].values()
-    job = Job.thaw(step.job)
+    job = Job.from_plain(step.job)
     resumed = run_interrupted(
         lambda resume: extract_features.run(job, resume), tmp_path / "state", 3
     )

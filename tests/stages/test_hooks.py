@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from checkout import ROOT, tiny
 from digit_files import write_digits
 from federations import make_federation, run_interrupted
-from pipeline import make_figures, results, run_plan
+from pipeline import REPORT_RULES, make_figures, results, run_plan
 from sklearn.neighbors import NearestCentroid
 from torch import nn
 
@@ -25,7 +25,7 @@ from oneshot_fl.data.images import Images
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import load_weights, model_to_load
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs, plugins_to_load
+from oneshot_fl.plan.report_jobs import plan_report_jobs, plugins_to_load
 from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.runtime.resume import Resume
@@ -198,7 +198,7 @@ def test_a_server_step_starts_with_torch_seeded(tmp_path):
 
 def test_how_a_method_is_shown_remakes_its_tables_and_reaches_their_jobs(tmp_path):
     def stamps(plan):
-        return {job.rule: job.digest for job in plan_report_jobs(plan, tmp_path)}
+        return {job.rule: job.drawing.recipe for job in plan_report_jobs(plan, tmp_path)}
 
     before = stamps(plan := planned(tmp_path))
     assert plugins_to_load(plan) == []

@@ -44,4 +44,8 @@ def test_untrained_aggregators_need_no_hold_out(tmp_path):
 
 def test_a_job_refuses_code_that_changed_after_the_run_began(tmp_path):
     with pytest.raises(UserError, match="edited after the run began"):
-        run_all(tmp_path, {"methods": ["average"]}, edit=lambda task: task | {"code": "older"})
+        run_all(
+            tmp_path,
+            {"methods": ["average"]},
+            edit=lambda task: task | {"execution": {"planned_code": "older"}},
+        )

@@ -39,7 +39,7 @@ def planned(folder, device="cpu", skipped="train_client"):
 
 
 def folder_of(member):
-    return Job.thaw(member["job"]).folder
+    return Job.from_plain(member["job"]).folder
 
 
 def stored(member):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checkout import tiny
-from pipeline import make_figures, maker, run_all
+from pipeline import REPORT_RULES, make_figures, maker, run_all
 from sklearn.datasets import load_digits
 
 from oneshot_fl.api import UserError, load_study
@@ -11,7 +11,7 @@ from oneshot_fl.config.load import parse_config
 from oneshot_fl.data.partition import uploading
 from oneshot_fl.plan.cleaning import needs_of
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.report_jobs import REPORT_RULES, plan_report_jobs
+from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.notes import tuning_warnings
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.storage.results import Result
@@ -197,6 +197,6 @@ def test_permuting_the_test_labels_changes_no_choice(tmp_path):
 
     (warning,) = tuning_warnings([CollectedStudy.load(plan.root / "mine")])
     assert "unequally" in warning and "4 for nn; 2 for fedfisher, ridge_head, central" in warning
-    plan.studies["mine"].rows[0].job.finished = False
+    plan.finished.remove(plan.studies["mine"].rows[0].job)
     partial = plan_report_jobs(plan, plan.root / "partial", finished_only=True)[0]
-    assert partial.arguments["rows"][0]["missing"]
+    assert partial.drawing.arguments["rows"][0]["missing"]

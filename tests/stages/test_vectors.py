@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checkout import tiny
-from pipeline import make_figures, results, run_all
+from pipeline import REPORT_RULES, make_figures, results, run_all
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from tables import wines
@@ -13,7 +13,6 @@ from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.plan.report_jobs import REPORT_RULES
 from oneshot_fl.sites.inspection import describe
 from oneshot_fl.stages.cost import Workload
 from oneshot_fl.storage.results import Result

@@ -216,7 +216,7 @@ def forks_import_and_parse_nothing(tmp_path_factory):
     study = {"methods": ["average", "fedavg_oneshot", "fedavg"]}
     plan = run_all(tmp_path_factory.mktemp("warm"), study, **SMALL)
     make_figures(plan, "plot_study", "tabulate_study", "plot_partition", "report")
-    assert plan_report_jobs(plan, plan.root)[-1].digest
+    assert plan_report_jobs(plan, plan.root)[-1].drawing.recipe
 
 
 def test_histories_that_a_few_draws_would_miss():

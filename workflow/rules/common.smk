@@ -21,7 +21,7 @@ from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.plan.cluster import cluster_of_run
 from oneshot_fl.plan.invocation import PASSED_ON, Invocation, frozen_schedule
 from oneshot_fl.plan.schedule import stopping_on_user_error
-from oneshot_fl.plan.report_jobs import output_files, rule_of_target
+from oneshot_fl.plan.report_jobs import stage_of_target
 
 
 def planned(*names):
@@ -35,12 +35,11 @@ def planned(*names):
 
 
 def drawn_from(rule):
-    """The inputs of a table or figure. Its stamp says whether it is current; no file's time does."""
+    """The same for a table or figure, which also waits for the tables that it reads."""
 
     def inputs(wildcards):
         follow_flags()
-        files, pending = schedule.report_inputs(wildcards, rule)
-        return files if pending else ancient(files)
+        return schedule.report_inputs(wildcards, rule)
 
     return inputs
 

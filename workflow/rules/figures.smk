@@ -106,4 +106,4 @@ for target in PAPER_TARGETS:
             target
         localrule: True
         input:
-            output_files(rule_of_target(target), RESULTS, target),
+            stage_of_target(target).files_of(RESULTS, target),

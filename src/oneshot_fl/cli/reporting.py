@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 
 from rich.console import Console
@@ -24,6 +23,7 @@ from oneshot_fl.papers.catalog import CHOICES, read_choices
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.sharing import HOME_ONLY
+from oneshot_fl.stages.reports import draw
 from oneshot_fl.stages.runner import marking_damage
 from oneshot_fl.storage.files import (
     atomic_path,
@@ -42,7 +42,7 @@ def write_partial_report(plan: Plan, out: Path | None = None, *, force: bool = F
     folder = _writable(plan.root / "partial", out)
     with TemporaryDirectory() as temporary, marking_damage():
         jobs = plan_report_jobs(plan, Path(temporary), finished_only=True)
-        _run([partial(resolve_name(job.function), **job.arguments) for job in jobs])
+        _run([partial(draw, job) for job in jobs])
         new = {
             name: file
             for name, file in _files(Path(temporary)).items()

@@ -43,7 +43,7 @@ def show_budget(
     if not 0 <= budget_hours < math.inf:
         raise UserError(f"--budget is {budget_hours:g}. Give GPU-hours, as in `--budget 100`.")
     plan, promised = _whole_plan(config)
-    forecast = Forecast(plan.jobs(), "cuda", Speeds(profile, config.clients_per_job))
+    forecast = Forecast(plan.reused(), "cuda", Speeds(profile, config.clients_per_job))
     finder, progress = ClaimGoals(plan), Console(stderr=True)
     goals = [finder.checked(goal) for goal in figure_goals(plan)]
     claims = track(claims_of(plan), "Finding each claim's runs", console=progress, transient=True)

@@ -14,7 +14,7 @@ from oneshot_fl.plan.goals import figure_goals, pending_for
 from oneshot_fl.plan.memory import Memory
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures, state_of
-from oneshot_fl.plan.report_jobs import plan_report_jobs
+from oneshot_fl.plan.report_jobs import outdated_reports, plan_report_jobs
 from oneshot_fl.plan.speeds import Speeds
 from oneshot_fl.plan.submissions import resolve_device
 from oneshot_fl.stages.cost import estimate
@@ -40,7 +40,7 @@ def table_of(label: str, *numbers: str) -> Table:
 
 class _Costs:
     def __init__(self, plan: Plan, profile: Profile | None) -> None:
-        jobs, speeds = plan.jobs(), Speeds(profile, plan.config.clients_per_job)
+        jobs, speeds = plan.reused(), Speeds(profile, plan.config.clients_per_job)
         self.gpu, self.cpu = Forecast(jobs, "cuda", speeds), Forecast(jobs, "cpu")
         self._disk = cache(lambda job: estimate(job, "cpu").disk_bytes)
 
@@ -56,11 +56,12 @@ class _Costs:
         ]
 
 
-def _by_rule(jobs: list[Job], pending: list[Job], costs: _Costs) -> Table:
+def _by_rule(plan: Plan, pending: list[Job], costs: _Costs) -> Table:
+    jobs = plan.jobs()
     table = table_of("Rule", "Run", "Reuse", *_COSTS)
 
     def add_row(label: str, every: list[Job], to_run: list[Job]) -> None:
-        reused = sum(job.finished for job in every)
+        reused = sum(job in plan.finished for job in every)
         table.add_row(label, f"{len(to_run):,}", f"{reused:,}", *costs.cells(to_run))
 
     for rule in dict.fromkeys(job.rule for job in jobs):
@@ -71,7 +72,7 @@ def _by_rule(jobs: list[Job], pending: list[Job], costs: _Costs) -> Table:
 
 def _by_study(plan: Plan, costs: _Costs) -> Table:
     table = table_of("Study", "Jobs", *_COSTS, "Unshared GPU-hours")
-    pending = {name: pending_for(study.rows) for name, study in plan.studies.items()}
+    pending = {name: pending_for(study.rows, plan.finished) for name, study in plan.studies.items()}
     users = Counter(job for jobs in pending.values() for job in jobs)
     for name, jobs in pending.items():
         unshared = costs.gpu_hours([job for job in jobs if users[job] == 1])
@@ -82,23 +83,26 @@ def _by_study(plan: Plan, costs: _Costs) -> Table:
 def _by_figure(plan: Plan, costs: _Costs) -> Table:
     table = table_of("Figure or table", "Jobs", *_COSTS)
     for goal in figure_goals(plan):
-        jobs = pending_for(goal.rows)
+        jobs = pending_for(goal.rows, plan.finished)
         name = goal.name + " (with gaps)" * bool(goal.obstacle)
         table.add_row(name, f"{len(jobs):,}", *costs.cells(jobs))
     return table
 
 
 def show_plan(plan: Plan, profile: Profile | None = None) -> None:
-    console, costs, reasons = plain_console(), _Costs(plan, profile), Reasons()
+    console, costs, reasons = (
+        plain_console(),
+        _Costs(plan, profile),
+        Reasons(plan.freshness.outdated),
+    )
     pending = plan.pending()
-    console.print(_by_rule(plan.jobs(), pending, costs))
+    console.print(_by_rule(plan, pending, costs))
     if pending:
         console.print("", _by_study(plan, costs), "", _by_figure(plan, costs))
         console.print("Each is priced as if run alone. Jobs that they share run once.")
 
     shown = plan_report_jobs(plan, plan.root)
-    waiting = {job.result for job in pending}
-    remade = [job for job in shown if job.will_run(waiting)]
+    remade = outdated_reports(shown, plan.freshness)
     lines = ["", f"Tables and figures: {len(remade)} of {len(shown)} jobs would run."]
     if pending:
         lines += ["", "Why:"]
@@ -127,7 +131,7 @@ def check_fits(plan: Plan, jobs: Collection[Job], profile: Profile | None) -> No
 
 def show_status(plan: Plan) -> None:
     console = plain_console()
-    pending = {job: state_of(job) for job in plan.pending()}
+    pending = {job: state_of(job, plan.freshness) for job in plan.pending()}
     numbers = ("Runs done", "Jobs done", "Running", "Waiting", "Failed")
     table = Table("Study", *(Column(name, justify="right") for name in numbers), box=None)
     for name, study in plan.studies.items():
@@ -142,5 +146,5 @@ def show_status(plan: Plan) -> None:
         )
     console.print(f"Results in {plan.root}. Studies share jobs.", soft_wrap=True)
     console.print(table)
-    for failure in failures(pending):
+    for failure in failures(pending, plan.freshness):
         console.print(f"\n{failure}", soft_wrap=True)

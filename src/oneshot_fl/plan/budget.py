@@ -37,12 +37,13 @@ class Budget:
         self._rows = [row for study in plan.studies.values() for row in study.rows if row.job]
         self._goals = [goal for goal in goals if not goal.obstacle]
         self._seconds = cache(seconds)
-        self._least_seeds, self._owed = least_seeds, pending_for(promised)
+        self._finished, self._least_seeds = plan.finished, least_seeds
+        self._owed = pending_for(promised, plan.finished)
         self._places: dict[Job, list[StudySeed]] = defaultdict(list)
         """For each run that stays, the studies and seeds under which it can be shown."""
         promised_jobs = {row.job for row in promised}
         for row in self._rows:
-            if row.job and (row.job.finished or row.job in promised_jobs):
+            if row.job and (row.job in plan.finished or row.job in promised_jobs):
                 self._places[row.job].append(study_and_seed(row))
         self._knapsack = self._as_knapsack()
 
@@ -69,7 +70,7 @@ class Budget:
         for goal in goals:
             lacking = {seed for _, seed in set(map(study_and_seed, goal.rows)) - seeds}
             complete[goal] = [seed for seed in goal.seeds if seed not in lacking]
-        return Choice(rows, complete, pending_for(rows), solution.is_proven_best)
+        return Choice(rows, complete, pending_for(rows, self._finished), solution.is_proven_best)
 
     def further_cost(self, goal: Goal, choice: Choice) -> int:
         """What a goal's own cells would add, with the chosen seeds of its studies or the fewest."""
@@ -78,7 +79,7 @@ class Budget:
         seeds = sorted(goal.seeds, key=lambda seed: seed not in chosen)
         seeds = seeds[: max(len(chosen), goal.seeds_needed(self._least_seeds))]
         rows = (row for row in goal.rows if row.run.columns["seed"] in seeds)
-        return self.cost(pending_for(rows, choice.jobs))
+        return self.cost(pending_for(rows, self._finished, choice.jobs))
 
     def _as_knapsack(self) -> Knapsack:
         parts: dict[Part, list[Row]] = defaultdict(list)
@@ -87,7 +88,7 @@ class Budget:
                 parts[number, *study_and_seed(row)].append(row)
         users = defaultdict(list)
         for part, rows in parts.items():
-            for job in pending_for(rows, self._owed):
+            for job in pending_for(rows, self._finished, self._owed):
                 users[job].append(part)
         costs: dict[frozenset[Part], int] = defaultdict(int)
         for job in sorted(users, key=lambda job: (job.rule, job.name)):  # ties fall alike each time

@@ -55,7 +55,8 @@ def needs_of(config: Config) -> Needs:
     needs, files = Needs(plan.store.resolve()), set[str]()
     for job in plan.jobs():
         files.update(job.source.get("files", ()))
-        versions = needs.replaced if job.finished and not config.keep_old_results else needs.older
+        is_replaced = job in plan.finished and not config.keep_old_results
+        versions = needs.replaced if is_replaced else needs.older
         versions.update(folder.path.resolve() for folder in job.folder.other_versions())
     for study in plan.studies:
         needs.studies[study] = {job.folder.path.resolve() for job in plan.jobs(study)}

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -35,12 +36,12 @@ def _kind(job: Job) -> tuple[Any, ...]:
 class Forecast:
     """The formula's times, corrected by measured speeds and by finished jobs of the same kind."""
 
-    def __init__(self, jobs: list[Job], device: str, speeds: Speeds | None = None) -> None:
+    def __init__(self, finished: Iterable[Job], device: str, speeds: Speeds | None = None) -> None:
         self.device, self._speeds = device, speeds
         self._guess = cache(self._estimate)
         pairs: dict[tuple[Any, ...], list[tuple[float, float]]] = defaultdict(list)
-        for job in jobs:
-            if job.finished and job.gpu_load and len(pairs[_kind(job)]) < _SAMPLES_PER_KIND:
+        for job in finished:
+            if job.gpu_load and len(pairs[_kind(job)]) < _SAMPLES_PER_KIND:
                 facts = _provenance(job.folder.result)
                 if facts and facts["device"].endswith(" CPU") == (device == "cpu"):
                     own_share = facts["job_seconds"] / facts.get("at_once", 1)
@@ -72,13 +73,14 @@ class Forecast:
 
 
 class Reasons:
-    def __init__(self) -> None:
+    def __init__(self, outdated: Mapping[Job, str]) -> None:
+        self._outdated = outdated
         self._stored_like = cache(_stored_like)
 
     def of(self, job: Job) -> str:
         folder = job.folder
-        if job.outdated:
-            return job.outdated
+        if job in self._outdated:
+            return self._outdated[job]
         if folder.spare.exists():
             return "finished, and only has to be restored from its spare link"
         if folder.state.exists():

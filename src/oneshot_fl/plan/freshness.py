@@ -58,8 +58,9 @@ class _Survey:
         for part, earlier in _upstream(job).items():
             if self.has_changed(earlier, self.headers[job].made_from.get(part)):
                 return f"an input changed: the result of {earlier.rule}"
-        if job.source and (stored := folder.stored()) and job.read_other_groups(stored):
-            return "the groups of its test samples changed"
+        stored = job.source and folder.stored()
+        if stored and job.was_prepared_otherwise(stored, self.keeps_old):
+            return "its groups changed, or version 0.1.0 did not search it for copies"
         if not (self.keeps_old or job.ran_this_code()):
             return "a module that its plug-in imports changed"
         return None
@@ -75,8 +76,22 @@ class _Survey:
         return expected
 
 
-def survey(jobs: list[Job], forced: Set[Job], keeps_old: bool) -> None:
-    """Set `finished`, `outdated`, `content` and `expected` of jobs in the order that they run."""
+@dataclass(frozen=True)
+class Freshness:
+    """What the store held when it was read."""
+
+    finished: set[Job]
+    """The jobs whose result counts."""
+    outdated: dict[Job, str]
+    """Why a stored result does not count. It stays until it is replaced."""
+    headers: dict[Job, str]
+    """A digest of each result's header, which changes whenever the result is remade."""
+    expected: dict[Job, str]
+    """The fingerprint that a lost result must have again, for later ones to stay finished."""
+
+
+def survey(jobs: list[Job], forced: Set[Job], keeps_old: bool) -> Freshness:
+    """The jobs are in an order in which they can run."""
     store = _Survey(jobs, keeps_old)
     damaged = {job for job in store.headers if job.folder.is_marked("damaged")}
     causes = {job: why for job in store.started if (why := store.why_it_may_change(job))}
@@ -87,11 +102,13 @@ def survey(jobs: list[Job], forced: Set[Job], keeps_old: bool) -> None:
     for job in jobs:
         if job not in causes and any(earlier in causes for earlier in job.after):
             causes[job] = "checked once its inputs are remade, and redone only if they changed"
-        header = store.headers.get(job)
-        job.outdated = causes.get(job) if header else None
-        if job in damaged or (not header and job.folder.result.exists()):
-            job.outdated = "its result is damaged"
-        job.finished = bool(header and header.is_published and not job.outdated)
-        job.content = header.digest if header else None
-        job.expected = min(expected[job]) if job in expected and job not in causes else None
     _upstream.cache_clear()
+    outdated = {job: why for job, why in causes.items() if job in store.headers}
+    cut_off = (j for j in store.started if j not in store.headers and j.folder.result.exists())
+    outdated |= dict.fromkeys([*damaged, *cut_off], "its result is damaged")
+    return Freshness(
+        {job for job, h in store.headers.items() if h.is_published and job not in outdated},
+        outdated,
+        {job: header.digest for job, header in store.headers.items()},
+        {job: min(found) for job, found in expected.items() if job not in causes},
+    )

@@ -41,13 +41,13 @@ class Goal:
         return min(max(least, 2 if self.kind == "claim" else 1), len(self.seeds))
 
 
-def pending_for(rows: Iterable[Row], paid: Set[Job] = frozenset()) -> set[Job]:
+def pending_for(rows: Iterable[Row], finished: Set[Job], paid: Set[Job] = frozenset()) -> set[Job]:
     """The jobs that these runs still need, besides those in `paid`."""
     found: set[Job] = set()
     waiting = [row.job for row in rows if row.job]
     while waiting:
         job = waiting.pop()
-        if job not in found and job not in paid and not job.finished:
+        if job not in found and job not in paid and job not in finished:
             found.add(job)
             waiting += job.after
     return found

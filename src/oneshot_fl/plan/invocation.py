@@ -21,9 +21,14 @@ from oneshot_fl.plan.own_models import check_jobs
 from oneshot_fl.plan.ownership import claim_folder, record_studies
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures, note_failure, state_of
-from oneshot_fl.plan.report_jobs import plan_report_jobs, plugins_to_load
+from oneshot_fl.plan.report_jobs import outdated_reports, plan_report_jobs
 from oneshot_fl.plan.schedule import Schedule
-from oneshot_fl.plan.submissions import Submission, plan_submissions, resolve_device
+from oneshot_fl.plan.submissions import (
+    Submission,
+    plan_submissions,
+    report_submissions,
+    resolve_device,
+)
 from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.stages import fork_server
 from oneshot_fl.stages.job import Job
@@ -52,6 +57,7 @@ class Invocation:
         scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
         self._forced: set[Job] = set()
         self.schedule = Schedule(plan.root, scratch, cluster, {})
+        self.report_jobs = plan_report_jobs(plan, plan.root)
         self._submit(forced=set(), ungrouped=set())
         self._held = ExitStack()
         self._warned: set[str] = set()
@@ -76,22 +82,13 @@ class Invocation:
         schedule.submissions = plan_submissions(
             plan, schedule.cluster, self.device, schedule.scratch, ungrouped=ungrouped
         )
-        self.report_jobs, plugins = plan_report_jobs(plan, plan.root), plugins_to_load(plan)
-        for job in self.report_jobs:
-            job.forced = not forced.isdisjoint([job.rule, *job.outputs])
-            frozen = {name: getattr(job, name) for name in ("function", "arguments", "outputs")}
-            schedule.submissions.setdefault(job.rule, {})[job.name] = Submission(
-                {"files": job.inputs},
-                frozen | {"stamp": vars(job.stamp), "plugins": plugins},
-                pending=not job.current,
-                function="oneshot_fl.report.runner:run_report_job",
-                shared_imports=["oneshot_fl.report.runner", job.function.partition(":")[0]],
-            )
+        self._outdated = outdated_reports(self.report_jobs, plan.freshness, forced)
+        schedule.submissions |= report_submissions(plan, self.report_jobs, self._outdated)
 
     def outdated_files(self) -> list[str]:
         """The outputs of the jobs that must run if they are needed, whatever Snakemake finds."""
-        markers = [job.marker for job in self.plan.jobs() if not job.finished]
-        return markers + [f for job in self.report_jobs if not job.current for f in job.outputs]
+        unfinished = (job for job in self.plan.jobs() if job not in self.plan.finished)
+        return [file for job in (*unfinished, *self._outdated) for file in job.outputs]
 
     def start(
         self,
@@ -127,7 +124,7 @@ class Invocation:
         self._held.callback(shutil.rmtree, schedule.scratch, ignore_errors=True)
         claim_folder(self.plan, self.report_jobs, force=force)
         for job in members:
-            if state_of(job) == "failed":
+            if state_of(job, self.plan.freshness) == "failed":
                 job.folder.attempt.unlink(missing_ok=True)
             if job in self._forced:
                 job.folder.start_over()
@@ -156,7 +153,7 @@ class Invocation:
             return [self._jobs[name]]
         submission = self.schedule.submissions.get(name[0], {}).get(name[1])
         group = submission.job if submission and isinstance(submission.job, list) else []
-        members = (Job.thaw(member["job"]) for member in group)
+        members = (Job.from_plain(member["job"]) for member in group)
         return [self._jobs[job.rule, job.name] for job in members]
 
     def job_started(self, job: JobName) -> None:
@@ -174,13 +171,13 @@ class Invocation:
         members, log = self._members(job), f"{self.plan.root}/logs/{job[0]}/{job[1]}.log"
         if not any(member.folder.last_attempt() for member in members):  # else the rest only wait
             for member in members:
-                note_failure(member, log)
+                note_failure(member, self.plan.freshness, log)
         send("say", message=f"An attempt at {job[0]} failed. Its log: {log}")
 
     def _warn_about_weights(self) -> None:
         """As soon as the weights are there, and so before their clients have trained."""
         rows = (row for study in self.plan.studies.values() for row in study.rows)
-        waiting = (row.weights for row in rows if row.job and not row.job.finished)
+        waiting = (row.weights for row in rows if row.job and row.job not in self.plan.finished)
         for weights in set(filter(None, waiting)):
             with suppress(UserError):  # not there yet, or damaged, which its jobs will report
                 for note in set(Result(weights.result).info.get("notes", ())) - self._warned:
@@ -220,7 +217,7 @@ class Invocation:
                 say(f"Report: {root / 'report.html'}")
             return
         self.plan.force(())
-        for failure in failures(self.plan.jobs()):
+        for failure in failures(self.plan.jobs(), self.plan.freshness):
             print(f"\n{failure}", file=sys.stderr, flush=True)
 
 

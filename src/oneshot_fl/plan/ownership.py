@@ -5,17 +5,15 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
 from oneshot_fl.config.identity import digest
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.reports import stamp_of, written_by
 from oneshot_fl.storage.files import write_text
-
-if TYPE_CHECKING:
-    from oneshot_fl.plan.report_jobs import ReportJob
 
 
 class StudyRecord(BaseModel):
@@ -40,7 +38,7 @@ def read_records(store: Path) -> Iterator[tuple[Path, StudyRecord]]:
             ) from None
 
 
-def claim_folder(plan: Plan, jobs: Iterable["ReportJob"], *, force: bool = False) -> None:
+def claim_folder(plan: Plan, jobs: Iterable[Job], *, force: bool = False) -> None:
     """What a run does once it holds the folder's lock, and before any job starts."""
     claim_outputs(plan, jobs, force=force)
     record_studies(plan)
@@ -62,15 +60,15 @@ def record_studies(plan: Plan) -> None:
         write_text(path, record.model_dump_json())
 
 
-def claim_outputs(plan: Plan, jobs: Iterable["ReportJob"], *, force: bool = False) -> None:
+def claim_outputs(plan: Plan, jobs: Iterable[Job], *, force: bool = False) -> None:
     """Note these jobs' files as the workflow's, unless one would replace a user's own."""
     ledger, claimed = plan.store / "outputs.json", set[str]()
     with suppress(FileNotFoundError, ValueError):
         claimed = set(json.loads(ledger.read_bytes()))
     new, foreign = set[str](), list[str]()
     for job in jobs:
-        is_stamped = (plan.store / "stamps" / f"{job.rule}.{job.name}").exists()
-        for file in (*job.outputs, *job.side_outputs):
+        is_stamped = stamp_of(job).exists()
+        for file in written_by(job):
             if (name := os.path.relpath(file, plan.root)) not in claimed:
                 new.add(name)
                 foreign += [file] * (os.path.lexists(file) and not is_stamped)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.weights import PRETRAINED, weights_kind
@@ -70,14 +70,31 @@ class Plan:
 
     def pending(self, *studies: str) -> list[Job]:
         """The jobs that would run. A deleted file is not remade while nothing needs it."""
-        needed = self.jobs(*studies, descend=lambda job: not job.finished)
-        return [job for job in needed if not job.finished]
+        needed = self.jobs(*studies, descend=lambda job: job not in self.finished)
+        return [job for job in needed if job not in self.finished]
+
+    @cached_property
+    def tuning_jobs(self) -> set[Job]:
+        """Those behind a candidate of `tune`."""
+        found = set[Job]()
+        rows = (row for study in self.studies.values() for row in study.rows if row.candidates)
+        waiting = [job for row in rows if row.job for job in row.job.after]
+        while waiting:
+            if (job := waiting.pop()) not in found:
+                found.add(job)
+                waiting += job.after
+        return found
+
+    def reused(self) -> list[Job]:
+        """The finished jobs, in order."""
+        return [job for job in self.jobs() if job in self.finished]
 
     def force(self, names: Collection[str]) -> set[Job]:
         """Read the store, and count the jobs of these rules or markers as outdated."""
         jobs = self.jobs()
         forced = {job for job in jobs if job.rule in names or job.marker in names}
-        survey(jobs, forced, self.config.keep_old_results)
+        self.freshness = survey(jobs, forced, self.config.keep_old_results)
+        self.finished = self.freshness.finished
         return forced
 
     def _clients_in(self, dataset: str) -> int:

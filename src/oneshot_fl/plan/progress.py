@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, Literal
 
 from oneshot_fl.config.identity import digest
+from oneshot_fl.plan.freshness import Freshness
 from oneshot_fl.runtime.locks import is_locked
 from oneshot_fl.stages.job import Job
 
@@ -33,9 +34,9 @@ def _slurm_state(attempt: dict[str, Any]) -> str | None:
     return attempt["slurm_job"] and _slurm_states().get(attempt["slurm_job"])
 
 
-def state_of(job: Job) -> State:
+def state_of(job: Job, planned: Freshness) -> State:
     folder = job.folder
-    if not job.outdated and (folder.result.exists() or folder.spare.exists()):
+    if job not in planned.outdated and (folder.result.exists() or folder.spare.exists()):
         return "done"
     if not (attempt := folder.last_attempt()):
         return "waiting"
@@ -47,10 +48,10 @@ def state_of(job: Job) -> State:
     return "running" if alive or is_locked(folder.lock) else "failed"
 
 
-def note_failure(job: Job, log: str) -> None:
+def note_failure(job: Job, planned: Freshness, log: str) -> None:
     """For a job that Snakemake saw fail, unless it finished or left a record of its own."""
     stored = job.folder.stored()
-    was_remade = stored and digest(stored.info) != job.content
+    was_remade = stored and digest(stored.info) != planned.headers.get(job)
     if not (was_remade or job.folder.last_attempt()):
         job.folder.note_attempt({"slurm_job": None, "log": log, "error": _NEVER_STARTED})
 
@@ -69,10 +70,10 @@ class Failure:
         return "\n".join(lines + [f"  and {len(self.logs) - 5} more"] * (len(self.logs) > 5))
 
 
-def failures(jobs: Iterable[Job]) -> list[Failure]:
+def failures(jobs: Iterable[Job], planned: Freshness) -> list[Failure]:
     logs = defaultdict(list)
     for job in jobs:
-        if state_of(job) == "failed" and (attempt := job.folder.last_attempt()):
+        if state_of(job, planned) == "failed" and (attempt := job.folder.last_attempt()):
             where = f" (Slurm job {attempt['slurm_job']} on {attempt.get('host')}"
             where += f", {state})" if (state := _slurm_state(attempt)) else ")"
             cause = attempt.get("error", _KILLED)

@@ -1,12 +1,8 @@
-"""The jobs that make tables, figures and the page.
-
-Their paths are fixed, so each leaves a stamp: digests of its arguments and code, of what it read
-and of what it wrote. A job is remade when its stamp no longer matches, and so are those after it.
-"""
+"""Plans the jobs that write tables, figures and the page, and finds those that must run."""
 
 import inspect
-from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from collections.abc import Iterable, Sequence, Set
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,125 +10,52 @@ from oneshot_fl.config.code import assets_digest, source_digest
 from oneshot_fl.config.figures import font_file
 from oneshot_fl.config.identity import digest
 from oneshot_fl.config.registry import PLUGINS, is_own_model
+from oneshot_fl.config.revisions import Code
 from oneshot_fl.methods import METHODS
 from oneshot_fl.papers import PAPER_TARGETS, SCORED_STUDIES
+from oneshot_fl.plan.freshness import Freshness
 from oneshot_fl.plan.plan import Plan, Row
-from oneshot_fl.report.stamp import Digests, Stamp
 from oneshot_fl.report.study_file import Traits
-from oneshot_fl.stages.job import Job
+from oneshot_fl.stages import reports
+from oneshot_fl.stages.job import Drawing, Job
 from oneshot_fl.stages.method import Method
 from oneshot_fl.stages.skew import skew_dataset
+from oneshot_fl.stages.stage import Stage
 from oneshot_fl.storage.files import file_digest
 
-
-def _files(stems: str, suffixes: str) -> list[str]:
-    return [f"{{name}}/{stem}.{suffix}" for stem in stems.split() for suffix in suffixes.split()]
-
-
-REPORT_RULES = {  # rule: (its function, its outputs below the results folder)
-    "collect_metrics": (
-        "oneshot_fl.report.collect:collect_metrics",
-        _files("metrics curves splits confusion groups tuning", "csv")
-        + _files("study inputs", "json"),
-    ),
-    "plot_study": (
-        "oneshot_fl.report.summary:plot_study",
-        _files("accuracy confusion", "pdf png"),
-    ),
-    "tabulate_study": (
-        "oneshot_fl.report.summary:tabulate_study",
-        _files("summary comparison classes", "csv md tex"),
-    ),
-    "plot_partition": (
-        "oneshot_fl.report.partition:plot_partition",
-        _files("partition", "pdf png"),
-    ),
-    "plot_synthesis": (
-        "oneshot_fl.report.synthesis:plot_synthesis",
-        _files("synthesis", "pdf png"),
-    ),
-    "plot_figure": (
-        "oneshot_fl.papers.catalog:plot_figure",
-        ["figures/{name}.pdf", "figures/{name}.png", "figures/{name}.csv"],
-    ),
-    "tabulate_table": (
-        "oneshot_fl.papers.catalog:tabulate_table",
-        ["tables/{name}.csv", "tables/{name}.md", "tables/{name}.tex"],
-    ),
-    "report": ("oneshot_fl.papers.catalog:write_report", ["report.html"]),
+_FUNCTIONS = {
+    reports.collect_metrics: "oneshot_fl.report.collect:collect_metrics",
+    reports.plot_study: "oneshot_fl.report.summary:plot_study",
+    reports.tabulate_study: "oneshot_fl.report.summary:tabulate_study",
+    reports.plot_partition: "oneshot_fl.report.partition:plot_partition",
+    reports.plot_synthesis: "oneshot_fl.report.synthesis:plot_synthesis",
+    reports.plot_figure: "oneshot_fl.papers.catalog:plot_figure",
+    reports.tabulate_table: "oneshot_fl.papers.catalog:tabulate_table",
+    reports.report: "oneshot_fl.papers.catalog:write_report",
 }
 
 
-def output_files(rule: str, root: Path, name: str) -> list[str]:
-    return [str(root / file.format(name=name)) for file in REPORT_RULES[rule][1]]
+def stage_of_target(target: str) -> Stage:
+    return reports.plot_figure if "_fig" in target else reports.tabulate_table
 
 
-def rule_of_target(target: str) -> str:
-    return "plot_figure" if "_fig" in target else "tabulate_table"
+def outdated_reports(
+    jobs: list[Job], freshness: Freshness, forced: Set[str] = frozenset()
+) -> set[Job]:
+    """Those whose files are not whole, or do not show just what the store holds for this config.
 
-
-@dataclass(eq=False)
-class ReportJob:
-    rule: str
-    name: str
-    root: Path
-    arguments: dict[str, Any]
-    after: list["ReportJob"] = field(default_factory=list)
-    stored: list[Job] = field(default_factory=list)
-    """The jobs whose results it reads."""
-    methods: list[Any] = field(default_factory=list)
-    """How its methods are counted and shown, and its test samples grouped. No token has that."""
-    side_outputs: list[str] = field(default_factory=list)
-    """Files that its rule does not name, since not every config gives all of them."""
-    digest_of: Digests = file_digest
-    forced: bool = False
-
-    @property
-    def function(self) -> str:
-        return REPORT_RULES[self.rule][0]
-
-    @property
-    def outputs(self) -> list[str]:
-        return output_files(self.rule, self.root, self.name)
-
-    @property
-    def results(self) -> list[str]:
-        return [job.result for job in self.stored]
-
-    @property
-    def earlier_outputs(self) -> list[str]:
-        return [output for job in self.after for output in job.outputs]
-
-    @property
-    def inputs(self) -> list[str]:
-        return [job.marker for job in self.stored if not job.finished] + self.earlier_outputs
-
-    @property
-    def stamp(self) -> Stamp:
-        path = self.root / "store" / "stamps" / f"{self.rule}.{self.name}"
-        written = self.outputs + self.side_outputs
-        return Stamp(path, self.digest, self.results, self.earlier_outputs, written)
-
-    @cached_property
-    def digest(self) -> str:
-        code = source_digest(self.function.partition(":")[0])
-        assets = "" if self.rule == "collect_metrics" else assets_digest(["papers", "report"])
-        earlier = [job.digest for job in self.after]
-        return digest([_portable(self.arguments), code, assets, self.methods, earlier])
-
-    @cached_property
-    def current(self) -> bool:
-        """Whether its outputs are whole, and show just what the store holds for this config."""
-        return (
-            not self.forced
-            and all(job.finished for job in self.stored)
-            and all(job.current for job in self.after)
-            and self.stamp.matches([job.content for job in self.stored], self.digest_of)
-        )
-
-    def will_run(self, pending_results: set[str]) -> bool:
-        waits = not pending_results.isdisjoint(self.results)
-        return waits or not self.current or any(v.will_run(pending_results) for v in self.after)
+    `forced` names rules or files that count as such.
+    """
+    current, digest_of = set[Job](), cache(file_digest)  # many jobs read the same file
+    for job in jobs:
+        headers = [freshness.headers.get(earlier) for earlier in job.after if not earlier.drawing]
+        if (
+            forced.isdisjoint([job.rule, *job.outputs])
+            and all(earlier in current or earlier in freshness.finished for earlier in job.after)
+            and reports.matches_stamp(job, headers, digest_of)
+        ):
+            current.add(job)
+    return set(jobs) - current
 
 
 def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -151,12 +74,12 @@ def _portable_row(row: dict[str, Any]) -> dict[str, Any]:
     return row | behind | {"result": Path(row["result"]).parts[-3:], "candidates": candidates}
 
 
-def _figures_for(rule: str, plan: Plan) -> dict[str, Any]:
+def _figures_for(stage: Stage, plan: Plan) -> dict[str, Any]:
     """Only what shows in the rule's files, so that a new width remakes no table."""
     chosen = plan.config.figures.chosen()
-    if rule.startswith("tabulate"):
+    if stage in (reports.tabulate_study, reports.tabulate_table):
         return {key: chosen[key] for key in chosen.keys() & {"labels"}}
-    return chosen if rule == "report" else {k: v for k, v in chosen.items() if k != "samples"}
+    return {key: chosen[key] for key in chosen if key != "samples" or stage is reports.report}
 
 
 def _check_figures(plan: Plan) -> None:
@@ -184,13 +107,13 @@ def plugins_to_load(plan: Plan) -> list[str]:
     return plan.config.plugins if any(any(_presentation(method)) for method in own) else []
 
 
-def _why_unfinished(job: Job) -> str:
+def _why_unfinished(job: Job, finished: Set[Job]) -> str:
     """The error of this job or of one that it waits for, if there is one."""
     waiting = [job]
     for each in waiting:
         if error := (each.folder.last_attempt() or {}).get("error"):
             return f"{each.rule} failed. {error}"
-        waiting += [other for other in each.after if not other.finished and other not in waiting]
+        waiting += [one for one in each.after if one not in finished and one not in waiting]
     return "not finished yet"
 
 
@@ -202,10 +125,11 @@ def _nearest(name: str, job: Job) -> str | None:
     return job.inputs.get(name) or next(filter(None, earlier), None)
 
 
-def _row(row: Row, finished_only: bool) -> dict[str, Any]:
+def _row(row: Row, finished: Set[Job] | None = None) -> dict[str, Any]:
+    """With `finished`, any other job counts as missing."""
     missing = row.missing
-    if finished_only and row.job and not row.job.finished:
-        missing = _why_unfinished(row.job)
+    if finished is not None and row.job and row.job not in finished:
+        missing = _why_unfinished(row.job, finished)
     return {
         "columns": row.run.columns,
         "settings": row.run.settings,
@@ -215,47 +139,77 @@ def _row(row: Row, finished_only: bool) -> dict[str, Any]:
         "split": row.job and _nearest("split", row.job),
         "weights": row.weights and row.weights.result,
         "missing": missing,
-        "candidates": [_row(candidate, False) for candidate in row.candidates],
+        "candidates": [_row(candidate) for candidate in row.candidates],
         "candidate_count": len(row.run.candidates) or 1,
         "own_loss": bool(METHODS[row.run.method].loss),
         "own_model": is_own_model(row.run.settings.get("model", "")),
     }
 
 
-def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> list[ReportJob]:
+def _job(
+    stage: Stage,
+    name: str,
+    root: Path,
+    after: Sequence[Job],
+    arguments: dict[str, Any],
+    unnamed: object = None,
+    side_outputs: Iterable[str] = (),
+) -> Job:
+    """`unnamed` is what it shows besides its arguments, and no result's name covers."""
+    module = _FUNCTIONS[stage].partition(":")[0]
+    earlier = [job.drawing.recipe for job in after if job.drawing]
+    assets = "" if stage is reports.collect_metrics else assets_digest(["papers", "report"])
+    recipe = digest([_portable(arguments), source_digest(module), assets, unnamed, earlier])
+    inputs = {
+        "results": [job.result for job in after if not job.drawing],
+        "files": [file for job in after if job.drawing for file in job.outputs],
+    }
+    return Job(
+        stage,
+        name,
+        root / "store",
+        Code((stage.rule,), (), (module,), ()),
+        inputs=inputs,
+        after=tuple(after),
+        drawing=Drawing(
+            _FUNCTIONS[stage], arguments, recipe, [str(root / f) for f in side_outputs]
+        ),
+    )
+
+
+def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> list[Job]:
     """Every job of the plan's studies, each after those that it reads."""
     _check_figures(plan)
-    new = partial(ReportJob, digest_of=cache(file_digest))  # many jobs read the same file
 
-    def view(rule: str, name: str, after: list[ReportJob], /, **arguments: Any) -> ReportJob:
-        return new(rule, name, root, arguments | {"figures": _figures_for(rule, plan)}, after)
+    def view(stage: Stage, name: str, after: list[Job], /, **arguments: Any) -> Job:
+        return _job(stage, name, root, after, arguments | {"figures": _figures_for(stage, plan)})
 
-    collected = {}
-    jobs = []
+    collected, jobs = dict[str, Job](), list[Job]()
     for name, study in plan.studies.items():
-        rows = [_row(row, finished_only) for row in study.rows]
+        rows = [_row(row, plan.finished if finished_only else None) for row in study.rows]
         arguments = {"study": name, "axes": study.axes, "rows": rows, "folder": root / name}
         arguments |= {"tuned": study.tuned, "samples": plan.config.figures.samples}
         made = dict.fromkeys(row.job for row in study.rows if row.job)
-        stored = [job for job in made if job.finished or not finished_only]
+        stored = [job for job in made if job in plan.finished or not finished_only]
         methods = [METHODS[each] for each in dict.fromkeys(row.run.method for row in study.rows)]
         arguments["methods"] = {method.name: vars(Traits.of(method)) for method in methods}
-        shown = list(map(_presentation, methods))
-        shown += [[job.source["groups"]] for job in plan.jobs(name) if "groups" in job.source]
-        collected[name] = new("collect_metrics", name, root, arguments, [], stored, shown)
+        prepared = [job.source.get("preparation") for job in plan.jobs(name) if job.source]
+        unnamed = [*map(_presentation, methods), prepared]
+        collected[name] = _job(reports.collect_metrics, name, root, stored, arguments, unnamed)
+        stages = [reports.plot_study, reports.tabulate_study, reports.plot_partition]
+        stages += [reports.plot_synthesis] * any(method.distils for method in methods)
         jobs.append(collected[name])
-        rules = ["plot_study", "tabulate_study", "plot_partition"]
-        rules += ["plot_synthesis"] * any(method.distils for method in methods)
-        jobs += [view(rule, name, [collected[name]], folder=root / name) for rule in rules]
+        jobs += [view(stage, name, [collected[name]], folder=root / name) for stage in stages]
     targets = []
     for target, needed in PAPER_TARGETS.items():
         if studies := [name for name in needed if name in collected]:
             arguments = {"name": target, "results": root, "studies": studies}
             after = [collected[name] for name in studies]
-            jobs.append(view(rule_of_target(target), target, after, **arguments))
+            jobs.append(view(stage_of_target(target), target, after, **arguments))
             targets.append(target)
-    page = view("report", "report", jobs, results=root, studies=list(collected), targets=targets)
+    arguments = {"results": root, "studies": list(collected), "targets": targets}
+    arguments["figures"] = _figures_for(reports.report, plan)
     scorecard = ["tables/scorecard.csv", "tables/scorecard.md"]
-    beside = ["report.json", *scorecard * (not SCORED_STUDIES.isdisjoint(collected))]
-    page.side_outputs = [str(root / name) for name in beside]
+    side_outputs = ["report.json", *scorecard * (not SCORED_STUDIES.isdisjoint(collected))]
+    page = _job(reports.report, reports.report.rule, root, jobs, arguments, None, side_outputs)
     return [*jobs, page]

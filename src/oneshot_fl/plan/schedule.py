@@ -12,8 +12,8 @@ from typing import Any, NoReturn, Self
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.plan.cluster import Cluster
-from oneshot_fl.plan.report_jobs import REPORT_RULES
 from oneshot_fl.plan.submissions import TORCH_CHECKED, Submission, Submissions
+from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.storage.files import write_text
 
 Call = tuple[str, Any, list[str]]
@@ -47,7 +47,7 @@ class Schedule:
     def freeze(self, path: Path, jobs: Iterable[tuple[str, str]]) -> None:
         kept: dict[str, dict[str, Any]] = {}
         for rule, name in jobs:
-            if rule not in REPORT_RULES and rule in self.submissions:
+            if rule in self.submissions and not (rule in STAGES and STAGES[rule].local):
                 kept.setdefault(rule, {})[name] = vars(self.submissions[rule][name])
         cluster = self.cluster and self.cluster.model_dump()
         frozen = {"root": self.root, "scratch": self.scratch, "cluster": cluster, "jobs": kept}
@@ -87,20 +87,21 @@ class Schedule:
     def priority(self, wildcards: Any) -> int:
         return self._of(wildcards).priority
 
-    def report_inputs(self, wildcards: Any, rule: str) -> tuple[list[str], bool]:
-        """With whether it has to run."""
+    def report_inputs(self, wildcards: Any, rule: str) -> list[str]:
         name = wildcards.get("name", rule)
         if found := self.submissions.get(rule, {}).get(name):
-            return found.inputs["files"], found.pending
+            return found.inputs["files"]
         if name in PAPER_TARGETS:
             stop(f"{name} needs the study {' or '.join(PAPER_TARGETS[name])}. Add it to `run`.")
         stop(f"This config has no {rule} job for {name!r}. If that is a study, add it to `run`.")
 
     def report_job(self, wildcards: Any, output: list[str]) -> Call:
-        name = wildcards.get("name", "report")
-        named = (self.submissions.get(rule, {}) for rule in REPORT_RULES)
-        found = (each[name] for each in named if name in each)
-        return _call(next(each for each in found if output[0] in each.job["outputs"]))
+        stages = (stage for stage in STAGES.values() if stage.files)
+        names = ((stage, wildcards.get("name", stage.rule)) for stage in stages)
+        stage, name = next(
+            pair for pair in names if output[0] in pair[0].files_of(self.root, pair[1])
+        )
+        return _call(self.submissions[stage.rule][name])
 
     def resources(self) -> dict[str, Callable[[Any, int], Any]]:
         def resource(key: str) -> Callable[[Any, int], Any]:

@@ -4,15 +4,16 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from oneshot_fl.plan.cluster import Cluster
 from oneshot_fl.plan.groups import Siblings, Turn, common_gpus, plan_groups
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.report_jobs import plugins_to_load
 from oneshot_fl.stages.cost import PROCESS_BYTES, estimate
-from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.job import Execution, Job
 from oneshot_fl.stages.runner import TRAINING_MODULES
 from oneshot_fl.training.machine import visible_gpus
 
@@ -32,13 +33,12 @@ class Submission:
     inputs: dict[str, list[str]]
     """By name, the markers of the unfinished jobs that it reads."""
     job: Any
-    """A frozen job, or a list of members, each with its `job` and `log`."""
+    """A job in plain data, or a list of members, each with its `job` and `log`."""
     threads: int = 1
     seconds: float = 0
     memory_mb: float = 0
     gpu: int = 0
     gpus: list[str] = field(default_factory=list)
-    pending: bool = True
     priority: int = 0
     function: str = "oneshot_fl.stages.runner:run_job"
     """It is called with `job` and the path of a log."""
@@ -69,35 +69,53 @@ def resolve_device(device: str, cluster: Cluster | None) -> str:
     return "cuda" if cluster or visible_gpus() else "cpu"
 
 
-def _submission(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Submission:
-    load, gpus = job.gpu_load, {}
-    device = device if load else "cpu"
+def _execution(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Execution:
+    load, gpus, config = job.gpu_load, {}, plan.config
     if cluster and load:
         precision = job.settings["precision"] if job.stage.follows_precision else "fp32"
         gpus = cluster.gpus_for(load, precision)
-    frozen = job.frozen() | {
-        "planned_code": None if plan.config.keep_old_results else job.code.now(),
-        "plugin_sources": plan.config.plugins if job.code.plugins else [],
-        "device": device,
-        "gpus": gpus,
-        "save_every_seconds": plan.config.save_every_seconds,
-    }
-    cost, gpu = estimate(job, device), int(bool(gpus) or device == "cuda")
-    made = Submission(
-        _awaited(job), frozen, job.threads, cost.seconds, cost.memory_bytes / 1e6, gpu, [*gpus]
+    return Execution(
+        device if load else "cpu",
+        gpus,
+        save_every_seconds=config.save_every_seconds,
+        plugin_sources=config.plugins if job.code.plugins else [],
+        planned_code=None if config.keep_old_results else job.code.now(),
+        expected=plan.freshness.expected.get(job),
+        may_diverge=job in plan.tuning_jobs,
     )
-    if job.threads == 1 and cost.seconds < SHORT_SECONDS and not cluster:
+
+
+def _submission(job: Job, inputs: dict[str, list[str]], may_fork: bool) -> Submission:
+    device, gpus = job.execution.device, [*job.execution.gpus]
+    cost, gpu = estimate(job, device), int(bool(gpus) or device == "cuda")
+    megabytes = cost.memory_bytes / 1e6
+    made = Submission(inputs, job.to_plain(), job.threads, cost.seconds, megabytes, gpu, gpus)
+    if may_fork and job.threads == 1 and cost.seconds < SHORT_SECONDS:
         made.shared_imports = ["oneshot_fl.stages.runner", job.stage.module, *job.code.modules]
-        made.shared_imports += TRAINING_MODULES * bool(load)
+        made.shared_imports += TRAINING_MODULES * bool(job.gpu_load)
     return made
 
 
-def _awaited(job: Job) -> dict[str, list[str]]:
-    markers = {earlier.result: earlier.marker for earlier in job.after if not earlier.finished}
-    if job.finished or not markers:
+def _awaited(job: Job, finished: Set[Job]) -> dict[str, list[str]]:
+    markers = {earlier.result: earlier.marker for earlier in job.after if earlier not in finished}
+    if job in finished or not markers:
         return {}
     listed = {name: one if isinstance(one, list) else [one] for name, one in job.inputs.items()}
     return {name: [markers[p] for p in paths if p in markers] for name, paths in listed.items()}
+
+
+def report_submissions(plan: Plan, jobs: list[Job], outdated: Set[Job]) -> Submissions:
+    execution, submissions = Execution(plugin_sources=plugins_to_load(plan)), Submissions()
+    for job in jobs:
+        awaited = [
+            file
+            for earlier in job.after
+            if (earlier in outdated if earlier.drawing else earlier not in plan.finished)
+            for file in earlier.outputs
+        ]
+        made = _submission(replace(job, execution=execution), {"files": awaited}, may_fork=True)
+        submissions.setdefault(job.rule, {})[job.name] = made
+    return submissions
 
 
 def plan_submissions(
@@ -113,7 +131,14 @@ def plan_submissions(
     `ungrouped` are rules or markers whose jobs must each keep their own rule.
     """
     pending = plan.pending()
-    of = {job: _submission(job, plan, cluster, device) for job in plan.jobs()}
+    of = {
+        job: _submission(
+            replace(job, execution=_execution(job, plan, cluster, device)),
+            _awaited(job, plan.finished),
+            may_fork=not cluster,
+        )
+        for job in plan.jobs()
+    }
     steps = _steps(pending, plan.config.clients_per_job)
     packs = {
         f"{jobs[0].name}-of{len(jobs)}": jobs
@@ -210,7 +235,7 @@ def _all_inputs(parts: Iterable[Submission], made_within: Set[str] = frozenset()
 
 def _together(jobs: list[Job], of: dict[Job, Submission], root: Path) -> Submission:
     parts = [of[job] for job in jobs]
-    one_process = parts[0].job["device"] == "cuda"
+    one_process = parts[0].job["execution"]["device"] == "cuda"
     shared_mb = (len(parts) - 1) * PROCESS_BYTES / 1e6 if one_process else 0
     return Submission(
         _all_inputs(parts),

@@ -43,7 +43,7 @@ def train_aggregator(job: Job, resume: Resume) -> Product:
     if METHODS[method].takes_device:
         from oneshot_fl.training.devices import start_torch
 
-        device = start_torch(job.device, "fp32", job.threads, job.gpus)
+        device = start_torch(job.execution.device, "fp32", job.threads, job.execution.gpus)
     stored, uploads = job.input("ensemble"), job.all_inputs("uploads")
     logits = job.input("selection") if checkpoint == "learned" else stored
     ensemble = Ensemble(

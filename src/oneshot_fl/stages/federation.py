@@ -15,7 +15,9 @@ from oneshot_fl.training.federation import Federation
 
 
 def open_federation(job: Job) -> Federation:
-    device = start_torch(job.device, job.settings.training.precision, job.threads, job.gpus)
+    device = start_torch(
+        job.execution.device, job.settings.training.precision, job.threads, job.execution.gpus
+    )
     weights = job.input("weights") if "weights" in job.inputs else None
     return Federation(*data_of(job), weights, job.settings, device)
 

@@ -54,7 +54,7 @@ class _Turns:
 def run_in_turn(members: list[Member], log: str) -> None:
     """A member that fails holds up only those that need it. A retry redoes no finished one."""
     with logged(log):
-        if any(member["job"]["gpus"] for member in members):
+        if any(member["job"]["execution"]["gpus"] for member in members):
             import_module("oneshot_fl.stages.federation")  # with torch, once for them all
         turns, unfinished, failed = _Turns(), set[int](), list[str]()
         for number, found in groupby(members, lambda member: member["turn"]):
@@ -81,7 +81,7 @@ def run_in_turn(members: list[Member], log: str) -> None:
 def _note_kill(members: list[Member], name: str) -> None:
     """Slurm still shows the group as running, so `status` would say the same of its member."""
     for member in members:
-        folder = Job.thaw(member["job"]).folder
+        folder = Job.from_plain(member["job"]).folder
         if attempt := folder.last_attempt():
             hint = ", as when memory runs out" * (name == "SIGKILL")
             folder.note_attempt({"error": f"Killed by {name}{hint}."} | attempt)

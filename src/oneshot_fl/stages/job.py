@@ -1,9 +1,9 @@
-"""A `Job` is one stage with its settings and inputs. The same object is planned, frozen and run."""
+"""A `Job` is one stage with its settings and inputs. The same object is planned and run."""
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -42,59 +42,78 @@ def parts_of(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str, bool]]:
                 yield _member(path) if isinstance(value, list) else name, path, True
 
 
-@dataclass(eq=False)
-class Job:
-    stage: Stage
-    name: str
-    """The folder's path below the stage's part of the store, and the rule's wildcard."""
-    store: Path
-    settings: RunSettings
-    """Only the settings in the result's name, so no other setting can change the result."""
-    inputs: dict[str, Any]
-    """By name, the path of a result or a list of them."""
-    code: Code
-    source: dict[str, Any]
-    """Where a user's files are. Their content is in the result's name; their place is not."""
-    threads: int
-    after: list["Job"] = field(default_factory=list)
-    """The jobs that make its inputs. A frozen job has only their paths."""
-    indirect_code: str | None = None
-    """A digest of what its plug-ins, and those of the jobs before it, import. None without any."""
+@dataclass(frozen=True)
+class Execution:
+    """How one run computes a job. None of it is in the result's name."""
 
-    may_diverge: bool = False
-    """Whether it serves a candidate of `tune`, and so may end in NaN without stopping the run."""
-
-    finished: bool = False
-    """Whether the store held a result that counts when the job was planned."""
-    outdated: str | None = None
-    """Why the stored result, if there is one, does not count. It stays until it is replaced."""
-    content: str | None = None
-    """A digest of the stored result's header, which changes whenever the result is remade."""
-    expected: str | None = None
-    """The fingerprint that a lost result must have again, for later ones to stay finished."""
-
-    planned_code: str | None = None
-    """The digest that its code had when the run began. None accepts any."""
-    plugin_sources: list[str] = field(default_factory=list)
     device: str = "cpu"
     gpus: dict[str, float] = field(default_factory=dict)
     """The GPUs asked of Slurm, with their compute capability."""
     at_once: int = 1
     """The jobs that share its GPU, itself included."""
     save_every_seconds: float = 300
+    plugin_sources: list[str] = field(default_factory=list)
+    planned_code: str | None = None
+    """The digest that its code had when the run began. None accepts any."""
+    expected: str | None = None
+    """The fingerprint that a lost result must have again, for later ones to stay finished."""
+    may_diverge: bool = False
+    """Whether it serves a candidate of `tune`, and so may end in NaN without stopping the run."""
 
-    def frozen(self) -> dict[str, Any]:
-        """As plain data, for a process that never reads the config."""
-        own = {each.name: getattr(self, each.name) for each in _FIELDS if each.name != "after"}
+
+@dataclass(frozen=True)
+class Drawing:
+    """What a job that writes tables or figures has in place of settings."""
+
+    function: str
+    """As `module:name`."""
+    arguments: dict[str, Any]
+    recipe: str
+    """A digest of those, and of its code."""
+    side_outputs: list[str] = field(default_factory=list)
+    """Files that its rule does not name, since not every config gives all of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    stage: Stage
+    name: str
+    """The rule's wildcard: its folder below the stage's part of the store, or a study or figure."""
+    store: Path
+    code: Code
+    settings: RunSettings = field(default_factory=RunSettings)
+    """Only the settings in the result's name, so no other setting can change the result."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """By name, the path of a result or a list of them."""
+    after: tuple["Job", ...] = ()
+    """The jobs that make its inputs. A job in plain data has only their paths."""
+    source: dict[str, Any] = field(default_factory=dict)
+    """Where a user's files are. Their content is in the result's name; their place is not."""
+    threads: int = 1
+    indirect_code: str | None = None
+    """A digest of what its plug-ins, and those of the jobs before it, import. None without any."""
+    drawing: Drawing | None = None
+    execution: Execution = Execution()
+
+    def to_plain(self) -> dict[str, Any]:
+        """For a process that never reads the config."""
+        own = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        own |= {name: (part := getattr(self, name)) and vars(part) for name in _PARTS}
         stage = f"{self.stage.module}:{self.rule}"
-        own |= {"store": str(self.store), "settings": dict(self.settings), "code": vars(self.code)}
-        return own | {"stage": stage}
+        return own | {"stage": stage, "store": str(self.store), "settings": dict(self.settings)}
 
     @classmethod
-    def thaw(cls, frozen: dict[str, Any]) -> Self:
-        kinds: dict[str, Any] = {"stage": resolve_name, "store": Path, "settings": RunSettings}
-        kinds["code"] = lambda code: Code(**{name: tuple(each) for name, each in code.items()})
-        return cls(**frozen | {name: kind(frozen[name]) for name, kind in kinds.items()})
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        code = {name: tuple(each) for name, each in plain["code"].items()}
+        return cls(
+            resolve_name(plain["stage"]),
+            store=Path(plain["store"]),
+            code=Code(**code),
+            settings=RunSettings(plain["settings"]),
+            drawing=plain["drawing"] and Drawing(**plain["drawing"]),
+            execution=Execution(**plain["execution"]),
+            **{name: plain[name] for name in _PLAIN_FIELDS},
+        )
 
     @property
     def rule(self) -> str:
@@ -121,6 +140,11 @@ class Job:
         """The output that Snakemake knows. It orders the jobs of one run, and says no more."""
         return f"{self.folder.path}/{MARKER}"
 
+    @property
+    def outputs(self) -> list[str]:
+        """What its rule declares."""
+        return self.stage.files_of(self.store.parent, self.name) or [self.marker]
+
     def input(self, name: str) -> Result:
         return Result(self.inputs[name])
 
@@ -145,9 +169,13 @@ class Job:
                     )
         return {part: fingerprint for part, (fingerprint, _) in known.items()}
 
-    def read_other_groups(self, stored: Result) -> bool:
-        """The test samples' groups are in no name and no fingerprint, since nothing learns them."""
-        return stored.info["provenance"].get("groups") not in (None, self.source.get("groups"))
+    def was_prepared_otherwise(self, stored: Result, keeps_old: bool) -> bool:
+        """Whether a user's dataset has to be prepared again, although its name is the same.
+
+        Its groups are in no name, and version 0.1.0 kept neither them nor copies together.
+        """
+        recorded = stored.info["provenance"].get("preparation")
+        return recorded != self.source.get("preparation") and bool(recorded or not keeps_old)
 
     def ran_this_code(self) -> bool:
         """Whether the user's modules are as the stored result found them."""
@@ -187,7 +215,8 @@ class Job:
             raise UserError(f"{source['path']} changed after this run began. Start the run again.")
 
 
-_FIELDS = fields(Job)
+_PLAIN_FIELDS = ("name", "inputs", "source", "threads", "indirect_code")
+_PARTS = ("code", "drawing", "execution")
 
 
 @dataclass(frozen=True)

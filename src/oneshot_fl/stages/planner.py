@@ -109,12 +109,20 @@ class Planner:
         store, version = self.jobs.store, f"{part}-{token}"
         if self.jobs.config.keep_old_results:
             version = _furthest_version(JobFolder(store / stage.folder / name / version)).path.name
-        own = RunSettings(settings)
-        job = Job(stage, f"{name}/{version}", store, own, paths, code, source or {}, threads)
-        job.after = after
         indirect = {earlier.indirect_code for earlier in after if earlier.indirect_code}
         indirect |= {code.indirect_digest()} if code.plugins else set()
-        job.indirect_code = digest(sorted(indirect)) if indirect else None
+        job = Job(
+            stage,
+            f"{name}/{version}",
+            store,
+            code,
+            settings=RunSettings(settings),
+            inputs=paths,
+            after=tuple(after),
+            source=source or {},
+            threads=threads,
+            indirect_code=digest(sorted(indirect)) if indirect else None,
+        )
         return made.setdefault((stage, name, part), job)
 
     def add_per_client(

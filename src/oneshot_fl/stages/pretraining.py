@@ -36,7 +36,9 @@ def pretrain_model(job: Job, resume: Resume) -> Product:
 
     dataset, split = job.input("other_dataset"), job.input("other_split")
     values = RunSettings(DEFAULTS | job.settings, checkpoint_every=job.settings.training.epochs)
-    device = start_torch(job.device, values.training.precision, job.threads, job.gpus)
+    device = start_torch(
+        job.execution.device, values.training.precision, job.threads, job.execution.gpus
+    )
     federation, weights = Federation(dataset, split, None, values, device), {}
 
     def keep(name: str, state: dict[str, Any]) -> None:

@@ -64,12 +64,12 @@ def logged(log: str) -> Iterator[None]:
 
 
 def load(frozen: dict[str, Any]) -> Job:
-    """Thaw a job, and import what it runs."""
-    job = Job.thaw(frozen)
+    """Rebuild a job, and import what it runs."""
+    job = Job.from_plain(frozen)
     for module in job.code.modules:
         import_module(module)
-    if job.code.plugins:
-        load_plugins(job.plugin_sources)
+    if job.execution.plugin_sources:
+        load_plugins(job.execution.plugin_sources)
     for module in TRAINING_MODULES * bool(job.gpu_load):  # which needs its method to be known
         import_module(module)
     return job
@@ -78,8 +78,11 @@ def load(frozen: dict[str, Any]) -> Job:
 def run_job(frozen: dict[str, Any], log: str) -> None:
     with logged(log):
         job = load(frozen)
+        if job.drawing:
+            job.stage.run(job, Resume())
+            return
         folder = job.folder
-        if job.at_once == 1:  # it would keep the memory of others in this process
+        if job.execution.at_once == 1:  # it would keep the memory of others in this process
             gc.freeze()  # or each collection, and the exit, walks all that importing torch made
         if not (lock := try_lock(folder.lock)):
             print("Another process is on this job, from an earlier run. Waiting.", flush=True)
@@ -97,7 +100,7 @@ def bring_up_to_date(job: Job, log: str) -> None:
         folder.state.unlink(missing_ok=True)
     else:
         _attempt(job, log)
-    if job.expected not in (None, Result(folder.result).info["fingerprint"]):
+    if job.execution.expected not in (None, Result(folder.result).info["fingerprint"]):
         raise UserError(
             f"{folder.result} was remade, and differs from what later results were made from. "
             "Run the workflow again, which brings those up to date."
@@ -109,10 +112,10 @@ def _is_current(job: Job) -> bool:
     folder = job.folder
     if folder.is_marked("forced") or folder.is_marked("damaged") or not (stored := folder.stored()):
         return False
-    if job.read_other_groups(stored):
+    if job.was_prepared_otherwise(stored, keeps_old=not job.execution.planned_code):
         return False
     return stored.info["made_from"] == job.made_from() and (
-        not job.planned_code or job.ran_this_code()
+        not job.execution.planned_code or job.ran_this_code()
     )
 
 
@@ -131,7 +134,7 @@ def _attempt(job: Job, log: str) -> None:
 
 def compute(job: Job) -> None:
     code, folder = job.code.now(), job.folder
-    if job.planned_code not in (None, code):
+    if job.execution.planned_code not in (None, code):
         raise UserError(
             "The code of this job was edited after the run began. Undo the edit, or start the "
             "run again; `keep_old_results: true` keeps what has finished."
@@ -139,8 +142,10 @@ def compute(job: Job) -> None:
     machine.keep_freed_memory()
     made_from, loaded = job.made_from(), unnamed_modules(job.code.plugins)
     origin = made_from | ({"plug-ins": job.indirect_code} if job.indirect_code else {})
-    resume = Resume(folder.state, job.save_every_seconds, origin, lambda: _device_name(job))
-    assigned = job.device != "cuda" or job.gpus
+    resume = Resume(
+        folder.state, job.execution.save_every_seconds, origin, lambda: _device_name(job)
+    )
+    assigned = job.execution.device != "cuda" or job.execution.gpus
     with nullcontext() if assigned else least_busy_gpu(), resume.handling_signals():
         with noting_imports() if job.code.plugins else nullcontext():
             product = run_stage(job, resume)
@@ -150,10 +155,10 @@ def compute(job: Job) -> None:
             "versions": machine.versions(),
             "device": _device_name(job),
             "threads": job.threads,
-            "at_once": job.at_once,
+            "at_once": job.execution.at_once,
             "code": code,
             "job_seconds": resume.seconds,
-        } | ({"groups": job.source["groups"]} if "groups" in job.source else {})
+        } | {key: job.source[key] for key in job.source.keys() & {"preparation"}}
         seconds = resume.seconds + product.info.get("seconds", 0)  # a job adds its inputs' time
         info = product.info | {"seconds": seconds, "provenance": provenance}
         info |= {"made_from": made_from, "fingerprint": fingerprint(product.arrays)}
@@ -168,7 +173,7 @@ def compute(job: Job) -> None:
 
 
 def _device_name(job: Job) -> str:
-    if job.device == "cpu":
+    if job.execution.device == "cpu":
         return machine.cpu_name()
     from oneshot_fl.training.devices import gpu_name
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.config.code import source_digest
+from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.identity import digest
 from oneshot_fl.config.reading import Reading
 from oneshot_fl.config.root import Config
@@ -57,6 +58,8 @@ def dataset_source(name: str, config: Config, cache: Path) -> dict[str, Any]:
         describe = {"manifest": _manifest_source, "folders": _folders_source}
         source, depth = describe.get(layout.format, _arrays_source)(path, tree, layout, cache)
     check_depth(name, path, depth, reading.pixel_range)
+    if name not in BUILT_IN:  # which stay as published
+        source.setdefault("preparation", "searched for copies")
     # Only what changes the arrays renames them, so that the plain reading keeps its results.
     is_usual = reading.pixel_range == FULL_RANGE and depth.highest is not None and depth.is_integer
     changes = source.pop("changes", {}) | {
@@ -93,7 +96,7 @@ def _vectors_source(path: Path, layout: Layout, cache: Path) -> dict[str, Any]:
         "format": layout.format,
         "identity": digest([content, [*samples.columns], samples.classes, info["encoding"]], 64),
         "clients": len(info.get("clients", ())),
-        "groups": _hashed(samples.groups),
+        "preparation": digest(_hashed(samples.groups)),
         "vectors": sizes | info["available"],
     }
     remember(entry, json.dumps(facts))
@@ -160,7 +163,7 @@ def _manifest_source(path: Path, tree: Tree, layout: Layout, cache: Path) -> _De
     source = _source(path, _on_disk(tree, [*layout.files, *images]), cache)
     source |= {"identity": identity, "clients": _count_clients(listing)}
     source["sizes"] = _listed_sizes(listing)
-    source["groups"] = digest([entry.group for entry in listing.entries])
+    source["preparation"] = digest([entry.group for entry in listing.entries])
     return source, _depth(tree, _used_files(listing), identity, cache)
 
 

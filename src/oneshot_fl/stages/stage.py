@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from oneshot_fl.config.registry import REVISIONS
@@ -21,9 +22,9 @@ class Stage:
     """Computes a job. The rule has its name."""
     folder: str
     """Its part of the store."""
-    plan: Callable[..., Any]
-    """Given a `Planner`, returns the run's jobs of this stage, with their settings and inputs."""
     cost: Callable[["Job", str], "Cost"]
+    plan: Callable[..., Any] = lambda run: None
+    """Given a `Planner`, returns the run's jobs of this stage, with their settings and inputs."""
     revision: int = 1
     """Raised when a change of ours alters its numbers."""
     shares: tuple[str, ...] = ()
@@ -37,6 +38,11 @@ class Stage:
     long: bool = False
     """Whether it is training that the short jobs around it should go before."""
     has_code: bool = True
+    files: tuple[str, ...] = ()
+    """The tables or figures that it writes in place of a result, below the results folder."""
+
+    def files_of(self, root: Path, name: str) -> list[str]:
+        return [str(root / file.format(name=name)) for file in self.files]
 
     @property
     def rule(self) -> str:

@@ -27,8 +27,8 @@ def run_together(members: Members, log: str) -> None:
     with logged(log):
         first = load(members[0]["job"])  # imported once, for them all
         print(*(f"Starting {member['log']}" for member in members), sep="\n", flush=True)
-        if first.device == "cuda":
-            with nullcontext() if first.gpus else least_busy_gpu():
+        if first.execution.device == "cuda":
+            with nullcontext() if first.execution.gpus else least_busy_gpu():
                 failures = in_one_process(members)
         else:
             failures = _in_processes(members)
@@ -46,11 +46,10 @@ def in_one_process(members: Members) -> list[bool]:
 
     # With CUDA's default of 8 queues, a ninth stream waits behind another.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
-    first = Job.thaw(members[0]["job"])
-    device = open_device(first.device, first.settings["precision"], first.gpus)
+    first = Job.from_plain(members[0]["job"])
+    device = open_device(first.execution.device, first.settings["precision"], first.execution.gpus)
     gc.freeze()  # once, since what a member holds when it is frozen would never be collected
-    shared = {"at_once": len(members)}  # each one's time is that of them all
-    tasks = [partial(_run_when_free, member["job"] | shared, member["log"]) for member in members]
+    tasks = [partial(_run_when_free, member, len(members)) for member in members]
     errors = run_on_streams(tasks, device, SIGNALS)
     for member, error in zip(members, errors, strict=True):
         if isinstance(error, Exception):  # from before its own log began
@@ -58,9 +57,11 @@ def in_one_process(members: Members) -> list[bool]:
     return [error is not None for error in errors]
 
 
-def _run_when_free(frozen: dict[str, Any], log: str) -> None:
+def _run_when_free(member: dict[str, Any], at_once: int) -> None:
     """`run_job` would wait for an earlier run's lock without letting the others take turns."""
-    lock, unstarted = Job.thaw(frozen).folder.lock, Resume()
+    execution, log = member["job"]["execution"] | {"at_once": at_once}, member["log"]
+    frozen = member["job"] | {"execution": execution}  # each one's time is that of them all
+    lock, unstarted = Job.from_plain(frozen).folder.lock, Resume()
     with unstarted.handling_signals():
         unstarted.save_if_due()  # it has nothing to save, but passes the turn and heeds a stop
         if is_locked(lock):

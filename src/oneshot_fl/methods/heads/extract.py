@@ -58,7 +58,7 @@ def extract_features(job: Job, resume: Resume) -> Product:
 
     precision = job.settings.training.precision
     device, dataset = (
-        start_torch(job.device, precision, job.threads, job.gpus),
+        start_torch(job.execution.device, precision, job.threads, job.execution.gpus),
         job.input("dataset"),
     )
     weights = job.input("weights") if "weights" in job.inputs else None
