@@ -12,7 +12,12 @@ def client_weights(counts: np.ndarray) -> np.ndarray:
 
 
 @register_method(
-    "average", client_weights=client_weights, count=all_models, label="Ensemble", look=("sky", "o")
+    "average",
+    revision=1,
+    client_weights=client_weights,
+    count=all_models,
+    label="Ensemble",
+    look=("sky", "o"),
 )
 def run(ensemble: Ensemble) -> Outcome:
     weights = client_weights(ensemble.train_counts)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 @register_method(
     "central",
+    revision=1,
     gets="samples",
     shared_keys=POOLED_KEYS,
     needs=["one_architecture"],

@@ -18,6 +18,7 @@ class FedAdamSettings(ServerAdamSettings, RoundSettings):
 
 @register_method(
     "fedadam",
+    revision=1,
     gets="samples",
     settings=FedAdamSettings,
     shared_keys=ROUND_KEYS,

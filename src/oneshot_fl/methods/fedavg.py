@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 @register_method(
     "fedavg",
+    revision=1,
     gets="samples",
     settings=RoundSettings,
     shared_keys=ROUND_KEYS,

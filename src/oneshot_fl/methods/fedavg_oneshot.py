@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 @register_method(
     "fedavg_oneshot",
+    revision=1,
     gets="models",
     needs=["one_architecture", "same_start"],
     count=one_model,

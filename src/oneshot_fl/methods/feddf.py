@@ -54,6 +54,7 @@ def _resolve(values: Values, config: Config) -> set[str]:
 
 @register_method(
     "feddf",
+    revision=1,
     gets="models",
     settings=FedDFSettings,
     needs=["images", "one_architecture", "same_start"],

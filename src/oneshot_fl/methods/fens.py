@@ -34,6 +34,7 @@ class FensSettings(ServerAdamSettings):
 
 @register_method(
     "fens",
+    revision=1,
     settings=FensSettings,
     needs_holdout=True,
     load=load_stacked,

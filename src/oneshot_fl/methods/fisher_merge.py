@@ -23,6 +23,7 @@ def upload(client: "Client", settings: FisherSettings, resume: Resume) -> dict[s
 
 @register_method(
     "fisher_merge",
+    revision=1,
     gets="models",
     upload=upload,
     upload_settings=FisherSettings,

@@ -53,6 +53,7 @@ def _resolve(values: Values, config: Config) -> set[str]:
 
 @register_method(
     "nn",
+    revision=1,
     settings=NNSettings,
     needs_holdout=True,
     resolve=_resolve,

@@ -58,6 +58,7 @@ def _work(load: Workload) -> Work:
 
 @register_method(
     "regmean",
+    revision=1,
     gets="models",
     settings=RegMeanSettings,
     upload=upload,

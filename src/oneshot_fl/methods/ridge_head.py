@@ -12,7 +12,9 @@ from oneshot_fl.methods.heads import as_head
 from oneshot_fl.methods.register import register_method
 
 
-@register_method("ridge_head", **as_head("ridge_head"), has_logits=False, look=("sky", "D"))
+@register_method(
+    "ridge_head", revision=1, **as_head("ridge_head"), has_logits=False, look=("sky", "D")
+)
 def run(statistics: Statistics, settings: HeadSettings) -> Head:
     targets = (1 - settings.shrinkage) * statistics.sums / statistics.samples
     weight = solve_shrunk(statistics.second_moments(), targets, statistics, settings)

@@ -12,7 +12,11 @@ from oneshot_fl.training.exchange import (
 
 
 @register_method(
-    "weighted_average", client_weights=class_shares, count=all_models, look=("green", "s")
+    "weighted_average",
+    revision=1,
+    client_weights=class_shares,
+    count=all_models,
+    look=("green", "s"),
 )
 def run(ensemble: Ensemble) -> Outcome:
     weights = class_shares(ensemble.train_counts)

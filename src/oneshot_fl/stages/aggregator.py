@@ -35,7 +35,13 @@ def _cost(job: Job, device: str) -> Cost:
 
 
 @register_stage(
-    "aggregators", plan=_plan, cost=_cost, gpu=_gpu, follows_precision=False, runs=("method",)
+    "aggregators",
+    revision=1,
+    plan=_plan,
+    cost=_cost,
+    gpu=_gpu,
+    follows_precision=False,
+    runs=("method",),
 )
 def train_aggregator(job: Job, resume: Resume) -> Product:
     method, checkpoint = job.settings["method"], job.settings.ensemble.checkpoint

@@ -19,7 +19,7 @@ def _cost(job: Job, device: str) -> Cost:
     return Cost(20, 3e9, 4 * HUB_BACKBONE.parameters)
 
 
-@register_stage("backbones", plan=_plan, cost=_cost, local=True)
+@register_stage("backbones", revision=1, plan=_plan, cost=_cost, local=True)
 def fetch_backbone(job: Job, resume: Resume) -> Product:
     from oneshot_fl.heads.hub_backbones import fetch
 

@@ -27,7 +27,16 @@ def _cost(job: Job, device: str) -> Cost:
     return load.cost(work, device, (load.checkpoints + 1) * load.logit_bytes)
 
 
-@register_stage("clients", plan=_plan, cost=_cost, gpu="heavy", runs=("model", "loss"), long=True)
+@register_stage(
+    "clients",
+    revision=1,
+    shares=("training", "networks"),
+    plan=_plan,
+    cost=_cost,
+    gpu="heavy",
+    runs=("model", "loss"),
+    long=True,
+)
 def train_client(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.federation import describe_federation, open_federation
     from oneshot_fl.training.client import train_alone

@@ -43,7 +43,16 @@ def _cost(job: Job, device: str) -> Cost:
     return load.cost(replace(work, needs=[*models, *work.needs]), device)
 
 
-@register_stage("students", plan=_plan, cost=_cost, gpu=_gpu, runs=("method", "model"), long=True)
+@register_stage(
+    "students",
+    revision=1,
+    shares=("training", "networks"),
+    plan=_plan,
+    cost=_cost,
+    gpu=_gpu,
+    runs=("method", "model"),
+    long=True,
+)
 def combine_models(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.client_files import client_models
     from oneshot_fl.stages.federation import open_federation

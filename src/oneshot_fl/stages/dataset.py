@@ -34,7 +34,7 @@ def _plan(run: Planner) -> Job:
     return run.add(prepare_dataset, name, settings, inputs, parts=parts, source=source)
 
 
-@register_stage("datasets", plan=_plan, cost=cost_of_reading)
+@register_stage("datasets", revision=1, plan=_plan, cost=cost_of_reading)
 def prepare_dataset(job: Job, resume: Resume) -> Product:
     from oneshot_fl.data.prepare import prepare
     from oneshot_fl.data.readers.vectors import prepare_vectors

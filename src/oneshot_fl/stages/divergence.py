@@ -18,14 +18,6 @@ CANDIDATES = ("other_candidates", "other_validations")
 """The inputs among which a job chooses, so that it can do without some."""
 
 
-def allow_divergence(jobs: Iterable[Job]) -> None:
-    """Let these jobs, and all before them, end in NaN without stopping the run."""
-    for job in jobs:
-        if not job.may_diverge:
-            job.may_diverge = True
-            allow_divergence(job.after)
-
-
 def run_stage(job: Job, resume: Resume) -> Product:
     """The job's product. Where that is allowed, one that ended in NaN holds only why it did."""
     needed = {name: paths for name, paths in job.inputs.items() if name not in CANDIDATES}
@@ -35,7 +27,7 @@ def run_stage(job: Job, resume: Resume) -> Product:
                 raise DivergedError(reason)
         return job.stage.run(job, resume)
     except DivergedError as error:
-        if not job.may_diverge:
+        if not job.execution.may_diverge:
             raise
         print(f"{error} `tune` will not choose this candidate.", flush=True)
         return Product({}, {"diverged": str(error)})

@@ -13,7 +13,9 @@ def _plan(run: Planner) -> Job:
 
 
 # Checksums make a download the same for any code.
-@register_stage("downloads", plan=_plan, cost=cost_of_reading, local=True, has_code=False)
+@register_stage(
+    "downloads", revision=1, plan=_plan, cost=cost_of_reading, local=True, has_code=False
+)
 def download_dataset(job: Job, resume: Resume) -> Product:
     from oneshot_fl.data.download import download
 

@@ -22,7 +22,14 @@ def _cost(job: Job, device: str) -> Cost:
 
 
 @register_stage(
-    "global_models", plan=_plan, cost=_cost, gpu="heavy", runs=("method", "model"), long=True
+    "global_models",
+    revision=1,
+    shares=("training", "networks"),
+    plan=_plan,
+    cost=_cost,
+    gpu="heavy",
+    runs=("method", "model"),
+    long=True,
 )
 def train_global_model(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.federation import describe_federation, open_federation

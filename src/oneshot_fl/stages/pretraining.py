@@ -28,7 +28,9 @@ def _cost(job: Job, device: str) -> Cost:
     return load.cost(load.training_alone(), device)
 
 
-@register_stage("pretrained", plan=_plan, cost=_cost, gpu="heavy")
+@register_stage(
+    "pretrained", revision=1, shares=("training", "networks"), plan=_plan, cost=_cost, gpu="heavy"
+)
 def pretrain_model(job: Job, resume: Resume) -> Product:
     from oneshot_fl.training.client import train_alone
     from oneshot_fl.training.devices import start_torch

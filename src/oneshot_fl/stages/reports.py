@@ -63,7 +63,8 @@ def _stage(rule: str, *files: str) -> Stage:
 
     run.__name__ = rule
     cost = Cost(START_SECONDS, 5e8, 1e5)
-    return register_stage("stamps", cost=lambda job, device: cost, local=True, files=files)(run)
+    traits = {"revision": 1, "cost": lambda job, device: cost, "local": True, "files": files}
+    return register_stage("stamps", **traits)(run)
 
 
 def _files(stems: str, suffixes: str, place: str = "{name}/") -> list[str]:

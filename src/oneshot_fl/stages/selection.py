@@ -41,7 +41,7 @@ def _features(job: Job) -> np.ndarray:
     return np.stack([describe_checkpoints(Result(path), own, mean_size) for path, own in pairs])
 
 
-@register_stage("checkpoint_scores", plan=_plan_scores, cost=cost_of_gathering)
+@register_stage("checkpoint_scores", revision=1, plan=_plan_scores, cost=cost_of_gathering)
 def score_checkpoints(job: Job, resume: Resume) -> Product:
     """What the weighted ensemble gains on the pooled hold-out when one client stops earlier."""
     dataset, split = data_of(job)
@@ -59,7 +59,7 @@ def score_checkpoints(job: Job, resume: Resume) -> Product:
     return Product({"features": _features(job), "gains": np.stack(gains)}, {})
 
 
-@register_stage("selections", plan=_plan_selection, cost=cost_of_gathering)
+@register_stage("selections", revision=1, plan=_plan_selection, cost=cost_of_gathering)
 def select_checkpoints(job: Job, resume: Resume) -> Product:
     """Each client's logits at the checkpoint that a network, trained on other seeds, picks."""
     from oneshot_fl.training.selector import train_selector

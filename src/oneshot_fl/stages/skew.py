@@ -31,7 +31,7 @@ def _plan(run: Planner, clean: Inputs) -> Inputs:
     return dict.fromkeys(clean, run.add(skew_dataset, name, settings, inputs))
 
 
-@register_stage("skewed_datasets", plan=_plan, cost=cost_of_reading)
+@register_stage("skewed_datasets", revision=1, plan=_plan, cost=cost_of_reading)
 def skew_dataset(job: Job, resume: Resume) -> Product:
     from oneshot_fl.data.skew import noisy_labels
 

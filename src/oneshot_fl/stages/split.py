@@ -35,7 +35,7 @@ def _cost(job: Job, device: str) -> Cost:
     return Cost(START_SECONDS, 5e8, 5 * Workload(job).train)
 
 
-@register_stage("splits", plan=_plan, cost=_cost, runs=("partition",))
+@register_stage("splits", revision=1, plan=_plan, cost=_cost, runs=("partition",))
 def partition_dataset(job: Job, resume: Resume) -> Product:
     """Each sample's client, whether it is held out, and the counts per client and class."""
     settings, dataset = job.settings.split, job.input("dataset")

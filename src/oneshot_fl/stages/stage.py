@@ -23,10 +23,10 @@ class Stage:
     folder: str
     """Its part of the store."""
     cost: Callable[["Job", str], "Cost"]
+    revision: int
+    """Raised when a change of ours alters its numbers."""
     plan: Callable[..., Any] = lambda run: None
     """Given a `Planner`, returns the run's jobs of this stage, with their settings and inputs."""
-    revision: int = 1
-    """Raised when a change of ours alters its numbers."""
     shares: tuple[str, ...] = ()
     """The shared parts in `REVISIONS` that it computes with."""
     gpu: Load | Callable[["Job"], Load] = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from oneshot_fl.config.identity import run_name
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import START_SECONDS, Cost
-from oneshot_fl.stages.divergence import CANDIDATES, allow_divergence, ended_in_nan
+from oneshot_fl.stages.divergence import CANDIDATES, ended_in_nan
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.stage import register_stage
@@ -16,7 +16,6 @@ def _plan(candidates: Sequence[Planner]) -> Job:
     plan = first.method.stage.plan
     jobs = [plan(run) for run in candidates]
     validations = [plan(run.changed(validation=True)) for run in candidates]
-    allow_divergence([*jobs, *validations])
     settings = jobs[0].settings | {"candidates": [job.name.partition("/")[0] for job in jobs]}
     inputs = {"other_candidates": jobs, "other_validations": validations}
     return first.add(choose_candidate, run_name(settings, first.method.name), settings, inputs)
@@ -26,7 +25,7 @@ def _cost(job: Job, device: str) -> Cost:
     return Cost(START_SECONDS, 5e8, 1e5)
 
 
-@register_stage("choices", plan=_plan, cost=_cost)
+@register_stage("choices", revision=1, plan=_plan, cost=_cost)
 def choose_candidate(job: Job, resume: Resume) -> Product:
     """A copy of the chosen candidate's result, without its weights. The first of equals wins.
 

@@ -41,7 +41,15 @@ def _cost(job: Job, device: str) -> Cost:
     return load.cost(replace(epoch, **sizes), device)
 
 
-@register_stage("uploads", plan=_plan, cost=_cost, gpu="light", runs=("model", "upload"))
+@register_stage(
+    "uploads",
+    revision=1,
+    shares=("networks",),
+    plan=_plan,
+    cost=_cost,
+    gpu="light",
+    runs=("model", "upload"),
+)
 def compute_upload(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.client_files import client_models
     from oneshot_fl.stages.federation import open_federation

@@ -26,7 +26,7 @@ def _cost(job: Job, device: str) -> Cost:
     return Cost(10, 1e9 + 4 * weights, weights)
 
 
-@register_stage("weights", plan=_plan, cost=_cost, local=True)
+@register_stage("weights", revision=1, plan=_plan, cost=_cost, local=True)
 def fetch_weights(job: Job, resume: Resume) -> Product:
     """Store the weights in fp32, after checking that they fit, so that no client starts if not."""
     from oneshot_fl.models.build import empty_model, usable_weights

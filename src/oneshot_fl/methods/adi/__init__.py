@@ -28,6 +28,7 @@ class AdiSettings(StudentSettings):
 
 @register_method(
     "adi",
+    revision=1,
     gets="models",
     settings=AdiSettings,
     needs=["images", "batch_norm"],

@@ -26,6 +26,7 @@ class CoBoostingSettings(PoolSettings):
 
 @register_method(
     "coboosting",
+    revision=1,
     gets="models",
     settings=CoBoostingSettings,
     needs=["images"],

@@ -28,6 +28,7 @@ class DaflSettings(GeneratorSettings):
 
 @register_method(
     "dafl",
+    revision=1,
     gets="models",
     settings=DaflSettings,
     needs=["images", "classifier"],

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 @register_method(
     "dense",
+    revision=1,
     gets="models",
     settings=PoolSettings,
     needs=["images", "batch_norm"],

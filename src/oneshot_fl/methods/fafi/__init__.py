@@ -43,6 +43,7 @@ def _count(sizes: ModelSizes) -> Counted:
 
 @register_method(
     "fafi",
+    revision=1,
     gets="models",
     loss=loss,
     loss_settings=ClientSettings,

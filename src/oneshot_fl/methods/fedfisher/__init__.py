@@ -93,6 +93,7 @@ def _work(load: Workload, settings: FedFisherSettings) -> Work:
 
 @register_method(
     "fedfisher",
+    revision=1,
     gets="models",
     settings=FedFisherSettings,
     upload=upload,

@@ -33,6 +33,7 @@ def _count(sizes: ModelSizes) -> Counted:
 
 @register_method(
     "fedov",
+    revision=1,
     loss=loss,
     loss_settings=ClientSettings,
     extra_outputs=1,

@@ -48,7 +48,15 @@ def _plan(run: Planner) -> Job:
     return run.add_last(inputs)
 
 
-@register_stage("fused_models", plan=_plan, cost=cost_of_finishing, gpu="light", runs=("method",))
+@register_stage(
+    "fused_models",
+    revision=1,
+    shares=("training", "networks"),
+    plan=_plan,
+    cost=cost_of_finishing,
+    gpu="light",
+    runs=("method",),
+)
 def finish_fusion(job: Job, resume: Resume) -> Product:
     """Hands the fused model to `run`, to be calibrated and scored."""
     from oneshot_fl.stages.federation import open_federation
@@ -77,6 +85,7 @@ def _load(stored: Result) -> Any:
 
 @register_method(
     "fusefl",
+    revision=1,
     gets=finish_fusion,
     settings=FuseFLSettings,
     shared_keys=STAGE_KEYS,

@@ -68,7 +68,9 @@ def _plan(run: Planner, fused: Inputs) -> list[Job]:
     )
 
 
-@register_stage("statistics", plan=_plan, cost=cost_of_summary, gpu="light")
+@register_stage(
+    "statistics", revision=1, shares=("networks",), plan=_plan, cost=cost_of_summary, gpu="light"
+)
 def summarize_features(job: Job, resume: Resume) -> Product:
     """What one client uploads for the calibration."""
     from oneshot_fl.methods.fusefl.networks import summed_features

@@ -28,7 +28,15 @@ def _plan_clients(
     )
 
 
-@register_stage("stages", plan=_plan_clients, cost=cost_of_training, gpu="heavy", long=True)
+@register_stage(
+    "stages",
+    revision=1,
+    shares=("training", "networks"),
+    plan=_plan_clients,
+    cost=cost_of_training,
+    gpu="heavy",
+    long=True,
+)
 def train_stage(job: Job, resume: Resume) -> Product:
     """Trains one client in one stage, behind everyone's frozen modules."""
     from oneshot_fl.methods.fusefl.networks import train_branch
@@ -61,7 +69,7 @@ def _plan_fusion(run: Planner) -> Job:
     return fusion
 
 
-@register_stage("fusions", plan=_plan_fusion, cost=cost_of_fusing)
+@register_stage("fusions", revision=1, plan=_plan_fusion, cost=cost_of_fusing)
 def fuse_stage(job: Job, resume: Resume) -> Product:
     """Puts the clients' modules of one stage beside the earlier ones."""
     clients = job.all_inputs("clients")

@@ -49,7 +49,7 @@ def _cost(job: Job, device: str) -> Cost:
     return Cost(START_SECONDS + seconds, memory, load.feature_bytes, needs=load.all_features())
 
 
-@register_stage("features", plan=_plan, cost=_cost, gpu="heavy")
+@register_stage("features", revision=1, shares=("networks",), plan=_plan, cost=_cost, gpu="heavy")
 def extract_features(job: Job, resume: Resume) -> Product:
     import torch
 

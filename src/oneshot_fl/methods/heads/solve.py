@@ -41,7 +41,9 @@ def _cost(job: Job, device: str) -> Cost:
     return Cost(seconds, load.memory_bytes(side), 1e5, needs=load.moments(own))
 
 
-@register_stage("heads", plan=_plan, cost=_cost, runs=("method",))
+@register_stage(
+    "heads", revision=1, shares=("head_statistics",), plan=_plan, cost=_cost, runs=("method",)
+)
 def solve_head(job: Job, resume: Resume) -> Product:
     method, dataset = job.settings["method"], job.input("dataset")
     own, classes = job.settings.of(method, HeadSettings), dataset.info["classes"]

@@ -45,7 +45,7 @@ def views_of(job: Job, part: str) -> Sequence[Arrays]:
     return views or [{"whole0": job.input("dataset")[f"{part}_images"]}]
 
 
-@register_stage("summaries", plan=_plan, cost=_cost)
+@register_stage("summaries", revision=1, shares=("head_statistics",), plan=_plan, cost=_cost)
 def summarize_client(job: Job, resume: Resume) -> Product:
     split, dataset = job.settings.split, job.input("dataset")
     own, labels = job.settings.of(_SPELT_AS, HeadSettings), dataset["train_labels"]

@@ -93,7 +93,16 @@ def _cost(job: Job, device: str) -> Cost:
     return load.cost(method.call(method.work, job.settings, load), device)
 
 
-@register_stage("probes", plan=_plan, cost=_cost, gpu="heavy", runs=("method",), long=True)
+@register_stage(
+    "probes",
+    revision=1,
+    shares=("training", "networks"),
+    plan=_plan,
+    cost=_cost,
+    gpu="heavy",
+    runs=("method",),
+    long=True,
+)
 def train_probes(job: Job, resume: Resume) -> Product:
     """Hands one client's model, or the fused one, to `run`."""
     from oneshot_fl.methods.fusefl.networks import Blueprint
@@ -120,6 +129,7 @@ def train_probes(job: Job, resume: Resume) -> Product:
 
 @register_method(
     "probe",
+    revision=1,
     gets=train_probes,
     settings=ProbeSettings,
     shared_keys=_KEYS,
