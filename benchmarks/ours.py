@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from oneshot_fl.doctor import checkup
 from plain import CLASSES, Work
 
+from oneshot_fl.cluster import checkup
 from oneshot_fl.methods import nn
 from oneshot_fl.methods.dense.images import DenseImages
 from oneshot_fl.methods.fusefl.networks import train_branch

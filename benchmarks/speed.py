@@ -19,7 +19,7 @@ import plain
 import torch
 
 from oneshot_fl.models.layers import product
-from oneshot_fl.training import machine, replay, teachers
+from oneshot_fl.training import machine, replay, server
 from oneshot_fl.training.devices import configure_numerics, gpu_name, open_device
 
 
@@ -189,8 +189,8 @@ def _dense(bench: Bench, width: int, batch: int, most_repeats: int) -> None:
     ways = {"fp32": ("fp32",)}
     if bench.device.type == "cuda":
         ways = {name: (name,) for name in bench.precisions()}
-        ways["fp32, no stack"] = "fp32", teachers.SWITCH
-        ways["fp32, no stack, eager"] = "fp32", teachers.SWITCH, replay.SWITCH
+        ways["fp32, no stack"] = "fp32", server.SWITCH
+        ways["fp32, no stack, eager"] = "fp32", server.SWITCH, replay.SWITCH
     works = {"baseline": plain.dense_epoch(5, width, batch, steps, lessons, bench.device)}
     for name, way in ways.items():
         with _numerics(*way):
