@@ -8,6 +8,7 @@ dependencies:
   - numpy>=2,<3
   - pandas>=2.2,<4
   - pillow>=11
+  - pyarrow>=18
   - pydantic>=2.12,<3
   - pyyaml>=6,<7
   - rich>=14

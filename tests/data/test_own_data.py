@@ -212,7 +212,6 @@ def test_every_fault_of_a_manifest_is_named_in_one_message(tmp_path):
         read(tmp_path / "m.csv")
     for expected in (
         r"Missing files.*\n +line 4: gone.png",
-        r"Empty labels.*\n +line 5: 0/002.png",
         r"no client.*\n +line 7: 0/004.png",
         r"Splits other.*\n +line 8: 0/005.png",
         r"listed twice.*\n +line 9: 0/000.png",

@@ -141,8 +141,6 @@ def many_categories(columns, count):
         (lambda: with_cell("hue", "1,5"), {}, "decimals or thousands"),
         (lambda: with_cell("hue", 1e300), {}, "'hue' has values too large"),
         (lambda: with_cell("hue", 1e100, 0), {}, "'hue' has values too large"),
-        (lambda: with_cell("cultivar", None), {}, "no label in the column 'cultivar' on line 6"),
-        (lambda: with_cell("cultivar", "NA"), {}, "no label in the column 'cultivar' on line 6"),
         (lambda: with_cell("cultivar", "new", 0), {}, "not among the training classes: new"),
         (lambda: with_cell("split", "later"), {}, "has the splits later"),
         (lambda: wines().to_csv() + "Total,5\n", {}, "line 180, has 2 cells"),

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 import yaml
 
 from oneshot_fl.errors import UserError
+from oneshot_fl.storage.text import decode
 
 MAX_BYTES, MAX_DEPTH, MAX_REPEATED = 5_000_000, 50, 100_000
 _TAG = "tag:yaml.org,2002:"
@@ -222,13 +223,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raw = stream.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise UserError(f"{path} has more than {MAX_BYTES:,} bytes. Is it a config file?")
-        # These are the encodings that YAML allows, and its own way to tell them apart.
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    content = parse_yaml(text, str(path))
+    content = parse_yaml(decode(path, raw)[0], str(path))
     if not isinstance(content, dict | None):
         raise UserError(
             f"{path} must hold `key: value` lines, such as `run: [mine]`, with a space after "

@@ -1,21 +1,27 @@
 """Which of a label file's columns hold the path, the label, the client and the split."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from oneshot_fl.config.reading import Columns
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.parts import role_of
 from oneshot_fl.data.tables import (
-    Table,
     Text,
     above_first_image,
-    from_json,
+    parted_by_spaces,
     with_header,
+    with_own_names,
 )
 from oneshot_fl.errors import UserError
+
+if TYPE_CHECKING:
+    from oneshot_fl.data.grid import Table
 
 _PATH_NAMES = re.compile(r"(file|image|img)?[_ ]?(path|name|id|file)?")
 _LABEL_NAMES = re.compile(r"(label|class|category|target)s?[_ ]?(name|id)?")
@@ -32,7 +38,9 @@ class Row:
     client: str | None
     split: str | None
     overflows: bool
-    group: str | None = None
+    group: str | None
+    is_unclear: bool
+    """Whether it has several labels, or one-hot columns that name none."""
 
 
 def _folded(names: list[str]) -> list[str]:
@@ -63,23 +71,24 @@ def find_table(text: Text, columns: Columns, is_image: Callable[[str], bool]) ->
     def is_image_or_id(cell: str) -> bool:
         return is_image(_FIELD.sub(lambda _: cell, _pattern(columns)))
 
+    def is_header(names: list[str]) -> bool:
+        is_path = _PATH_NAMES.fullmatch(names[0].casefold()) or has_names(names)
+        return len(names) > 1 and bool(is_path) and not any(map(is_image_or_id, names))
+
     return (
-        from_json(text)
+        with_own_names(text)
         or with_header(text, has_names)
         or (None if wanted[0].isdigit() else with_header(text, starts_a_pattern))
         or above_first_image(text, is_image_or_id)
+        or parted_by_spaces(text, is_image_or_id, is_header)
     )
-
-
-def values_of(table: Table, column: int) -> list[str]:
-    return [row[column] if column < len(row) else "" for _, row in table.rows]
 
 
 def image_columns(table: Table, is_image: Callable[[str], bool]) -> list[int]:
     """Those that name an image in most of some rows, and rarely the same one."""
-    some = Table(table.names, table.rows[:: len(table.rows) // 50 + 1])
-    named = [set(filter(is_image, values_of(some, column))) for column in range(len(table.names))]
-    return [column for column, found in enumerate(named) if 2 * len(found) > len(some.rows)]
+    some = table.sample(50)
+    named = [set(filter(is_image, some.values(column))) for column in range(len(table.names))]
+    return [column for column, found in enumerate(named) if 2 * len(found) > len(some)]
 
 
 def label_columns(table: Table) -> list[int]:
@@ -89,11 +98,11 @@ def label_columns(table: Table) -> list[int]:
 
 def grouping_columns(table: Table) -> list[int]:
     """Those whose values could be classes, as they repeat."""
-    distinct = [set(values_of(table, column)) - {""} for column in range(len(table.names))]
+    distinct = [set(table.values(column)) - {""} for column in range(len(table.names))]
     return [
         column
         for column, values in enumerate(distinct)
-        if 2 <= len(values) <= len(table.rows) / 2 and not all(map(role_of, values))
+        if 2 <= len(values) <= len(table) / 2 and not all(map(role_of, values))
     ]
 
 
@@ -120,7 +129,7 @@ def _bit(cell: str) -> int | None:
 def _one_hot_columns(table: Table, path: int) -> list[int]:
     """All the others, if they are mostly 0 and 1. A row that is not is named later."""
     others = [column for column, name in enumerate(table.names) if name and column != path]
-    bits = ([_bit(cell) for cell in values_of(table, column)] for column in others)
+    bits = ([_bit(cell) for cell in table.values(column)] for column in others)
     is_binary = all(2 * column.count(None) < len(column) for column in bits)
     return others if table.has_header and len(others) > 1 and is_binary else []
 
@@ -193,7 +202,7 @@ class _Picker:
                 f"Its column {name} looks like a split, and is not used. "
                 "Name it as `split` under `columns` to use it."
                 for column, name in enumerate(self.table.names)
-                if {"train"} < set(map(role_of, values_of(self.table, column))) - {None}
+                if {"train"} < set(map(role_of, self.table.values(column))) - {None}
             ]
         return notes
 
@@ -219,19 +228,24 @@ def read_rows(
     group = picker.optional("group") if columns.group or picker.names.count("group") == 1 else None
     around = _FIELD.split(_pattern(columns))[::2]
     label_names, rows = [table.names[column] for column in labels], []
-    for line, row in table.rows:
-        cells = row + [""] * (width - len(row))
+    used = [column for column in {*paths, *labels, client, split, group} if column is not None]
+    each = zip(table.lines.tolist(), table.filled.tolist(), *map(table.values, used), strict=True)
+    for line, size, *values in each:
+        cells = dict(zip(used, values, strict=True))
         filled = [*(cells[column] for column in paths), ""]
         chosen = [cells[column] for column in labels]
+        label = _hot_name(label_names, chosen) if len(labels) > 1 else next(iter(chosen), None)
+        is_list = bool(label and labels[0] in table.nested and re.fullmatch(r"\[.*,.*\]", label))
         rows.append(
             Row(
                 line,
                 "".join(fixed + cell for fixed, cell in zip(around, filled, strict=True)),
-                _hot_name(label_names, chosen) if len(labels) > 1 else next(iter(chosen), None),
+                label,
                 None if client is None else cells[client],
                 None if split is None else cells[split],
-                any(row[width:]),
+                size > width,
                 None if group is None else cells[group],
+                is_list or (len(labels) > 1 and not label),
             )
         )
     return rows, picker.notes(labels)

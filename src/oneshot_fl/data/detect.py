@@ -26,7 +26,7 @@ from oneshot_fl.data.layouts import (
 )
 from oneshot_fl.data.levels import folders_with_images, refuse_two_readings
 from oneshot_fl.data.parts import tested_part
-from oneshot_fl.data.tables import TABLE_SUFFIXES, decoded
+from oneshot_fl.data.tables import TABLE_SUFFIXES, is_leaf, read_text
 from oneshot_fl.data.trees import (
     ARCHIVE_SUFFIXES,
     Folder,
@@ -60,7 +60,11 @@ def is_vectors(path: Path, format: str | None, reading: Reading) -> bool:
         from oneshot_fl.data.readers.npz import holds_vectors  # imports NumPy
 
         return holds_vectors(path)
-    return format == "table" or bool(reading.label and not format)
+    return format == "table" or (not format and _is_table(path, reading))
+
+
+def _is_table(path: Path, reading: Reading) -> bool:
+    return (bool(reading.label) and path.suffix.lower() != ".npz") or is_leaf(path)
 
 
 @contextmanager
@@ -74,7 +78,7 @@ def open_dataset(
 ) -> Iterator[tuple[Tree, Layout]]:
     """Yield the folder or archive that holds the dataset, and where in it the dataset is."""
     reading = reading or Reading.pick({})
-    format = format or ("table" if reading.label and path.suffix.lower() != ".npz" else None)
+    format = format or ("table" if _is_table(path, reading) else None)
     _check_request(name, path, format)
     with _opened(name, path, format, reading, open_official) as (tree, layout):
         given = {key for key, value in layout.reading if value} - {"exact_labels"}
@@ -224,9 +228,11 @@ def _check_request(name: str, path: Path, format: str | None) -> None:
         ) from None
     except OSError as error:
         raise UserError(f"datasets.{name}.path is {path}: {error.strerror}.") from error
-    if format == "table" and (not path.is_file() or _is_archive(path.name)):
+    if format == "table" and (
+        not path.is_file() or ".tar" in path.suffixes or path.suffix == ".tgz"
+    ):
         raise UserError(
-            f"A table is one CSV file, and datasets.{name}.path is {path}. Name the file. Where "
+            f"A table is one file, and datasets.{name}.path is {path}. Name the file. Where "
             "there is one for each part, join them, with a column `split`."
         )
     if path.is_file() and is_part_of_a_set(path.name):
@@ -237,13 +243,11 @@ def _check_request(name: str, path: Path, format: str | None) -> None:
 
 
 def _single_file_format(path: Path, format: str | None) -> str | None:
+    if format == "table":
+        return format
     if format:
-        return (
-            format
-            if format in (*_SUFFIXES.values(), "table") and not _is_archive(path.name)
-            else None
-        )
-    return _SUFFIXES.get(path.suffix.lower())
+        return format if format in _SUFFIXES.values() and not _is_archive(path.name) else None
+    return next((kind for end, kind in _SUFFIXES.items() if path.name.lower().endswith(end)), None)
 
 
 def _is_archive(file: str) -> bool:
@@ -263,6 +267,8 @@ def _search(tree: Tree, root: str, depth: int) -> Iterator[Layout]:
 
 def _is_dataset(tree: Tree, file: str) -> bool:
     format = _single_file_format(Path(file), None)
-    return format == "npz" or bool(
-        format and has_usual_header(decoded(Path(file), tree.read(file)))
-    )
+    with suppress(UserError):  # any text may lie there
+        return format == "npz" or bool(
+            format and has_usual_header(read_text(Path(file), tree.read(file)))
+        )
+    return False

@@ -15,7 +15,8 @@ _NUMBER_BYTES = 8
 
 def how_to_encode(dataset: Mapping[str, Any]) -> dict[str, Any]:
     """What new rows need, out of a prepared dataset's header."""
-    return {key: dataset[key] for key in ("format", "reading", "file_columns", "encoding")}
+    keys = "format", "reading", "file_columns", "encoding", "vector_widths"
+    return {key: dataset[key] for key in keys if key in dataset}
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,13 @@ class Encoding:
         return sum(column.width for column in self.columns)
 
     def __call__(self, columns: Columns, rows: np.ndarray) -> np.ndarray:
-        vectors, start = np.zeros((len(rows), self.width), np.float32, order="F"), 0
+        vectors, start = np.zeros((len(rows), self.width), np.float32), 0
         for column in self.columns:
             own = vectors[:, start : (start := start + column.width)]
             column.write(columns[column.name][rows], own)
-            if not np.isfinite(own).all():
+            if isinstance(column, Numeric) and not np.isfinite(own).all():
                 raise _out_of_range(column.name)
-        return np.ascontiguousarray(vectors)
+        return vectors
 
     def exchange(self) -> dict[str, int]:
         """The bytes for each client to agree on it, if every client holds every category.

@@ -1,10 +1,12 @@
 """Image files with their class, client and role, as label files and levels of folders give them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from oneshot_fl.data.names import merge_notes, merged_names
 
 # Any other file has to decode, so that photos in an unknown format are not lost unnoticed.
 _SIDECARS: tuple[str, ...] = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml")
-_SIDECARS += (".yml", ".xmp", ".log")
+_SIDECARS += (".yml", ".xmp", ".log", ".parquet")
 
 
 @dataclass(frozen=True, order=True)
@@ -25,6 +27,21 @@ class Listing:
     entries: list[Entry]
     problems: list[str]
     notes: list[str] = field(default_factory=list)
+
+
+def merged_listing(
+    entries: list[Entry], problems: list[str], notes: list[str], exact: bool | None
+) -> Listing:
+    """Sorted, and with one spelling for each class, client and group."""
+    remarks: list[str] = []
+    for key, kind in (("label", "classes"), ("client", "clients"), ("group", "groups")):
+        names = [getattr(entry, key) for entry in entries]
+        merged = merged_names(filter(None, names), bool(exact))
+        if said := merge_notes(kind, merged):
+            remarks += said
+            pairs = zip(entries, names, strict=True)
+            entries = [replace(entry, **{key: merged.get(name, name)}) for entry, name in pairs]
+    return Listing(sorted(entries), problems, notes + remarks)
 
 
 def is_sidecar(file: str) -> bool:

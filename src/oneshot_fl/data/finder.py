@@ -92,6 +92,12 @@ class Finder:
                 return found[:1]
         return found
 
+    def first(self, folder: str, written: str) -> str | None:
+        return self.exactly(folder, written) or next(iter(self.anywhere(written)), None)
+
+    def is_image(self, folder: str, written: str) -> bool:
+        return bool(self.first(folder, written))
+
     def place(self, file: str) -> str:
         """The same for every spelling of a path, and through linked folders."""
         if not isinstance(self.tree, Folder):

@@ -1,10 +1,13 @@
 """Finds the label files among a dataset's folders, and notices when they contradict the folders."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from posixpath import dirname, join, normpath
+from typing import TYPE_CHECKING
 
 from oneshot_fl.config.reading import Columns, Reading
 from oneshot_fl.data.columns import (
@@ -13,15 +16,18 @@ from oneshot_fl.data.columns import (
     grouping_columns,
     image_columns,
     label_columns,
-    values_of,
 )
 from oneshot_fl.data.finder import Finder
 from oneshot_fl.data.manifest import split_name
 from oneshot_fl.data.messages import some_of
+from oneshot_fl.data.names import name_key
 from oneshot_fl.data.parts import composed, role_within
-from oneshot_fl.data.tables import TABLE_SUFFIXES, Table, decoded
+from oneshot_fl.data.tables import MAX_BYTES, TABLE_SUFFIXES, TEXT_SUFFIXES, read_text
 from oneshot_fl.data.trees import Tree
 from oneshot_fl.errors import UserError
+
+if TYPE_CHECKING:
+    from oneshot_fl.data.grid import Table
 
 _MOST_TABLES = 60  # more are captions or boxes, one for each image
 _MOST_ROWS_COMPARED = 2000
@@ -34,8 +40,7 @@ class LabelFile:
     finder: Finder
 
     def image(self, cell: str) -> str | None:
-        exact = self.finder.exactly(dirname(self.file), cell)
-        return exact or next(iter(self.finder.anywhere(cell)), None)
+        return self.finder.first(dirname(self.file), cell)
 
     def is_image(self, cell: str) -> bool:
         return bool(self.image(cell))
@@ -54,15 +59,19 @@ def _candidates(tree: Tree, root: str) -> list[str]:
 
 def discover(tree: Tree, root: str, reading: Reading) -> list[LabelFile]:
     """The tables in `root` and in its folders that list images."""
-    finder, found = Finder(tree, root), []
+    finder, found = Finder(tree, root), list[LabelFile]()
     columns = reading.columns or Columns.pick({})
-    for file in tree.in_reading_order(_candidates(tree, root)):
-        is_image = cache(LabelFile(file, Table([], []), finder).is_image)
-        with suppress(UserError):  # any text may lie there
-            text = decoded(tree.path / file, tree.read(file), reading.encoding)
-            table = find_table(text, columns, is_image)
-            if table and (columns.path or image_columns(table, is_image)):
-                found.append(LabelFile(file, table, finder))
+    files = _candidates(tree, root)
+    plain = [file for file in files if file.lower().endswith(TEXT_SUFFIXES)]
+    # Beside plain label files, a compressed or Parquet one is as a rule a copy.
+    for some in (plain, [file for file in files if file not in plain]):
+        for file in tree.in_reading_order([] if found else some):
+            is_image = cache(partial(finder.is_image, dirname(file)))
+            with suppress(UserError):  # any text may lie there
+                text = read_text(tree.path / file, tree.head(file, MAX_BYTES + 1), reading.encoding)
+                table = find_table(text, columns, is_image)
+                if table and (columns.path or image_columns(table, is_image)):
+                    found.append(LabelFile(file, table, finder))
     return sorted(found, key=lambda one: one.file)
 
 
@@ -116,12 +125,11 @@ def refuse_other_labels(name: str, tree: Tree, tables: list[LabelFile], parts: l
     """Beside a table that groups the images otherwise, folders may be sites, years or batches."""
     classes = tree.listing(parts[0])[0]
     for found in tables:
-        rows = found.table.rows
-        table = Table(found.table.names, rows[:: len(rows) // _MOST_ROWS_COMPARED + 1])
-        named = values_of(table, image_columns(found.table, found.is_image)[0])
+        table = found.table.sample(_MOST_ROWS_COMPARED)
+        named = table.values(image_columns(found.table, found.is_image)[0])
         folders = [_class_folder(found.image(cell), parts) for cell in named]
         columns = label_columns(table) or grouping_columns(table)
-        agreeing = [_same_groups(folders, values_of(table, column)) for column in columns]
+        agreeing = [_same_groups(folders, table.values(column)) for column in columns]
         if not any(folders) or (any if label_columns(table) else all)(agreeing):
             continue
         others = [table.names[c] for c, same in zip(columns, agreeing, strict=True) if not same]
@@ -145,5 +153,6 @@ def _class_folder(file: str | None, parts: list[str]) -> str | None:
 
 
 def _same_groups(folders: list[str | None], values: list[str]) -> bool:
-    pairs = {(folder, value) for folder, value in zip(folders, values, strict=True) if folder}
+    both = zip(folders, map(name_key, values), strict=True)
+    pairs = {(name_key(folder), value) for folder, value in both if folder}
     return len(pairs) == len(dict(pairs)) == len({value for _, value in pairs})

@@ -22,7 +22,7 @@ EXPECTED = {
     "tiny_imagenet": "tiny-imagenet-200.zip, or its train/ and val/ folders",
     "manifest": "a CSV, JSON Lines or text file that lists images and their labels",
     "npz": "an .npz file with images and labels, or train_images and the like",
-    "table": "a CSV file with a row of features for each sample, given as the path itself",
+    "table": "a CSV or Parquet file with a row of features for each sample, as the path itself",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from posixpath import join
 
 from oneshot_fl.config.reading import Reading
-from oneshot_fl.data.entries import Entry, Listing, without_sidecars
+from oneshot_fl.data.entries import Entry, Listing, merged_listing, without_sidecars
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.parts import assign_roles, composed, role_of
 from oneshot_fl.data.trees import Tree, named_as_image
@@ -50,7 +50,7 @@ def list_by_levels(tree: Tree, parts: dict[str, str], reading: Reading) -> Listi
             f"Splits other than train, val and test: {some_of(sorted(unknown))}. "
             "Say which is which with `splits`, or correct `levels`."
         )
-    return Listing(sorted(entries), problems)
+    return merged_listing(entries, problems, [], reading.exact_labels)
 
 
 def _holds_images(tree: Tree, folder: str) -> bool:

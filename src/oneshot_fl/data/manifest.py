@@ -1,21 +1,24 @@
-"""The images that label files list. It imports little."""
+"""The images that label files list."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from posixpath import basename, dirname
 
 from oneshot_fl.config.reading import Columns, Reading
 from oneshot_fl.data.columns import Row, read_rows
-from oneshot_fl.data.entries import Entry, Listing
+from oneshot_fl.data.entries import Entry, Listing, merged_listing
 from oneshot_fl.data.finder import Finder, role_by_folder
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.messages import some_of
+from oneshot_fl.data.names import no_label, unlabelled_notes
 from oneshot_fl.data.parts import assign_roles, composed, role_within, tested_part
-from oneshot_fl.data.tables import decoded
+from oneshot_fl.data.tables import read_text
 from oneshot_fl.data.trees import Folder, Tree
 from oneshot_fl.errors import UserError
+from oneshot_fl.storage.text import COMPRESSED_SUFFIXES
 
 _MOST_NAMED = 1000
 # What other alphabets become in Windows-1252, and Western words do not hold.
@@ -37,7 +40,8 @@ class _Found:
 
 def split_name(file: str) -> str:
     """`train` for train.csv and for train/metadata.jsonl."""
-    stem = PurePosixPath(file).stem
+    path = PurePosixPath(file)
+    stem = PurePosixPath(path.stem if path.suffix in COMPRESSED_SUFFIXES else path).stem
     folder = basename(dirname(file))
     return folder if not role_within(stem)[0] and role_within(folder)[0] else stem
 
@@ -70,6 +74,7 @@ def _listing(
     notes: list[str] = []
     for file, content in contents.items():
         found += _found_in(name, finder, file, content, reading, len(contents) > 1, notes)
+    found = _labelled(found, reading, notes)
     parts = [role_by_folder(one.files[0]) for one in found if one.files]
     if {"train"} < set(parts) - {None} and not any("split" in one.named for one in found):
         if follows_folders and all(parts) and not reading.splits:
@@ -97,8 +102,8 @@ def _listing(
             "Missing files; correct the path, or remove the row": not one.files,
             "Names that fit several images; give `path` under `columns` as a pattern, such as "
             '"images/{COLUMN}.jpg"': len(one.files) > 1,
-            "Empty labels, or more than one; fill in one, or remove the row": bool(one.files)
-            and not one.named.get("class"),
+            "No class, or more than one; give it one, or remove the row": bool(one.files)
+            and (one.row.is_unclear or not one.named.get("class")),
             "Splits other than train, val and test; say which is which with "
             "`splits`, as in {train: [0, 1], test: 2}": role is None,
             "Training images with no client; fill it in": client == "",
@@ -115,7 +120,17 @@ def _listing(
     problems = [
         f"{fault}:\n    " + some_of(lines, _MOST_NAMED, "\n    ") for fault, lines in faults.items()
     ]
-    return Listing(sorted(entries), problems, list(dict.fromkeys(notes)))
+    return merged_listing(entries, problems, list(dict.fromkeys(notes)), reading.exact_labels)
+
+
+def _labelled(found: list[_Found], reading: Reading, notes: list[str]) -> list[_Found]:
+    if "class" in (reading.levels or ()):
+        return found
+    none = no_label((one.row.label or "" for one in found), bool(reading.exact_labels))
+    kept = [one for one in found if one.row.label not in none or one.row.is_unclear]
+    spellings = none.intersection(one.row.label for one in found)
+    notes += unlabelled_notes(len(found) - len(kept), "rows", spellings)
+    return kept if kept else found
 
 
 def _found_in(
@@ -127,13 +142,13 @@ def _found_in(
     is_one_of_several: bool,
     notes: list[str],
 ) -> list[_Found]:
-    text, folder = decoded(finder.tree.path / file, content, reading.encoding), dirname(file)
+    text, folder = read_text(finder.tree.path / file, content, reading.encoding), dirname(file)
     levels = reading.levels or []
     rows, remarks = read_rows(
         name,
         text,
         reading.columns or Columns.pick({}),
-        lambda cell: bool(finder.exactly(folder, cell) or finder.anywhere(cell)),
+        partial(finder.is_image, folder),
         needs_label="class" not in levels,
     )
     notes += remarks

@@ -1,5 +1,6 @@
 """Makes one name of spellings that differ only in how they were typed."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,9 @@ from oneshot_fl.data.messages import some_of
 
 # These draw nothing, though Unicode files them as letters or marks.
 _BLANKS = {0x034F, 0x115F, 0x1160, 0x2800, 0x3164, 0xFFA0, *range(0xFE00, 0xFE10)}
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as East Asian keyboards type
+_NEGATIVE = re.compile(r"-[\d.]+")
 
 
 def _is_invisible(character: str) -> bool:
@@ -21,7 +25,8 @@ def name_key(name: str, exact: bool = False) -> str:
     """
     if exact:
         return name
-    visible = "".join(c for c in name if c.isspace() or not _is_invisible(c))
+    plain = _COLOUR_CODE.sub("", name).translate(_FULL_WIDTH)
+    visible = "".join(c for c in plain if c.isspace() or not _is_invisible(c))
     bare = unicodedata.normalize("NFC", " ".join(visible.split()))
     if not bare.endswith(".."):
         bare = bare.removesuffix(".").rstrip() or bare
@@ -56,6 +61,20 @@ def merge_notes(kind: str, merged: Mapping[str, str]) -> list[str]:
         f"Some {kind} are typed in several ways, so it reads {some_of(pairs, 5)}. "
         "`exact_labels` keeps them apart."
     ] * bool(pairs)
+
+
+def no_label(names: Iterable[str], exact: bool = False) -> set[str]:
+    """The labels that stand for none. -1 is a class beside 1 alone, or beside other negatives."""
+    keys = {name: name_key(name) for name in set(names)}
+    others = set(keys.values()) - {"", "-1", "-1.0"}
+    is_class = exact or others <= {"1", "+1", "1.0"} or any(map(_NEGATIVE.fullmatch, others))
+    return {""} | {name for name, key in keys.items() if key not in others and not is_class}
+
+
+def unlabelled_notes(count: int, things: str, spellings: Iterable[str]) -> list[str]:
+    shown = some_of(sorted(spelt_out(name) if name else "empty" for name in set(spellings)))
+    hint = " If -1 is a class, set `exact_labels`." * ("-1" in shown)
+    return [f"{count:,} {things} have no label ({shown}), and are left out.{hint}"] * bool(count)
 
 
 def printable(name: str) -> str:

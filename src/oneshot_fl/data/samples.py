@@ -26,6 +26,8 @@ class Samples:
     notes: list[str] = field(default_factory=list)
     file_columns: int = 0
     """With those that are no features."""
+    vector_widths: dict[str, int] = field(default_factory=dict)
+    """Of a table's columns that hold vectors."""
 
 
 def check_width(what: object, features: int) -> None:

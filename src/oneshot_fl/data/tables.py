@@ -1,114 +1,194 @@
-"""A label file's rows, as spreadsheets, programs and people save them. It imports little."""
+"""Finds the header and the rows of a table or a label file, however it was saved."""
 
+from __future__ import annotations
+
+import codecs
 import csv
 import io
-import json
-import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-
-from charset_normalizer import from_bytes
+from typing import IO, TYPE_CHECKING
 
 from oneshot_fl.data.trees import IMAGE_SUFFIXES
 from oneshot_fl.errors import UserError
+from oneshot_fl.storage.text import COMPRESSED_SUFFIXES, decode, unpacked
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
-_NARROW_ENCODINGS, _WIDE_ENCODINGS = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be"]
+if TYPE_CHECKING:  # it imports NumPy, which looking at a folder need not
+    from oneshot_fl.data.grid import Table
+
+MAX_BYTES = 500 * 10**6
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (
+    *TEXT_SUFFIXES,
+    *(text + end for text in TEXT_SUFFIXES for end in COMPRESSED_SUFFIXES if end != ".zip"),
+    ".parquet",
+)
+_QUOTED = r'"(?:[^"]++|"")*+"?'
+_WORD = re.compile(rf"{_QUOTED}[^ \t\n]*|[^ \t\n]+")
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
 _PATH_WITH_SPACES = re.compile(rf"(?i)(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(\s.*|)")
-
-Rows = list[tuple[int, list[str]]]
-"""Each row that is not blank, with its line number."""
-
-
-@dataclass(frozen=True)
-class Table:
-    names: list[str]
-    """Without a header, the columns' numbers from 1."""
-    rows: Rows
-    has_header: bool = True
+_LEAF = re.compile(
+    rb'(\xef\xbb\xbf)?\s*\{\s*"(users|user_data|num_samples|hierarchies)"\s*:\s*[\[{]'
+)
 
 
 @dataclass(frozen=True)
 class Text:
     path: Path
-    lines: list[str]
-    is_guess: bool
+    content: bytes
+    """In UTF-8, unless it is Parquet."""
+    is_guess: bool = False
     """Whether it was read as Windows-1252, which nearly any bytes can be."""
 
     @property
+    def is_parquet(self) -> bool:
+        return self.content.startswith(b"PAR1") and b"\0" in self.content
+
+    def lines(self, first: int = 0) -> Iterator[str]:
+        stream = io.BytesIO(b"" if self.is_parquet else self.content)
+        return islice(io.TextIOWrapper(stream, "utf-8"), first, None)
+
+    @cached_property
+    def top(self) -> list[str]:
+        """The lines among which the rows must start, and as many more."""
+        return list(islice(self.lines(), 2 * _MOST_TITLE_ROWS))
+
+    @cached_property
     def first_line(self) -> str:
-        return next((line.strip() for line in self.lines if line.strip()), "")
+        return next((line[:1000].strip() for line in map(str.lstrip, self.lines()) if line), "")
 
 
-def decoded(path: Path, content: bytes, encoding: str | None = None) -> Text:
-    chosen = encoding or _likeliest_encoding(content)
-    try:
-        text = content.decode(chosen).removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise UserError(f"{path} is not in {chosen} ({error}). Correct `encoding`.") from None
-    is_guess = not (encoding or chosen.startswith("utf"))
-    return Text(path, io.StringIO(text, newline="").readlines(), is_guess)
+def read_text(path: Path, source: bytes | IO[bytes], encoding: str | None = None) -> Text:
+    stream = io.BytesIO(source) if isinstance(source, bytes) else source
+    size = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    if size > MAX_BYTES or len(content := unpacked(path, stream, MAX_BYTES + 1)) > MAX_BYTES:
+        has = f"has {size / 1e6:,.0f} MB" if size > MAX_BYTES else "unpacks to too much"
+        raise UserError(
+            f"{path} {has}, and the limit for a table is {MAX_BYTES // 10**6} MB. "
+            "Save its features and labels in an .npz file."
+        )
+    if (raw := Text(path, content)).is_parquet:
+        return raw
+    text, found = decode(path, content, encoding)
+    utf_8 = content.removeprefix(codecs.BOM_UTF8) if found == "utf_8" else text.encode()
+    # Old programs end a file with these. Any other NUL becomes another control character.
+    utf_8 = utf_8.rstrip(b"\0\x1a").replace(b"\0", b"\1")
+    return Text(path, utf_8, not (encoding or found.startswith("utf")))
 
 
-def _likeliest_encoding(content: bytes) -> str:
-    # A table is no prose, so none is too untidy. The ranking alone misreads UTF-8 such as "≥65".
-    candidates = _WIDE_ENCODINGS if 8 * content.count(0) > len(content) else _NARROW_ENCODINGS
-    readings = from_bytes(content, cp_isolation=candidates, threshold=math.inf)
-    best = max(readings, key=lambda r: (r.encoding == "utf_8", r.bom), default=None)
-    return best.encoding if best else "latin_1"  # enough to find its rows, and show what is garbled
+def _tidied(line: str, delimiter: str) -> str:
+    """Arrow takes no run of spaces for a delimiter, and no quote after a space for a quote."""
+    if delimiter == " ":
+        return " ".join(_WORD.findall(line) if '"' in line else line.split()) + "\n"
+    if ' "' not in line:
+        return line
+    return re.sub(rf"(?<![^{delimiter}]) *({_QUOTED})", r"\1", line)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    if len(line) >= csv.field_size_limit():
-        return []
+    """Of one line, to find the header and the delimiter. Arrow has no search for either."""
     try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        cells = next(csv.reader([_tidied(line, delimiter)], delimiter=delimiter), [])
     except csv.Error:
         return []
     return [cell.strip() for cell in cells]
 
 
-def _top_lines(text: Text) -> Iterator[tuple[int, str, list[str]]]:
-    for index, line in enumerate(islice(text.lines, _MOST_TITLE_ROWS)):
-        for delimiter in _DELIMITERS:
+def _top_lines(text: Text, delimiters: str = _DELIMITERS) -> Iterator[tuple[int, str, list[str]]]:
+    for index, line in enumerate(text.top[:_MOST_TITLE_ROWS]):
+        for delimiter in delimiters:
             yield index, delimiter, _cells(line, delimiter)
+
+
+def _rows(text: Text, names: list[str] | None, first: int, delimiter: str) -> Table:
+    from oneshot_fl.data.grid import from_lines
+
+    lines = (_tidied(line, delimiter) for line in text.lines(first))
+    return from_lines(text.path, names, lines, delimiter, first)
+
+
+def _usual_size(lines: list[str], delimiter: str) -> int:
+    """How many cells most of the lines have. Of equals the later wins, since notes come first."""
+    sizes = Counter(len(cells) for line in lines[::-1] if any(cells := _cells(line, delimiter)))
+    return sizes.most_common(1)[0][0] if sizes else 0
 
 
 def with_header(text: Text, is_header: Callable[[list[str]], bool]) -> Table | None:
     for index, delimiter, names in _top_lines(text):
         if is_header(names):
-            return Table(names, _delimited(text, index + 1, delimiter))
+            return _rows(text, names, index + 1, delimiter)
+    return None
+
+
+def with_loose_header(text: Text, is_header: Callable[[list[str]], bool]) -> Table | None:
+    """Its cells may be parted by spaces, and it may start with `#`, as NumPy writes it."""
+    for index, line in enumerate(text.top[:_MOST_TITLE_ROWS]):
+        for delimiter in _DELIMITERS + " ":
+            names = _cells(line.lstrip("# "), delimiter)
+            below = text.top[index + 1 :]
+            if is_header(names) and _usual_size(below, delimiter) - len(names) in (0, 1):
+                return _rows(text, names, index + 1, delimiter)
     return None
 
 
 def without_header(text: Text) -> Table | None:
-    delimiter = max(_DELIMITERS[::-1], key=lambda each: len(_cells(text.first_line, each)))
-    return _numbered(rows) if (rows := _delimited(text, 0, delimiter)) else None
+    """The rows start at the first line that is no note."""
+    sizes = {delimiter: _usual_size(text.top, delimiter) for delimiter in _DELIMITERS[::-1]}
+    delimiter = max(sizes, key=sizes.__getitem__) if max(sizes.values()) > 1 else " "
+    size = _usual_size(text.top, delimiter)
+    for index, _, cells in _top_lines(text, delimiter):
+        numbers = sum(bool(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell)) for cell in cells)
+        is_title = size > 2 and not numbers and not any(cells[1:])
+        # A row that lost or gained a cell is refused later, and must not pass for a note.
+        is_prose = len(cells) != size and (not numbers or numbers < size / 4 or len(cells) == 1)
+        is_comment = text.top[index].startswith("# ")
+        if any(cells) and not (is_title or is_prose or is_comment):
+            return _rows(text, None, index, delimiter)
+    return None
 
 
 def above_first_image(text: Text, is_image: Callable[[str], bool]) -> Table | None:
     """Whatever its columns are called: the rows start at the first that names an image."""
     for index, delimiter, cells in _top_lines(text):
         if len(cells) > 1 and any(map(is_image, cells)):
-            above = [_cells(line, delimiter) for line in text.lines[:index]]
+            above = [_cells(line, delimiter) for line in text.top[:index]]
             if headers := [names for names in above if len(names) >= len(cells) and any(names)]:
                 names = max(headers, key=lambda names: sum(map(bool, names)))
-                return Table(names, _delimited(text, above.index(names) + 1, delimiter))
-            return _numbered(_delimited(text, index, delimiter))
-    lines = enumerate(map(str.strip, text.lines), 1)
-    kept = [(number, line) for number, line in lines if line and not line.startswith("#")]
+                return _rows(text, names, above.index(names) + 1, delimiter)
+            return _rows(text, None, index, delimiter)
+    return None
+
+
+def parted_by_spaces(
+    text: Text, is_image: Callable[[str], bool], is_header: Callable[[list[str]], bool]
+) -> Table | None:
+    """A list of images, whose paths and labels may hold spaces themselves."""
+
+    def kept() -> Iterator[tuple[int, str]]:
+        lines = enumerate(map(str.strip, text.lines()), 1)
+        return ((number, line) for number, line in lines if line and not line.startswith("#"))
+
+    top = list(islice(kept(), _MOST_TITLE_ROWS))
+    if top and top[0][1].startswith('"'):  # as R writes it
+        return with_loose_header(text, is_header)
     for split in (_path_first, str.split):
-        if any(is_image(cell) for _, line in kept[:_MOST_TITLE_ROWS] for cell in split(line)):
-            rows = [(number, split(line)) for number, line in kept]
-            if all(_is_number(cell) for _, row in rows for cell in row[1:]) or split is str.split:
-                return _numbered(rows)
-            return _numbered([(n, [row[0], " ".join(row[1:])]) for n, row in rows])
+        if any(is_image(cell) for _, line in top for cell in split(line)):
+            from oneshot_fl.data.grid import from_rows
+
+            rows = [(number, split(line)) for number, line in kept()]
+            names = rows.pop(0)[1] if is_header(rows[0][1]) else None
+            is_whole = split is str.split or len(names or ()) > 2
+            if is_whole or all(_is_number(cell) for _, row in rows for cell in row[1:]):
+                return from_rows(names, rows)
+            return from_rows(names, [(n, [row[0], " ".join(row[1:])]) for n, row in rows])
     return None
 
 
@@ -121,72 +201,25 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d+(\.\d*)?", cell))
 
 
-def _numbered(rows: Rows) -> Table:
-    width = max(index for _, row in rows for index, cell in enumerate(row, 1) if cell)
-    return Table([str(number + 1) for number in range(width)], rows, has_header=False)
+def is_leaf(path: Path) -> bool:
+    """Whether it starts as the JSON files of the LEAF benchmark do."""
+    with suppress(OSError, UserError), path.open("rb") as stream:
+        return ".json" in map(str.lower, path.suffixes) and bool(
+            _LEAF.match(unpacked(path, stream, 200))
+        )
+    return False
 
 
-def _delimited(text: Text, first: int, delimiter: str) -> Rows:
-    reader = csv.reader(text.lines[first:], delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(first + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise UserError(
-            f"{text.path} is not a readable CSV file ({error}). Save it as CSV."
-        ) from None
-    for (start, _), (end, row) in pairwise([(first, []), *rows]):
-        if any(_looks_like_row(line, delimiter, row) for line in text.lines[start + 1 : end]):
-            raise UserError(
-                f"{text.path}, line {start + 1}, opens a quote that takes in the rows after it. "
-                "Close it, or remove it."
-            )
-    return [(line, row) for line, row in rows if any(row)]
-
-
-def _looks_like_row(line: str, delimiter: str, opened: list[str]) -> bool:
-    """Rather than the second line of a note: it names a file, or starts like the row above."""
-    cells = [cell.strip().strip('"') for cell in line.split(delimiter)]
-    shapes = {re.sub(r"\d+", "0", row[0]) for row in (cells, opened)}
-    named = any(re.fullmatch(r".*\.[A-Za-z]\w{1,3}", cell) for cell in cells)
-    return len(cells) > 1 and (named or (len(shapes) == 1 and "0" in shapes.pop()))
-
-
-def from_json(text: Text) -> Table | None:
-    """An object on each line, one list of objects, or one object from names to labels."""
-    if not text.first_line.startswith(("{", "[")) or "json" not in text.path.suffix.lower():
+def with_own_names(text: Text) -> Table | None:
+    """Parquet; or JSON with an object on each line, a list of them, or one from names to labels."""
+    kinds = [end for end in map(str.lower, text.path.suffixes) if end not in COMPRESSED_SUFFIXES]
+    is_json = bool(kinds) and "json" in kinds[-1] and text.first_line.startswith(("{", "["))
+    if not (is_json or text.is_parquet):
         return None
-    if text.first_line.startswith("{") and text.path.suffix.lower() == ".json":
-        with suppress(ValueError, RecursionError):  # it may have an object on each line
-            pairs = json.loads(
-                "".join(text.lines), parse_int=str, parse_float=str, object_pairs_hook=tuple
-            )
-            rows = [(n, [name, _json_cell(label)]) for n, (name, label) in enumerate(pairs, 1)]
-            return Table(["1", "2"], rows, has_header=False)
-    whole = text.first_line.startswith("[")
-    records: list[tuple[int, object]] = []
-    for number, line in enumerate(["".join(text.lines)] if whole else text.lines, 1):
-        try:
-            value = json.loads(line, parse_int=str, parse_float=str) if line.strip() else {}
-        except (ValueError, RecursionError) as error:
-            raise UserError(
-                f"{text.path}, line {number}, is not JSON ({error}). Give each image one line."
-            ) from None
-        records += enumerate(value, 1) if whole else [(number, value)]
-    objects = [(number, record) for number, record in records if isinstance(record, dict)]
-    if len(objects) < len(records):
-        raise UserError(f'{text.path} needs an object for each image, as in {{"path": …}}.')
-    names = list({name: None for _, record in objects for name in record})
-    return Table(names, [(n, [_json_cell(r.get(k)) for k in names]) for n, r in objects if r])
+    from oneshot_fl.data import records
 
-
-def _json_cell(value: object) -> str:
-    """Empty for what is no single value, such as several labels."""
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    return (
-        str(value).lower()
-        if isinstance(value, bool)
-        else value.strip()
-        if isinstance(value, str)
-        else ""
-    )
+    if text.is_parquet:
+        return records.from_parquet(text.path, text.content)
+    if kinds[-1] == ".json" and _LEAF.match(text.content):
+        return records.from_leaf(text.path, text.content)
+    return records.from_json(text.path, text.content, is_lines=kinds[-1] != ".json")

@@ -107,7 +107,7 @@ def contribute(
             )
         raise UndecidedError(data, out, kind, np.bincount(source.train.labels))
     exact_labels = bool(reading.get("exact_labels"))
-    agreed = None if classes is None else agreed_classes(classes)
+    agreed = None if classes is None else agreed_classes(classes, exact_labels)
     start_receipts()
     earlier, place = receipts(), _place(data, reading)
     replaced = _replaced(out, place, earlier, force)

@@ -1,5 +1,6 @@
 """Labels for the rows of a table, or for vectors, encoded as the model's training rows were."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ import pandas as pd
 from oneshot_fl.config.reading import Reading
 from oneshot_fl.data.encoding import Categorical, Columns, Encoding
 from oneshot_fl.data.messages import note, some_of
+from oneshot_fl.data.names import matched_names, no_label
 from oneshot_fl.data.readers import npz
-from oneshot_fl.data.readers.table import Sheet, label_column
+from oneshot_fl.data.readers.table import label_column
 from oneshot_fl.data.readers.vectors import unseen_notes
+from oneshot_fl.data.sheet import Sheet
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.classifier import Classifier
 
@@ -34,6 +37,11 @@ def encoded_rows(
         )
     encoding = Encoding.from_info(trained["encoding"])
     columns, places, true = (_table if is_table else _arrays)(path, trained, encoding)
+    if true is not None:
+        exact, given = bool(trained["reading"].get("exact_labels")), [name or "" for name in true]
+        spelt = matched_names(given, model.classes, exact)
+        none = no_label([*given, *model.classes], exact) - set(model.classes)
+        true = [None if name in none else spelt[name] for name in given]
     rows = np.arange(len(places))
 
     def batches() -> Iterator[np.ndarray]:
@@ -59,24 +67,31 @@ def label_rows(model: Classifier, paths: list[Path]) -> pd.DataFrame:
 
 def _table(path: Path, trained: Mapping[str, Any], encoding: Encoding) -> _Read:
     reading = Reading(**trained["reading"])
-    sheet = Sheet(path, reading, encoding.columns[0].name)
-    if lacking := [column.name for column in encoding.columns if not sheet.find(column.name)]:
+    # A feature such as `x[3]` is a column's own name, or a place in the vectors of the column `x`.
+    sources = {column.name: re.sub(r"\[\d+\]$", "", column.name) for column in encoding.columns}
+    sheet = Sheet(path, reading, *next(iter(sources.items())))
+    sources = {name: name if sheet.find(name) else source for name, source in sources.items()}
+    if lacking := [name for name in dict.fromkeys(sources.values()) if not sheet.find(name)]:
         raise UserError(f"{path} lacks columns that the model reads: {some_of(lacking)}.")
-    if not sheet.has_header and len(sheet.cells) != trained["file_columns"]:
+    if not sheet.has_header and len(sheet.columns) != trained["file_columns"]:
         raise UserError(
             f"{path} has no header, so it needs all {trained['file_columns']} columns of the "
             "training table. The labels may be empty."
         )
-    spelt = {column.name: sheet.named("The model", column.name) for column in encoding.columns}
-    texts = {column.name for column in encoding.columns if isinstance(column, Categorical)}
-    mark = sheet.decimal_mark(spelt[name] for name in spelt.keys() - texts)
-    columns = {
-        name: sheet.categories(own) if name in texts else sheet.numbers(own, mark)
-        for name, own in spelt.items()
-    }
+    spelt = {name: sheet.named("The model", source) for name, source in sources.items()}
+    known = {one.name: one.categories for one in encoding.columns if isinstance(one, Categorical)}
+    plain = [name for name, source in sources.items() if name == source and name not in known]
+    mark = sheet.decimal_mark(spelt[name] for name in plain)
+    columns = {name: sheet.numbers(spelt[name], mark) for name in plain}
+    for name, categories in known.items():
+        values = sheet.categories(spelt[name])
+        matched = matched_names(values.tolist(), categories, bool(reading.exact_labels))
+        columns[name] = np.array([matched[value] for value in values], object)
+    for source in {source for name, source in sources.items() if name != source}:
+        vectors = sheet.vectors(sheet.named("The model", source), trained["vector_widths"][source])
+        columns |= {f"{source}[{place}]": values for place, values in enumerate(vectors.T)}
     label = sheet.find(label_column(reading))
-    true = [name or None for name in sheet.texts(label)] if label else None
-    return columns, sheet.lines, true
+    return columns, sheet.lines, sheet.labels(label).tolist() if label else None
 
 
 def _arrays(path: Path, trained: Mapping[str, Any], encoding: Encoding) -> _Read:

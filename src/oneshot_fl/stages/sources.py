@@ -25,9 +25,10 @@ from oneshot_fl.data.entries import Listing, without_sidecars
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.levels import list_by_levels
 from oneshot_fl.data.manifest import read_label_files
-from oneshot_fl.data.parts import tested_part
+from oneshot_fl.data.parts import composed, tested_part
 from oneshot_fl.data.pixels import FULL_RANGE
 from oneshot_fl.data.readers import npz, vectors
+from oneshot_fl.data.readers.folders import merged_classes
 from oneshot_fl.data.source import Depth
 from oneshot_fl.data.subset import TEST_SHARE
 from oneshot_fl.data.trees import Folder, Tree
@@ -143,12 +144,16 @@ def _folders_source(path: Path, tree: Tree, layout: Layout, cache: Path) -> _Des
     if reading.levels:
         listing = _usable(layout.name, path, list_by_levels(tree, layout.parts, reading))
         source["clients"], files = _count_clients(listing), _used_files(listing)
-        source["sizes"] = _listed_sizes(listing)
+        source["sizes"], is_merged = _listed_sizes(listing), bool(listing.notes)
     else:
         parts = [list(tree.walk(folder)) for folder in folders]
         files, counts = [*chain(*parts)], [len(without_sidecars(part)) for part in parts]
-        source["sizes"] = _sizes(len(tree.listing(folders[0])[0]), *counts)
+        merged = merged_classes(tree, layout)
+        classes = {merged[composed(name)] for name in tree.listing(folders[0])[0]}
+        source["sizes"] = _sizes(len(classes), *counts)
+        is_merged = any(name != shown for name, shown in merged.items())
     depth = _depth(tree, files, [source["digest"], changes], cache)
+    changes["merged"] = is_merged
     return source | {"changes": changes}, depth
 
 

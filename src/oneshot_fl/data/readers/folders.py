@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from posixpath import join
 
 from oneshot_fl.config.reading import PixelRange
@@ -11,6 +12,7 @@ from oneshot_fl.data.entries import Listing, is_sidecar, without_sidecars
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.levels import list_by_levels
 from oneshot_fl.data.messages import note, some_of
+from oneshot_fl.data.names import matched_names, merge_notes, merged_names
 from oneshot_fl.data.parts import composed, tested_part
 from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.trees import Tree
@@ -28,10 +30,29 @@ def read(tree: Tree, layout: Layout) -> Source:
         tested, notes = tested_part(layout.parts)
         train = images_by_class(tree, layout.parts["train"], problems)
         test = images_by_class(tree, layout.parts[tested], problems) if tested else None
+        merged = merged_classes(tree, layout)
+        train, test = _joined(train, merged), test and _joined(test, merged)
         source = labelled_source(tree, train, test, problems, pixel_range)
+        notes += merge_notes("classes", merged)
     if unread := list(_unread(tree, "", set(layout.parts.values()))):
         notes.append(f"These are not read: {composed(some_of(unread))}.")
     return replace(source, notes=[*notes, *layout.notes])
+
+
+def merged_classes(tree: Tree, layout: Layout) -> dict[str, str]:
+    """The class that each class folder stands for, from their names alone."""
+    used = [layout.parts[role] for role in ("train", tested_part(layout.parts)[0]) if role]
+    train, *test = ([*map(composed, tree.listing(folder)[0])] for folder in used)
+    exact = bool(layout.reading.exact_labels)
+    merged = merged_names(train, exact)
+    return matched_names(chain(*test), merged.values(), exact) | merged
+
+
+def _joined(images: dict[str, list[str]], merged: dict[str, str]) -> dict[str, list[str]]:
+    joined = defaultdict[str, list[str]](list)
+    for name, files in images.items():
+        joined[merged[name]] += files
+    return dict(sorted(joined.items()))
 
 
 def listed_source(tree: Tree, listing: Listing, pixel_range: PixelRange) -> Source:

@@ -73,6 +73,7 @@ def encoded(
         "missing": {one.name: _gaps(samples.columns[one.name], rows) for one in encoding.columns},
         "reading": reading.model_dump(mode="json", exclude_unset=True),
         "file_columns": samples.file_columns,
+        "vector_widths": samples.vector_widths,
         "notes": samples.notes + notes + _notes(samples, encoding, rows["test"]),
     }
     if samples.clients is not None:
