@@ -116,15 +116,15 @@ def test_split_folders_are_never_taken_for_classes(tmp_path, parts, note):
     assert (info["classes"], len(arrays["train_labels"]), len(arrays["test_labels"])) == (
         ["0", "1"], 8, 6,
     )  # fmt: skip
-    assert note in " ".join(info["notes"]) if note else "notes" not in info
+    assert note in " ".join(info["notes"]) if note else not info["notes"]
 
 
 @pytest.mark.parametrize(
     ("inside", "beside"), [("training", "cat"), ("data", "logs/train"), ("old", "loose")]
 )
 def test_a_split_below_the_path_is_read_and_what_is_left_is_named(tmp_path, inside, beside):
-    for part in ("train", "test"):
-        write_digits(tmp_path / inside / part, range(2), 3)
+    for part, start in (("train", 0), ("test", 10)):
+        write_digits(tmp_path / inside / part, range(2), 3, start=start)
     write_digits(tmp_path / beside, [5], 1)
     shutil.copy(tmp_path / beside / "5/000.png", tmp_path / inside)
     info = read(tmp_path)[1]
@@ -296,7 +296,6 @@ def test_the_medmnist_layout(tmp_path):
         ({"labels": NUMBERS.astype(object)}, "could run code"),
         ({"labels": np.ones((30, 14))}, "exactly one"),
         ({"labels": NUMBERS[1:]}, "exactly one"),
-        ({"labels": np.where(NUMBERS == 2, np.nan, NUMBERS)}, "Empty labels, at train images 20"),
         ({"images": np.zeros((30, 8, 8, 8), np.uint8)}, "Volumes"),
         ({"images": GREY / 127.5 - 1}, "without normalising"),
         ({"test_images": GREY}, "holds images, labels, test_images"),

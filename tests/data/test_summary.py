@@ -1,9 +1,7 @@
 import json
 
 import numpy as np
-import pytest
 
-from oneshot_fl.data.names import lookalike_warnings
 from oneshot_fl.data.summary import sample_sheet, summarize
 from oneshot_fl.storage.results import Result, save_result
 
@@ -36,31 +34,8 @@ def test_copies_and_dark_images_are_warned_of(tmp_path):
     test = train[[5, 2, 0]]
     test[2, 0, 0, 0] ^= 1
     copies, dark = summarize(stored(tmp_path, train_images=train, test_images=test))["warnings"]
-    assert copies.startswith("2 of the 3 test images are copies")
+    assert copies.startswith("At 8 px, 2 of 3 test images have the pixels")
     assert "only 0 to 15" in dark
-
-
-@pytest.mark.parametrize(
-    ("other", "shown"),
-    [
-        ("Big Cat", "'Big Cat'"),
-        ("big cat\u200b", r"'big cat\u200b'"),
-        ("big\xa0cat", r"'big\xa0cat'"),
-        ("big cat ", "'big cat '"),
-        ("big cat\ufe0f", r"'big cat\ufe0f'"),
-    ],
-)
-def test_lookalike_names_are_spelt_out(tmp_path, other, shown):
-    names = ["big cat", other]
-    info = {"classes": names, "clients": names}
-    warnings = summarize(stored(tmp_path, info, train_clients=np.arange(6) % 2))["warnings"]
-    assert [text.partition(" differ")[0] for text in warnings] == [
-        f"The {kind} 'big cat' and {shown}" for kind in ("classes", "clients")
-    ]
-
-
-def test_names_that_look_different_pass():
-    assert not lookalike_warnings("classes", ["C", "C++", "7", "007", "cafe", "café"])
 
 
 def test_the_sheet_has_a_row_for_each_class(tmp_path):

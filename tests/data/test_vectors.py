@@ -154,7 +154,7 @@ def many_categories(columns, count):
         (wines, {"ignore": "hues"}, "no such column.*hue"),
         (wines, {"pixel_range": [0, 1]}, "no use for --pixel-range"),
         (lambda: many_categories(1, 1100), {}, "categories, and the limit is 1,000"),
-        (lambda: many_categories(21, 1000), {}, "features per sample, and the limit is 20,000"),
+        (lambda: many_categories(27, 1000), {}, "features per sample, and the limit is 20,000"),
     ],
 )
 def test_refusals(read, make, settings, message):

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from oneshot_fl.config.datasets import MIN_CLIENT_SAMPLES
 from oneshot_fl.data.messages import progress
 from oneshot_fl.data.seeds import Stream, generator
+from oneshot_fl.data.units import redrawn_whole
 from oneshot_fl.errors import UserError
 from oneshot_fl.storage.results import Result
 
@@ -163,6 +164,23 @@ def hold_out(
     count = min(max(int(len(indices) * share + 1e-9), share > 0), len(indices) - 1)
     shuffled = generator(seed, Stream.HOLDOUT, client).permutation(indices)
     return np.sort(shuffled[count:]), np.sort(shuffled[:count])
+
+
+def held_out(
+    parts: list[np.ndarray], owners: np.ndarray, units: np.ndarray | None, share: float, seed: int
+) -> np.ndarray:
+    """Whether each sample is held out. A unit is so at all the clients that have it, or at none."""
+    held = np.zeros(len(owners), bool)
+    for client, indices in enumerate(parts):
+        held[hold_out(indices, share, seed, client)[1]] = True
+    if units is None:
+        return held
+    return redrawn_whole(held, units, owners, generator(seed, "held units").permutation(len(held)))
+
+
+def units_of(dataset: Result, among: np.ndarray | slice = slice(None)) -> np.ndarray | None:
+    """Those of a prepared dataset's training samples. None if no two must stay together."""
+    return dataset["train_units"][among] if "train_units" in dataset.names else None
 
 
 def uploading(settings: Mapping[str, Any]) -> list[int]:

@@ -67,11 +67,3 @@ class Source:
             f"Test classes that are not among the training classes: {some_of(list(self.unseen))}. "
             "Check their spelling, or add training images."
         ] * bool(self.unseen)
-
-
-def described_groups(groups: Sequence[str]) -> dict[str, Any]:
-    """For a dataset's header, from the group of each test sample."""
-    if not any(groups):
-        return {}
-    names, numbers = np.unique([group or "(none)" for group in groups], return_inverse=True)
-    return {"groups": names.tolist(), "test_groups": numbers.tolist()}

@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw, ImageFont
 
 from oneshot_fl.data.encoding import Categorical, Encoding
 from oneshot_fl.data.messages import some_of
-from oneshot_fl.data.names import lookalike_warnings
 from oneshot_fl.storage.results import Arrays, Result
 
 _PARTS = ("train", "test")
@@ -28,19 +27,14 @@ def summarize(dataset: Result) -> dict[str, Any]:
     return summarize_arrays(dataset.under(""), dataset.info)
 
 
-def summarize_arrays(
-    arrays: Arrays, info: Mapping[str, Any], copies: int | None = None
-) -> dict[str, Any]:
-    """Where the images are only a sample, the caller counts the `copies`."""
+def summarize_arrays(arrays: Arrays, info: Mapping[str, Any]) -> dict[str, Any]:
     classes, clients = list(info["classes"]), list(info.get("clients", []))
     labels = {part: arrays[f"{part}_labels"] for part in _PARTS}
     images = [arrays[f"{part}_images"] for part in _PARTS]
     by_client = np.zeros((len(clients), len(classes)), np.int64)
     if clients:
         np.add.at(by_client, (arrays["train_clients"], labels["train"]), 1)
-    own, warnings = _of_vectors(info) if "encoding" in info else _of_images(images)
-    noun = own.get("noun", "image")
-    copies = count_copies(*images) if copies is None else copies
+    own, warnings = (_of_vectors(info), []) if "encoding" in info else _of_images(images)
     return own | {
         "classes": classes,
         "clients": clients,
@@ -50,14 +44,8 @@ def summarize_arrays(
             for part, values in labels.items()
         },
         "client_counts": by_client.tolist(),
-        "copies": copies,
         "notes": list(info.get("notes", [])),
-        "warnings": [
-            *_copy_warnings(copies, len(labels["test"]), noun),
-            *lookalike_warnings("classes", classes),
-            *lookalike_warnings("clients", clients),
-            *warnings,
-        ],
+        "warnings": [*info.get("warnings", []), *warnings],
     }
 
 
@@ -65,36 +53,31 @@ def _of_images(images: list[np.ndarray]) -> tuple[dict[str, Any], list[str]]:
     darkest = min(int(part.min(initial=255)) for part in images)
     brightest = max(int(part.max(initial=0)) for part in images)
     facts = {"image_size": images[0].shape[1], "pixel_range": [darkest, brightest]}
-    return facts, dark_warnings(images)
+    return facts, _copy_warnings(*images) + dark_warnings(images)
 
 
-def _of_vectors(info: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def _of_vectors(info: Mapping[str, Any]) -> dict[str, Any]:
     """`columns` has each one's name, what it holds, and how many training rows lack it."""
-    encoding, columns, warnings = Encoding.from_info(info["encoding"]), [], []
+    encoding, columns = Encoding.from_info(info["encoding"]), []
     for column in encoding.columns:
         if isinstance(column, Categorical):
             names = [name for name in column.categories if name]
             holds = f"categories: {some_of([f'{name:.20}' for name in names], 4)}"
-            warnings += lookalike_warnings(f"categories of {column.name}", names)
         else:
             holds = f"numbers: mean {column.mean:.4g}, "
             holds += f"deviation {column.deviation:.4g}" if column.deviation else "not scaled"
         columns.append([column.name, holds, info["missing"][column.name]])
-    return {"noun": "sample", "features": encoding.width, "columns": columns}, warnings
+    return {"noun": "sample", "features": encoding.width, "columns": columns}
 
 
-def count_copies(train: np.ndarray, test: np.ndarray) -> int:
-    """How many test images have exactly the pixels of a training image."""
+def _copy_warnings(train: np.ndarray, test: np.ndarray) -> list[str]:
+    """A benchmark keeps its copies, and images can become equal when they are made small."""
     known = {hashlib.sha1(image.tobytes()).digest() for image in train}
-    return sum(hashlib.sha1(image.tobytes()).digest() in known for image in test)
-
-
-def _copy_warnings(copies: int, tested: int, noun: str) -> list[str]:
-    verb = f"is a copy of a training {noun}" if copies == 1 else f"are copies of training {noun}s"
-    fix = "Remove the copies from one side"
-    fix += "." if noun == "image" else ", unless different cases can have equal values."
+    copies = sum(hashlib.sha1(image.tobytes()).digest() in known for image in test)
     return [
-        f"{copies:,} of the {tested:,} test {noun}s {verb}, which can raise every accuracy. {fix}"
+        f"At {test.shape[1]} px, {copies:,} of {len(test):,} test images have the pixels of a "
+        "training image. A built-in dataset is used as it was published; for another, raise "
+        "`image_size`."
     ] * bool(copies)
 
 

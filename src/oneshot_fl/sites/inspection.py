@@ -89,7 +89,7 @@ def _dataset_files(path: Path, sheet: Path | None, reading: Mapping[str, Any]) -
         yield from _vectors(summarize_arrays(*prepared), sheet)
         return
     with open_directly(path, reading) as (source, format):
-        seen = glance(NAME, str(path), source)
+        seen = glance(NAME, str(path), source, format)
     yield f"{path} is a dataset in the format {format}."
     total, pixels = sum(seen.summary["counts"].values()), ""
     if source.depth.highest is not None:

@@ -64,7 +64,8 @@ def train_aggregator(job: Job, resume: Resume) -> Product:
         uploads=[upload.under("") for upload in uploads],
     )
     if "validation" in job.settings and "validation" not in stored.info["provenance"]["settings"]:
-        ensemble = halved(ensemble)
+        units = stored["holdout_units"] if "holdout_units" in stored.names else None
+        ensemble = halved(ensemble, units)
     outcome = call_method(job, ensemble, device=device, resume=resume)
 
     curves: Curves = {"client_loss": numbered(stored["loss"].mean(axis=0))}

@@ -8,7 +8,7 @@ import numpy as np
 
 from oneshot_fl.config.identity import run_name
 from oneshot_fl.config.registry import BUILT_IN_MODULES
-from oneshot_fl.data.partition import split_of_uploading
+from oneshot_fl.data.partition import split_of_uploading, units_of
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.cost import cost_of_gathering
@@ -76,5 +76,7 @@ def ensemble_checkpoints(job: Job, resume: Resume) -> Product:
         "train_counts": split["train_counts"],
         "class_counts": split["class_counts"],
     }
+    if (units := units_of(dataset, held)) is not None:
+        arrays["holdout_units"] = units
     totals = {"seconds": seconds, "devices": devices, "model_bytes": float(np.mean(model_bytes))}
     return Product(arrays, client.info | totals)

@@ -129,7 +129,9 @@ def _arrays_source(path: Path, tree: Tree, layout: Layout, cache: Path) -> _Desc
     names = [layout.root] if layout.archived else layout.files or parts
     source = _source(path, _on_disk(tree, names), cache)
     if layout.format == "npz":
-        source |= {"clients": npz.count_clients(path), "side": npz.image_side(path)}
+        clients, relabelled = npz.describe(path, layout.reading)
+        source |= {"clients": clients, "side": npz.image_side(path)}
+        source["changes"] = {"relabelled": bool(relabelled)}
         return source, npz.depth(path)
     if layout.inferred:  # an archive may hold several sets
         source["changes"] = {"files": [basename(file) for file in layout.files]}

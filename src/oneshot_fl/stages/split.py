@@ -8,7 +8,7 @@ from oneshot_fl.config.plugins import call_with
 from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.config.settings import SKEW_KEYS, SPLIT_KEYS, SplitSettings
 from oneshot_fl.data import partition
-from oneshot_fl.data.partition import hold_out
+from oneshot_fl.data.partition import held_out, units_of
 from oneshot_fl.errors import UserError
 from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import START_SECONDS, Cost, Workload
@@ -40,10 +40,11 @@ def partition_dataset(job: Job, resume: Resume) -> Product:
     """Each sample's client, whether it is held out, and the counts per client and class."""
     settings, dataset = job.settings.split, job.input("dataset")
     labels = dataset["train_labels"]
-    owners, held = np.empty(len(labels), np.int32), np.zeros(len(labels), np.uint8)
-    for client, indices in enumerate(_deal(settings, dataset)):
+    owners, parts = np.empty(len(labels), np.int32), _deal(settings, dataset)
+    for client, indices in enumerate(parts):
         owners[indices] = client
-        held[hold_out(indices, settings.holdout, settings.seed, client)[1]] = 1
+    held = held_out(parts, owners, units_of(dataset), settings.holdout, settings.seed)
+    held = held.astype(np.uint8)
     counts = np.zeros((2, settings.clients, len(dataset.info["classes"])), np.int64)
     np.add.at(counts, (held, owners, labels), 1)
     arrays = {"class_counts": counts.sum(axis=0), "train_counts": counts[0]}
@@ -54,10 +55,15 @@ def _deal(settings: SplitSettings, dataset: Result) -> list[np.ndarray]:
     name, labels, offered = settings.partition, dataset["train_labels"], settings.model_dump()
     if name == "natural":
         offered["owners"] = owners = dataset["train_clients"]
-        if empty := [c for i, c in enumerate(dataset.info["clients"]) if i not in owners]:
+        if (left := len(np.unique(owners))) < settings.clients:
+            empty = [c for i, c in enumerate(dataset.info["clients"]) if i not in owners]
             raise UserError(
                 f"These clients have no training image left: {', '.join(empty)}. "
                 "Raise `train_size`, or give the data a `split` column."
+                if empty
+                else f"Only {left} of the {settings.clients} clients have a sample to train on, "
+                "since the others' are tested on or left out. `oneshot-fl inspect` lists those "
+                "that remain. Remove the others, or give them training samples."
             )
     plugin = PLUGINS.get(f"partition/{name}")
     deal = plugin.function if plugin else getattr(partition, name)

@@ -8,25 +8,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from oneshot_fl.data.partition import VALIDATING, split_of_uploading
+from oneshot_fl.data.partition import VALIDATING, split_of_uploading, units_of
 from oneshot_fl.data.seeds import generator
+from oneshot_fl.data.units import redrawn_whole
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.job import Job
 from oneshot_fl.storage.results import Arrays, Result
 from oneshot_fl.training.exchange import Ensemble
 
 
-def scored_half(owners: np.ndarray, seed: int) -> np.ndarray:
-    """Whether each held-out sample is scored. Every client keeps at least half of its own."""
+def scored_half(owners: np.ndarray, units: np.ndarray | None, seed: int) -> np.ndarray:
+    """Whether each held-out sample is scored: half of each client's, in whole units."""
     scored = np.zeros(len(owners), bool)
     for client in np.unique(owners):
         own = np.flatnonzero(owners == client)
         # Drawn by size, since a client's number changes when others are absent.
         scored[generator(seed, "validation", len(own)).permutation(own)[: len(own) // 2]] = True
+    if units is not None:
+        order = generator(seed, "validating units").permutation(len(owners))
+        scored = redrawn_whole(scored, units, owners, order)
     if not scored.any():
         raise UserError(
-            "`tune` scores on half of each client's hold-out, but no client holds out two samples. "
-            "Raise `holdout`, or use more data."
+            "`tune` scores on half of each client's hold-out, but no client holds out two samples "
+            "that can be parted, as copies and the samples of one group cannot. Raise `holdout`, "
+            "or use more data."
         )
     return scored
 
@@ -49,7 +54,8 @@ def data_of(job: Job) -> tuple[Result, Result]:
         return dataset, split
     held = split_of_uploading(split, job.settings)["held"]
     pooled = np.flatnonzero(held)
-    scored = pooled[scored_half(split["owners"][pooled], job.settings.split.seed)]
+    owners, units = split["owners"][pooled], units_of(dataset, pooled)
+    scored = pooled[scored_half(owners, units, job.settings.split.seed)]
     held[scored] = VALIDATING
     test = {f"test_{name}": dataset[f"train_{name}"][scored] for name in ("images", "labels")}
     return _Amended(dataset, test), _Amended(split, {"held": held})
@@ -63,9 +69,9 @@ def scored_samples(job: Job) -> tuple[str, np.ndarray]:
     return "test", np.arange(len(dataset["test_labels"]))
 
 
-def halved(ensemble: Ensemble) -> Ensemble:
+def halved(ensemble: Ensemble, units: np.ndarray | None) -> Ensemble:
     """The same for clients that have already predicted their whole hold-out."""
-    scored = scored_half(ensemble.holdout_owners, ensemble.seed)
+    scored = scored_half(ensemble.holdout_owners, units, ensemble.seed)
     return replace(
         ensemble,
         holdout_logits=ensemble.holdout_logits.compress(~scored, axis=1),

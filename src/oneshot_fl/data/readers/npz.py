@@ -1,21 +1,23 @@
 """Arrays in one .npz file: MedMNIST's layout, Keras's, or just `images` and `labels`."""
 
 import math
+import re
 import zipfile
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from oneshot_fl.config.reading import PixelRange
+from oneshot_fl.config.reading import PixelRange, Reading
 from oneshot_fl.data.damage import cut_off
 from oneshot_fl.data.decode import array_split
 from oneshot_fl.data.depth import depth_of_values
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.messages import some_of
+from oneshot_fl.data.names import merge_notes, merged_names
 from oneshot_fl.data.parts import composed, role_of, tested_part
 from oneshot_fl.data.pixels import fits_8_bits, scaled
 from oneshot_fl.data.samples import Samples, check_width
@@ -28,45 +30,54 @@ _SAMPLE_BYTES = 2**26
 _WITH_OWN_RANGE = ("bool", "uint8", "uint16")
 _CONTENTS = {"images": "images", "x": "images", "labels": "labels", "y": "labels"}
 _CONTENTS |= {"clients": "clients", "groups": "groups"}
+_KINDS = {"labels": "classes", "clients": "clients", "groups": "groups"}
+_ALL = ("images", *_KINDS)
+_MOST_OVERSHOOT = 1.25  # resizing leaves pixels of 0 to 1 a little above 1
+_NEARLY_BLACK = 16
 _VECTOR_NAMES = dict.fromkeys(["features", "embeddings", "vectors"], "images")
 
 
+@dataclass(frozen=True)
+class _Part:
+    """The labelled samples of one part. The names are arrays of strings."""
+
+    samples: np.ndarray | None
+    labels: np.ndarray
+    clients: np.ndarray | None
+    groups: np.ndarray
+    """Each one's group, or else its client, or else no name."""
+
+
+@dataclass(frozen=True)
+class _Content:
+    parts: list[_Part]
+    """That for training, and any that is tested on."""
+    classes: list[str]
+    """Those of the training samples come first."""
+    notes: list[str]
+    changes: list[str]
+    """Notes on the names that were joined, and the samples that were left out."""
+
+
 def read(tree: Tree, layout: Layout) -> Source:
-    path = tree.path / layout.files[0]
-    parts, unused = _load(path, needs_training=False)
-    tested, notes = tested_part(parts)
-    if tested:  # a file of test images alone can still be scored
-        parts.setdefault("train", {key: values[:0] for key, values in parts[tested].items()})
-    notes += [f"Its arrays {some_of(unused)} are not used."] * bool(unused)
-    used = {role: parts[role] for role in ("train", tested) if role}
-    labels = {role: _labels(path, part["labels"], part) for role, part in used.items()}
-    known = [_name(value) for value in np.unique(labels["train"])]
-    names = {role: [_name(value) for value in values] for role, values in labels.items()}
-    problems = [
-        f"Empty labels, at {role} images {some_of(empty)}. Fill them in, or remove the images."
-        for role, texts in names.items()
-        if (empty := [str(index) for index, text in enumerate(texts) if not text])
+    path, limits = tree.path / layout.files[0], layout.reading.pixel_range
+    content = _content(path, layout.reading, "images", needs_training=False)
+    stored, train = [np.asarray(part.samples) for part in content.parts], content.parts[0]
+    pixels, clipped = _pixels(path, [_channels_last(path, images) for images in stored], limits)
+    splits = [
+        replace(array_split(images, part.labels), groups=part.groups.tolist() * any(part.groups))
+        for images, part in zip(pixels, content.parts, strict=True)
     ]
-    classes = list(dict.fromkeys(known))
-    unseen = sorted(set(names[tested] if tested else ()) - set(classes))
-    numbers = {name: number for number, name in enumerate([*classes, *unseen])}
-    splits = {
-        role: array_split(
-            _pixels(path, part["images"], layout.reading.pixel_range),
-            np.array([numbers[n] for n in names[role]]),
-        )
-        for role, part in used.items()
-    }
-    for role, part in used.items():
-        groups = np.ravel(part.get("groups", part.get("clients", ())))
-        if len(groups) == len(names[role]):
-            splits[role] = replace(splits[role], groups=[_name(value) for value in groups])
-    clients = None
-    if "clients" in (train := parts["train"]):
-        clients = [_name(value) for value in _labels(path, train["clients"], train)]
-    source = Source(classes, splits["train"], splits.get(tested or ""), problems, notes, clients)
-    is_known = layout.reading.pixel_range or train["images"].dtype.name in _WITH_OWN_RANGE
-    return replace(source, is_range_guessed=not is_known, unseen=unseen)
+    trained = len(np.unique(train.labels))
+    return Source(
+        content.classes[:trained],
+        splits[0],
+        splits[1] if splits[1:] else None,
+        notes=content.notes + content.changes + clipped,
+        clients=None if train.clients is None else train.clients.tolist(),
+        is_range_guessed=not (limits or stored[0].dtype.name in _WITH_OWN_RANGE),
+        unseen=content.classes[trained:],
+    )
 
 
 def holds_vectors(path: Path) -> bool:
@@ -74,47 +85,40 @@ def holds_vectors(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            return len(_header(archive, members[_first_images(members)])[0]) == 2
+            return _is_flat(_header(archive, members[_first_images(members)])[0])
     except Exception:  # whoever reads it says what is wrong
         return False
 
 
-def read_vectors(path: Path) -> Samples:
-    parts, unused = _load(path)
-    tested, notes = tested_part(parts, "vectors")
-    notes += [f"Its arrays {some_of(unused)} are not used."] * bool(unused)
-    used = [parts[role] for role in ("train", tested) if role]
-    width, trained = used[0]["images"].shape[1], len(used[0]["images"])
+def _is_flat(shape: tuple[int, ...]) -> bool:
+    """Pooled features keep axes of length one, as in (samples, 1, 1, width)."""
+    return len(shape) > 1 and math.prod(shape[1:]) == max(shape[1:])
+
+
+def _flattened(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), max(values.shape[1:])) if _is_flat(values.shape) else values
+
+
+def read_vectors(path: Path, reading: Reading) -> Samples:
+    content = _content(path, reading, "vectors")
+    vectors = [_flattened(np.asarray(part.samples)) for part in content.parts]
+    trained, width = vectors[0].shape
     check_width(path, width)
-    for part in used:
-        _check_vectors(path, part["images"], width)
-
-    def names(content: str, of: list[dict[str, np.ndarray]]) -> np.ndarray | None:
-        if not all(content in part for part in of):
-            return None
-        found = [_name(value) for part in of for value in _labels(path, part[content], part)]
-        if not all(found):
-            raise UserError(f"{path} has empty {content}. Fill them in, or remove those rows.")
-        return np.array(found, object)
-
-    known = (
-        _name(value) for part in used for value in np.unique(_labels(path, part["labels"], part))
-    )
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(known))}
-    labels = names("labels", used)
-    assert labels is not None
-    kind = np.result_type(np.float32, *(part["images"] for part in used))
-    by_column = np.concatenate([part["images"].T for part in used], axis=1, dtype=kind)
-    groups = names("groups", used)
+    for values in vectors:
+        _check_vectors(path, values, width)
+    kind = np.result_type(np.float32, *vectors)
+    by_column = np.concatenate([values.T for values in vectors], axis=1, dtype=kind)
+    labels = np.concatenate([part.labels for part in content.parts])
+    groups = np.concatenate([part.groups for part in content.parts])
     return Samples(
         {str(index): values for index, values in enumerate(np.ascontiguousarray(by_column))},
-        list(numbers),
-        np.array([numbers[name] for name in labels], np.int64),
+        content.classes,
+        labels,
         np.arange(trained),
-        np.arange(trained, len(labels)) if tested else None,
-        names("clients", used[:1]),
-        names("clients", used) if groups is None else groups,
-        notes,
+        np.arange(trained, len(labels)) if vectors[1:] else None,
+        content.parts[0].clients,
+        groups if any(groups) else None,
+        content.notes + content.changes,
         width,
     )
 
@@ -123,9 +127,63 @@ def vectors_to_label(path: Path, width: int) -> tuple[np.ndarray, list[str] | No
     """Those for testing if it has parts, and their labels if it has any."""
     parts = _load(path, required=("images",), needs_training=False)[0]
     part = parts[tested_part(parts)[0] or "train"]
-    _check_vectors(path, part["images"], width)
-    labels = _labels(path, part["labels"], part) if "labels" in part else None
-    return part["images"].astype(np.float64), None if labels is None else [*map(_name, labels)]
+    _check_vectors(path, vectors := _flattened(part["images"]), width)
+    labels = _names(_one_each(path, part, "labels")).tolist() if "labels" in part else None
+    return vectors.astype(np.float64), labels
+
+
+def _content(
+    path: Path,
+    reading: Reading,
+    things: str,
+    wanted: Collection[str] = _ALL,
+    needs_training: bool = True,
+) -> _Content:
+    stored, unused = _load(path, wanted, needs_training=needs_training)
+    tested, notes = tested_part(stored, things)
+    notes += [f"Its arrays {some_of(unused)} are not used."] * bool(unused)
+    if tested:  # a file of test images alone can still be scored
+        stored.setdefault("train", {key: values[:0] for key, values in stored[tested].items()})
+    used, exact = [stored[role] for role in ("train", tested) if role], bool(reading.exact_labels)
+    named = [{key: _one_each(path, part, key) for key in part if key != "images"} for part in used]
+    # In the order of the stored values, so that 10 comes after 9.
+    in_order = [name for part in named for name in _names(np.unique(part["labels"]))]
+    named, changes = [{key: _names(own) for key, own in part.items()} for part in named], []
+    for key, kind in _KINDS.items():
+        having = [part for part in named if key in part]
+        merged = merged_names((name for part in having for name in part[key]), exact)
+        changes += merge_notes(kind, merged)
+        for part in having:
+            part[key] = np.array([merged[name] for name in part[key]], object)
+
+    found = {name for part in named for name in part["labels"]}
+    found -= no_label(found, exact)
+    trained = set(named[0]["labels"])
+    classes = sorted(
+        dict.fromkeys(filter(found.__contains__, in_order)), key=lambda c: c not in trained
+    )
+    numbers, parts, lacking = {name: number for number, name in enumerate(classes)}, [], 0
+    for part, names in zip(used, named, strict=True):
+        labels = np.array([numbers.get(name, -1) for name in names["labels"]], np.int64)
+        lacking += int((labels < 0).sum())
+        kept = labels >= 0 if (labels < 0).any() else slice(None)  # which copies nothing
+        own = {key: values[kept] for key, values in (part | names).items()}
+        groups = own.get("groups", own.get("clients", np.full(len(own["labels"]), "", object)))
+        parts.append(_Part(own.get("images"), labels[kept], own.get("clients"), groups))
+    if parts[0].clients is not None and not all(parts[0].clients):
+        raise UserError(f"{path} has empty clients. Fill them in, or remove those {things}.")
+    changes += [
+        f"{lacking:,} of its {things} have no label (-1, or an empty one), and are left out. "
+        "If -1 is a class, set `exact_labels`."
+    ] * bool(lacking)
+    return _Content(parts, classes, notes, changes)
+
+
+def no_label(names: Collection[str], exact: bool) -> set[str]:
+    """The labels that stand for none. -1 is a class beside 1 alone, or beside other negatives."""
+    others = set(names) - {"", "-1"}
+    is_class = exact or others == {"1"} or any(re.fullmatch(r"-[\d.]+", name) for name in others)
+    return {""} if is_class else {"", "-1"}
 
 
 def _check_vectors(path: Path, values: np.ndarray, width: int) -> None:
@@ -141,10 +199,11 @@ def _check_vectors(path: Path, values: np.ndarray, width: int) -> None:
         )
 
 
-def count_clients(path: Path) -> int:
-    """Without reading the images."""
-    train = _load(path, ("clients",))[0].get("train", {})
-    return len({_name(value) for value in np.unique(train.get("clients", []))})
+def describe(path: Path, reading: Reading) -> tuple[int, list[str]]:
+    """The number of clients, and what is not read as it is stored. It reads no image."""
+    content = _content(path, reading, "images", tuple(_KINDS))
+    clients = content.parts[0].clients
+    return 0 if clients is None else len(set(clients)), content.changes
 
 
 def image_side(path: Path) -> int | None:
@@ -195,7 +254,7 @@ def _meaning(key: str, names: dict[str, str] = _CONTENTS) -> tuple[str, str] | N
 
 def _load(
     path: Path,
-    wanted: Collection[str] = ("images", "labels", "clients", "groups"),
+    wanted: Collection[str] = _ALL,
     required: Collection[str] = ("images", "labels"),
     needs_training: bool = True,
 ) -> tuple[dict[str, dict[str, np.ndarray]], list[str]]:
@@ -257,17 +316,24 @@ def _check_headers(path: Path, archive: zipfile.ZipFile, members: list[str]) -> 
         )
 
 
-def _labels(path: Path, values: np.ndarray, part: dict[str, np.ndarray]) -> np.ndarray:
+def _one_each(path: Path, part: dict[str, np.ndarray], key: str) -> np.ndarray:
+    """A part's labels, clients or groups, which may be a column or one-hot rows."""
+    values, shape = part[key], part.get("images", part["labels"]).shape
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
         values = values.argmax(axis=1)
-    if values.shape != part["images"].shape[:1] or not values.ndim:
+    if values.shape != shape[:1] or not values.ndim:
         raise UserError(
-            f"{path} has samples of shape {part['images'].shape}, and labels or clients of shape "
-            f"{values.shape}. Give each sample exactly one."
+            f"{path} has {shape[0] if shape else 0:,} samples, and {key} of shape {values.shape}. "
+            "Give each sample exactly one."
         )
     return values
+
+
+def _names(values: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.array([_name(value) for value in distinct], object)[places]
 
 
 def _name(value: np.generic) -> str:
@@ -277,7 +343,7 @@ def _name(value: np.generic) -> str:
     return composed(item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip()
 
 
-def _pixels(path: Path, images: np.ndarray, limits: PixelRange) -> np.ndarray:
+def _channels_last(path: Path, images: np.ndarray) -> np.ndarray:
     if images.ndim == 4 and images.shape[3] > 4 and images.shape[1] <= 4:
         images = np.moveaxis(images, 1, 3)
     if images.ndim == 4 and images.shape[3] == 1:
@@ -287,17 +353,58 @@ def _pixels(path: Path, images: np.ndarray, limits: PixelRange) -> np.ndarray:
             f"{path} has images of shape {images.shape}. Use (N, H, W), or add 1, 3 or 4 channels. "
             "Volumes have to be cut into slices."
         )
-    if not images.size or (images.dtype == np.uint8 and not fits_8_bits(limits)):
-        return images
-    is_numeric = images.dtype.kind in "biuf"
-    if limits and is_numeric and np.isfinite(images).all():
-        return np.stack([scaled(image, limits) for image in images])
-    top = images.max() if is_numeric else math.nan
-    if images.dtype.kind == "u" and images.dtype.itemsize == 2:
-        return np.rint(images / np.float32(257)).astype(np.uint8)
-    if not (top <= 255 and images.min() >= 0):
+    return images
+
+
+def _pixels(
+    path: Path, parts: list[np.ndarray], limits: PixelRange
+) -> tuple[list[np.ndarray], list[str]]:
+    """Each part as uint8, and a note if values are clipped."""
+    pixels, whites, notes = [], set(), []
+    for images in parts:
+        if not images.size or (images.dtype == np.uint8 and not fits_8_bits(limits)):
+            pixels.append(images)
+        elif images.dtype.kind not in "biuf" or not np.isfinite(images).all():
+            raise UserError(
+                f"{path} has pixels of type {images.dtype} that are not all finite numbers. "
+                "Save them as uint8, between 0 and 255."
+            )
+        elif limits:
+            pixels.append(np.stack([scaled(image, limits) for image in images]))
+        elif images.dtype.kind == "u" and images.dtype.itemsize == 2:
+            pixels.append(np.rint(images / np.float32(257)).astype(np.uint8))
+        else:
+            whites.add(white := _white(path, images))
+            if (top := images.max()) > white:
+                notes.append(
+                    f"Its pixels are taken as 0 to 1, and those up to {top:g} are clipped."
+                )
+                images = images.clip(0, 1)
+            pixels.append(np.rint(images * np.float32(255 // white)).astype(np.uint8))
+    if len(whites) > 1:
         raise UserError(
-            f"{path} has pixels of type {images.dtype} that are not between 0 and 255. "
-            "Save them as uint8, without normalising them, or give their range as `pixel_range`."
+            f"{path} has pixels from 0 to 1 in one part, and up to 255 in the other. Save both "
+            "alike or, if they are, give `pixel_range: [0, 255]`."
         )
-    return np.rint(images * np.float32(255 if top <= 1 else 1)).astype(np.uint8)
+    return pixels, notes[:1]
+
+
+def _white(path: Path, images: np.ndarray) -> int:
+    """1 or 255, for images whose type does not say. Where neither fits, it asks."""
+    low, top = float(images.min()), float(images.max())
+    found = f"{path} has pixels of type {images.dtype} from {low:g} to {top:g}"
+    if low < 0 or top > 255:
+        raise UserError(
+            f"{found}, which are not between 0 and 255. Save them as uint8, without normalising "
+            "them, or give their range as `pixel_range`, outside which they are clipped."
+        )
+    if top <= _MOST_OVERSHOOT:
+        return 1
+    usual = float(np.median(images.max(axis=tuple(range(1, images.ndim)))))
+    if usual <= _NEARLY_BLACK and any((image % 1).any() for image in images):
+        raise UserError(
+            f"{found}, and half of its images stay below {usual:.3g}, so as 0 to 255 they would be "
+            f"nearly black. Give their range, as in `pixel_range: [0, {round(usual) or 1}]`. "
+            "Values outside it are clipped."
+        )
+    return 255

@@ -14,8 +14,8 @@ from oneshot_fl.data.encoding import Categorical, Encoding, fitted
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.readers import npz, table
 from oneshot_fl.data.samples import MAX_CATEGORIES, Samples, check_width
-from oneshot_fl.data.source import described_groups
-from oneshot_fl.data.subset import chosen_subset, stratified_split
+from oneshot_fl.data.subset import Rows, divide
+from oneshot_fl.data.units import copied_rows
 from oneshot_fl.errors import UserError
 
 MAX_BYTES = 64 * 10**9
@@ -38,7 +38,7 @@ def prepare_vectors(
 def read_samples(name: str, path: Path, format: str, reading: Reading) -> Samples:
     if name in BUILT_IN:
         raise UserError(f"{name} is a dataset of images, and {path} is not. Give it another name.")
-    samples = table.read(path, reading) if format == "table" else npz.read_vectors(path)
+    samples = table.read(path, reading) if format == "table" else npz.read_vectors(path, reading)
     check_class_count(name, samples.classes, path)
     return samples
 
@@ -51,59 +51,44 @@ def encoded(
     train_size: int | None = None,
     test_size: int | None = None,
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    parts, notes = _parts(path, samples)
-    sizes = {"train": train_size, "test": test_size}
-    rows = {
-        part: own[chosen_subset(name, part, samples.labels[own], sizes[part], "sample")]
-        for part, own in parts.items()
-    }
+    _check_classes(path, samples)
+    used = np.concatenate([part for part in (samples.train, samples.test) if part is not None])
+    copies = np.arange(len(samples.labels))
+    columns = (values[used] for values in samples.columns.values())
+    copies[used] = used[copied_rows(columns, samples.labels[used])]
+    given = samples.classes, samples.labels, samples.train, samples.test
+    known = Rows(*given, copies, samples.clients, samples.groups, "sample")
+    rows, arrays, info = divide(name, known, {"train": train_size, "test": test_size})
+    if not len(rows["test"]):
+        raise UserError(f"{path} has no samples to test on. Add some.")
     encoding = _fit(path, samples, rows["train"], reading)
     if (size := 4 * encoding.width * sum(map(len, rows.values()))) > MAX_BYTES:
         raise UserError(
             f"{path} would take {size / 1e9:,.0f} GB as vectors, and the limit is "
             f"{MAX_BYTES // 10**9} GB. Keep fewer rows, or fewer columns."
         )
-    arrays = {f"{part}_images": encoding(samples.columns, own) for part, own in rows.items()}
-    arrays |= {f"{part}_labels": samples.labels[own].astype(np.int64) for part, own in rows.items()}
-    info: dict[str, Any] = {
-        "classes": samples.classes,
-        "available": {part: len(own) for part, own in parts.items()},
+    arrays |= {f"{part}_images": encoding(samples.columns, own) for part, own in rows.items()}
+    return arrays, info | {
         "encoding": encoding.as_info(),
         "encoding_bytes": encoding.exchange(),
         "missing": {one.name: _gaps(samples.columns[one.name], rows) for one in encoding.columns},
         "reading": reading.model_dump(mode="json", exclude_unset=True),
         "file_columns": samples.file_columns,
         "vector_widths": samples.vector_widths,
-        "notes": samples.notes + notes + _notes(samples, encoding, rows["test"]),
+        "notes": samples.notes + info["notes"] + _notes(samples, encoding, rows["test"]),
     }
-    if samples.clients is not None:
-        names = np.unique(samples.clients[parts["train"]])
-        arrays["train_clients"] = np.searchsorted(names, samples.clients[rows["train"]])
-        info["clients"] = names.tolist()
-    if samples.groups is not None:
-        info |= described_groups(samples.groups[rows["test"]].tolist())
-    return arrays, info
 
 
-def _parts(path: Path, samples: Samples) -> tuple[dict[str, np.ndarray], list[str]]:
-    train, test, notes = samples.train, samples.test, []
+def _check_classes(path: Path, samples: Samples) -> None:
+    train, test = samples.train, np.arange(0) if samples.test is None else samples.test
     trained = set(samples.labels[train].tolist())
     if len(trained) < 2:
         raise UserError(f"The training samples of {path} have one class or none. Check the labels.")
-    if test is None:
-        train, test = (train[part] for part in stratified_split(samples.labels[train]))
-        notes.append(
-            f"It has no test split, so {len(test):,} of its {len(samples.train):,} samples were "
-            "set aside at random, with the classes in proportion and a fixed seed."
-        )
-    if not len(test):
-        raise UserError(f"{path} has no samples to test on. Add some.")
     if unseen := sorted(set(samples.labels[test].tolist()) - trained):
         raise UserError(
             f"{path} has test classes that are not among the training classes: "
             f"{some_of([samples.classes[label] for label in unseen])}. Check their spelling."
         )
-    return {"train": train, "test": test}, notes
 
 
 def _fit(path: Path, samples: Samples, train: np.ndarray, reading: Reading) -> Encoding:

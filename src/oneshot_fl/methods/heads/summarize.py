@@ -6,7 +6,7 @@ import numpy as np
 
 from oneshot_fl.config.heads import FeatureSettings, HeadSettings, PrivacySettings
 from oneshot_fl.config.settings import BACKBONE_KEYS, SPLIT_KEYS
-from oneshot_fl.data.partition import VALIDATING
+from oneshot_fl.data.partition import VALIDATING, units_of
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.heads.features import labelled_batches
 from oneshot_fl.heads.privacy import from_generator, noise_deviation, noised
@@ -54,6 +54,7 @@ def summarize_client(job: Job, resume: Resume) -> Product:
     if own.tune_shrinkage:
         # Drawn per sample and not per client, so that the choice is the same for any split.
         held = generator(split.seed, "head hold-out").random(len(labels)) < split.holdout
+        held = held if (units := units_of(dataset)) is None else held[units]
         parts = {"trained": parts["trained"] & ~held, "held": parts["trained"] & held}
     views = views_of(job, "train")
     arrays: dict[str, np.ndarray] = {}
