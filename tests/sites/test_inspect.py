@@ -19,22 +19,18 @@ def said(*words, fails=False):
 
 @pytest.fixture(scope="module")
 def flawed(tmp_path_factory):
-    """Two sites whose names look alike, and four test images that copy training images."""
+    """Two sites, and four test images that copy training images."""
     root = tmp_path_factory.mktemp("flawed") / "data"
-    for start, site in ((0, "north"), (12, "North")):
-        write_digits(root / "train" / site, range(2), 12, start, names=["cat", "cat\u200b"])
-    write_digits(root / "test/north", range(2), 5, 22, names=["cat", "cat\u200b"])
+    for start, site in ((0, "north"), (12, "west")):
+        write_digits(root / "train" / site, range(2), 12, start, names=["cat", "dog"])
+    write_digits(root / "test/north", range(2), 5, 22, names=["cat", "dog"])
     return root
 
 
-WARNINGS = (
-    "Warning: 4 of the 10 test images are copies",
-    r"Warning: The classes 'cat' and 'cat\u200b' differ",
-    "Warning: The clients 'North' and 'north' differ",
-)
+NOTE = "4 of its training images are left out, as they are copies"
 
 
-def test_a_dataset_its_job_and_its_result_give_the_same_warnings(flawed, tmp_path, capsys):
+def test_a_dataset_its_job_and_its_result_give_the_same_notes(flawed, tmp_path, capsys):
     assert "set `--levels '[client, class]'`" in said("inspect", flawed, fails=True)
     sheet = "--sheet", tmp_path / "sheet.png"
     files = said("inspect", flawed, "--levels", "[client, class]", *sheet)
@@ -42,18 +38,18 @@ def test_a_dataset_its_job_and_its_result_give_the_same_warnings(flawed, tmp_pat
     settings = {"dataset": "own", "partition": "natural", "train_size": None, "test_size": None}
     jobs = run_all(tmp_path, {"methods": ["average"]}, top=top, **settings).jobs()
     log, stored = capsys.readouterr().err, said("inspect", jobs[0].folder.path, *sheet)
-    assert all(warning in text for warning in WARNINGS for text in (files, log, stored))
+    assert all(NOTE in text for text in (files, log, stored))
     for text in (files, stored):
-        assert r"cat 24 5 cat\u200b 24 5 2 clients: client train classes North 24 2" in text
+        assert "cat 22 5 dog 22 5 2 clients: client train classes north 24 2 west 20 2" in text
     assert Image.open(sheet[1]).height > 128
     last = said("inspect", jobs[-1].result)
-    assert all(words in last for words in ("Test accuracy:", "method=average"))
+    assert all(words in last for words in ("Test accuracy:", "method=average", NOTE))
 
 
 def test_a_large_dataset_is_sampled_and_says_so(flawed, tmp_path, monkeypatch):
     monkeypatch.setattr("oneshot_fl.data.glance._MOST_DECODED", 6)
     text = said("inspect", flawed, "--levels", "client,class", "--sheet", tmp_path / "a.png")
-    assert all(words in text for words in ("in a sample of", "of its 58 images", *WARNINGS))
+    assert all(words in text for words in ("in a sample of", "of its 54 images", NOTE))
 
 
 def test_the_sheet_replaces_no_other_image(flawed):

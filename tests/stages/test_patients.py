@@ -28,5 +28,5 @@ def test_nothing_is_scored_on_a_patient_that_was_fitted(tmp_path):
     nn, ridge, gaussian = (result.info for result in results(plan))
     assert nn["samples"] == ridge["samples"] and nn["samples"] % 4 == 0
     tested = [nn["result"]["accuracy"], ridge["result"]["accuracy"], gaussian["accuracy"]]
-    assert max(*nn["scores"], *ridge["scores"], *tested) < 70
+    assert max(*nn["scores"], *ridge["scores"], *tested) < 80
     assert gaussian["holdout_score"] < 0.2

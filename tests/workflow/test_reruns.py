@@ -73,6 +73,15 @@ def test_moved_files_new_times_and_lost_snakemake_records_rerun_nothing(again):
     assert again.jobs(tiny(BASE, moved)) == {}
 
 
+def test_plan_and_run_agree_on_a_copy_whose_inputs_are_the_newest(again):
+    """`cp -r` gives the files new times, in any order."""
+    for number, path in enumerate(sorted(again.path.glob("results/**/*"))):
+        time = 1.7e9 + number + 1e6 * ("store" in path.parts)
+        os.utime(path, (time, time))
+    assert again.jobs(BASE) == {}
+    assert "Tables and figures: 0 of 5 jobs would run" in again.cli("plan")
+
+
 @pytest.mark.parametrize("axis", [{"seed": [90, 91]}, {"alpha": [0.5, 1]}], ids=str)
 def test_a_new_seed_or_alpha_runs_its_cell(again, axis):
     config = tiny(BASE, {"studies": {"mine": {"vary": axis}}})

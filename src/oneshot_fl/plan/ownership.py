@@ -76,7 +76,7 @@ def claim_outputs(plan: Plan, jobs: Iterable[Job], *, force: bool = False) -> No
         more = f" and {len(foreign) - 3} more" * (len(foreign) > 3)
         raise UserError(
             f"This run would replace {', '.join(foreign[:3])}{more}, which no run of this store "
-            "wrote. Move them, set another `results_dir`, or add --force to replace them."
+            "wrote. Move your files, set another `results_dir`, or add --force to replace them."
         )
     if new:
         write_text(ledger, json.dumps(sorted(claimed | new)))

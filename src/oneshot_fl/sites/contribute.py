@@ -43,7 +43,7 @@ from oneshot_fl.sites.receipts import (
     sample_digests,
     start_receipts,
 )
-from oneshot_fl.sites.selection import FEW_IMAGES, class_names, per_sample, without_small
+from oneshot_fl.sites.selection import FEW_IMAGES, Labels, class_names, per_sample, without_small
 from oneshot_fl.sites.setup import fetch_backbone, start_device
 from oneshot_fl.sites.site_model import train_site_model
 from oneshot_fl.storage.files import atomic_path, check_output, file_digest
@@ -123,13 +123,7 @@ def contribute(
         _describe(source, data, thumbnails)
         labels = labels if privacy else without_small(labels, fewest)
         names = agreed if privacy and agreed else sorted(set(filter(None, labels)))
-        numbers, kept = (
-            {name: n for n, name in enumerate(names)},
-            np.flatnonzero([*map(bool, labels)]),
-        )
-        split = replace(
-            source.train.part(kept), labels=np.array([numbers[n] for n in labels if n], np.int64)
-        )
+        split, kept = _kept(source.train, labels, names)
         refuse_problems(str(data), _EMPTY * (not len(kept)), [])
         images = frozenset(sample_digests(thumbnails[kept]))
         check_output(out, force=not replaced or replaced.images <= images)
@@ -167,16 +161,31 @@ def contribute(
     contribution = Contribution(out, Header.model_validate(header), arrays)
     if description.digest and contribution.header.recipe != recipe:
         remember_backbone(description.digest, backbone)
-    with atomic_path(out) as temporary:  # so that no file is ever without its receipt
-        replace(contribution, path=temporary).save()
-        guarantee = (privacy.epsilon, privacy.delta) if privacy else (None, None)
-        receipt = Receipt(
-            file_digest(temporary), str(out.absolute()), place, origin, *guarantee, images
-        )
-        receipt.save()
+    receipt = _save_with_receipt(contribution, place, images)
     for remark in spent(receipt, [old for old in sharing if old.sha256 != receipt.sha256]):
         note(remark)
     return contribution
+
+
+def _kept(split: Split, labels: Labels, classes: list[str]) -> tuple[Split, np.ndarray]:
+    """The images that have a class, numbered as in `classes`, and where they stood."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    own = np.array([numbers[name] if name else -1 for name in labels], np.int64)
+    kept = np.flatnonzero(own >= 0)
+    return replace(split, labels=own).part(kept), kept
+
+
+def _save_with_receipt(site: Contribution, place: str, images: frozenset[bytes]) -> Receipt:
+    """The file appears last, so that it is never without its receipt."""
+    origin, privacy = site.header.origin, site.header.privacy
+    assert origin
+    guarantee = (privacy.epsilon, privacy.delta) if privacy else (None, None)
+    with atomic_path(site.path) as temporary:
+        replace(site, path=temporary).save()
+        file = str(site.path.absolute())
+        receipt = Receipt(file_digest(temporary), file, place, origin, *guarantee, images)
+        receipt.save()
+    return receipt
 
 
 def _place(data: Path, reading: dict[str, Any]) -> str:
