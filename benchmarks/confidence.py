@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import softmax
 
 from oneshot_fl.config.heads import HeadSettings
-from oneshot_fl.heads.calibration import CANDIDATES, calibrate
-from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.methods.gaussian_head import run
-from oneshot_fl.storage.results import Result
+from oneshot_fl.methods.heads.calibration import CANDIDATES, calibrate
+from oneshot_fl.methods.heads.statistics import Statistics
+from oneshot_fl.store.results import Result
 
 DRAWS, SIZES = 20, [(3, 60), (5, 150), (10, 150), (10, 400), (10, 1500)]
 

@@ -13,8 +13,8 @@ import torch
 
 from oneshot_fl.methods import average, nn, weighted_average
 from oneshot_fl.methods.nn import NNSettings
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.devices import configure_numerics
 from oneshot_fl.training.exchange import Ensemble
 

@@ -16,7 +16,7 @@ from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.shared.settings import PoolSettings
 from oneshot_fl.models.kernels import convolution
 from oneshot_fl.models.live_taps import LiveTaps
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.distillation import student_sgd, student_step
 from oneshot_fl.training.exchange import Ensemble
 from oneshot_fl.training.federation import Federation

@@ -20,15 +20,16 @@ import torch
 from torch import Tensor
 
 from oneshot_fl.config.load import load_config
-from oneshot_fl.config.settings import RunSettings, StepSettings
+from oneshot_fl.config.run_settings import RunSettings
+from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.partition import dirichlet
 from oneshot_fl.data.prepare import prepare
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.methods.adi.images import WEIGHT_DECAY, InvertedImages
 from oneshot_fl.methods.dense.images import DenseImages, pixel_sources
 from oneshot_fl.plan.studies import expand_studies
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.results import Result, save_result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.devices import configure_numerics
 from oneshot_fl.training.distillation import Batches, distil, student_sgd
 from oneshot_fl.training.federation import Federation
@@ -129,7 +130,7 @@ def main(path: Path, names: list[str]) -> None:
         print(f"seed {seed}, ensemble: accuracy {accuracy:.1f}", flush=True)
         for name in names:
             method = name.partition("_")[0]
-            settings = RunSettings(recipe).of(method, METHODS[method].settings)
+            settings = RunSettings(recipe).of(method, METHODS[method].server.settings)
             with redirect_stdout(StringIO()):
                 curves = VARIANTS[name](
                     replace(trained, student=deepcopy(trained.student)), settings

@@ -13,7 +13,7 @@ import psutil
 import yaml
 
 from oneshot_fl.config.load import merge
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -4,8 +4,8 @@ import numpy as np
 from reference import CPU
 
 from oneshot_fl.methods import DEFAULTS
-from oneshot_fl.runtime.resume import Resume, Stopped
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.results import Result, save_result
+from oneshot_fl.store.resume import Resume, Stopped
 from oneshot_fl.training.exchange import Ensemble
 from oneshot_fl.training.federation import Federation
 

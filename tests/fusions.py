@@ -7,7 +7,7 @@ from federations import make_federation
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.methods.fusefl.networks import Blueprint, train_branch
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.loop import placed
 from oneshot_fl.training.server import Server, Teachers
 

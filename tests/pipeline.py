@@ -12,7 +12,7 @@ from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.reports import draw
 from oneshot_fl.stages.runner import bring_up_to_date
 from oneshot_fl.stages.stage import STAGES
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 REPORT_RULES = {rule: stage for rule, stage in STAGES.items() if stage.files}
 

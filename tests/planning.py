@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from oneshot_fl.cli import app
 from oneshot_fl.cli.arguments import config_from_arguments
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.storage.results import save_result
+from oneshot_fl.store.results import save_result
 
 
 def command(*words, fails=False):

@@ -56,6 +56,8 @@ class ExecutorSettings(ExecutorSettingsBase):
 
 
 class Executor(plugin.Executor):
+    next_seconds_between_status_checks: float
+
     def __init__(self, workflow: Any, logger: Any) -> None:
         from oneshot_fl.cluster.waiting_list import WaitingList
 

@@ -14,9 +14,9 @@ from oneshot_fl.plan.cleaning import take_inventory
 from oneshot_fl.plan.ownership import claim_outputs, record_studies
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
-from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.stages.reports import draw
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
+from oneshot_fl.store.locks import try_lock
 
 STORE = Path("results/store")
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from oneshot_fl.cli.arguments import Commands
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import atomic_path, check_output
+from oneshot_fl.store.files import atomic_path, check_output
 
 
 @pytest.mark.parametrize(

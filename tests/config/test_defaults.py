@@ -12,7 +12,7 @@ from oneshot_fl.config.identity import digest, run_name
 from oneshot_fl.config.load import load_config
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.studies import expand_studies
-from oneshot_fl.storage.results import save_result
+from oneshot_fl.store.results import save_result
 
 BASE = ROOT / "config/config.yaml"
 HUB = "timm/resnet18.a1_in1k"

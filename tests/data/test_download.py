@@ -13,7 +13,7 @@ from oneshot_fl.data import download as module
 from oneshot_fl.data.catalog import BuiltIn
 from oneshot_fl.data.download import download
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 from . import writers
 from .writers import ERROR_PAGE, assert_same, cut, prepared

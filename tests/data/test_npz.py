@@ -8,7 +8,7 @@ from oneshot_fl.data.direct import vectors_in
 from oneshot_fl.data.prepare import prepare
 from oneshot_fl.data.readers import npz
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import fingerprint
+from oneshot_fl.store.results import fingerprint
 
 IMAGES = np.random.default_rng(0).random((60, 6, 6), np.float32)
 LABELS, BOTH = np.arange(60) % 2, [IMAGES, IMAGES[:, 0]]

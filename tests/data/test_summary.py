@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from oneshot_fl.data.summary import sample_sheet, summarize
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.results import Result, save_result
 
 from .writers import noise
 

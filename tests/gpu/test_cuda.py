@@ -8,9 +8,9 @@ from fusions import NARROW, fusing_federation, make_server, train_stages
 from reference import CPU
 
 from oneshot_fl.cluster.checkup import check_paths
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.backbones import Backbone, describe_backbone
 from oneshot_fl.methods import (
     METHODS,
     adi,
@@ -27,7 +27,8 @@ from oneshot_fl.methods.fedadam import FedAdamSettings
 from oneshot_fl.methods.fens import FensSettings
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.probe import ProbeSettings
-from oneshot_fl.runtime.resume import Resume, Stopped
+from oneshot_fl.models.backbones import Backbone, describe_backbone
+from oneshot_fl.store.resume import Resume, Stopped
 from oneshot_fl.training.client import train_alone
 from oneshot_fl.training.devices import open_device, start_torch
 from oneshot_fl.training.loop import Trainer
@@ -207,7 +208,7 @@ STUDENTS = {
 def test_a_student_learns_as_on_the_cpu(tmp_path, cuda, method, stacks, monkeypatch, capsys):
     monkeypatch.setenv("ONESHOT_FL_STACK_TEACHERS", stacks)
     own = {"epochs": 2, "batch_size": 8, "lr": 1e-3} | STUDENTS[method]
-    settings = METHODS[method.__name__.rpartition(".")[2]].settings(**own)
+    settings = METHODS[method.__name__.rpartition(".")[2]].server.settings(**own)
     other_images = np.random.default_rng(1).integers(0, 256, (16, 32, 32, 3), np.uint8)
 
     def student(device):
@@ -241,5 +242,7 @@ def test_one_shot_training_is_as_on_the_cpu(tmp_path, cuda, settings):
 def test_a_backbone_gives_the_cpus_features(cuda):
     shape = {"model": "resnet18", "stem": "imagenet", "width": 64, "image_size": 64}
     pixels = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
-    on_gpu, on_cpu = (Backbone(describe_backbone(shape, {}), {}, d)(pixels) for d in (cuda, CPU))
+    on_gpu, on_cpu = (
+        Backbone(describe_backbone(RunSettings(shape), {}), {}, d)(pixels) for d in (cuda, CPU)
+    )
     torch.testing.assert_close(on_gpu, on_cpu, rtol=1e-3, atol=1e-3)

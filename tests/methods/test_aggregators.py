@@ -13,7 +13,7 @@ from oneshot_fl.methods import average, fens, nn, size_weighted, weighted_averag
 from oneshot_fl.methods.fens import FensSettings
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.shared.stacking import Stacking
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import class_shares
 
 ENSEMBLE = make_ensemble()

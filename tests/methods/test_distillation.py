@@ -20,8 +20,8 @@ from oneshot_fl.methods.adi.images import InvertedImages, jensen_shannon, total_
 from oneshot_fl.methods.coboosting.images import BoostedImages
 from oneshot_fl.methods.dafl.images import LastingGenerator, generator_loss
 from oneshot_fl.methods.dense.images import DenseImages
-from oneshot_fl.runtime.resume import Resume, Stopped
-from oneshot_fl.storage.results import Result, fingerprint, save_result
+from oneshot_fl.store.results import Result, fingerprint, save_result
+from oneshot_fl.store.resume import Resume, Stopped
 from oneshot_fl.training.distillation import (
     SYNTHESIS_CURVES,
     TransferSet,
@@ -45,7 +45,7 @@ LABELS = torch.arange(6)
 
 def tiny(method, **settings):
     name = method.__name__.rpartition(".")[2]
-    return METHODS[name].settings(**{"epochs": 3, "batch_size": 4} | TINY[method] | settings)
+    return METHODS[name].server.settings(**{"epochs": 3, "batch_size": 4} | TINY[method] | settings)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from oneshot_fl.methods.merging import FisherSettings, statistics
 from oneshot_fl.methods.merging.layers import is_matrix
 from oneshot_fl.methods.merging.statistics import from_triangle, packed
 from oneshot_fl.models.build import placed
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import Client
 from oneshot_fl.training.server import Server, Teachers
 

@@ -12,7 +12,7 @@ from fusions import NARROW
 from oneshot_fl.methods import probe
 from oneshot_fl.methods.probe import ProbeSettings
 from oneshot_fl.methods.probe.estimates import CURVES
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 
 BLANK, LABEL, IMAGE = 0, 1, 2
 

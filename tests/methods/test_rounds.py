@@ -11,7 +11,7 @@ from oneshot_fl.methods.fedadam import FedAdamSettings
 from oneshot_fl.methods.shared.settings import RoundSettings
 from oneshot_fl.models.build import build_model
 from oneshot_fl.models.live_taps import full_weights
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 
 SIZES = (4, 6)
 

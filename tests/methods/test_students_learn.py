@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 from pipeline import run_all
 from sklearn.datasets import load_sample_images
 
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 pytestmark = pytest.mark.xdist_group("students")
 # Clients start apart, so that the mean of their weights, where FedDF starts, knows nothing.

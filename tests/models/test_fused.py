@@ -5,6 +5,7 @@ from fusions import fusing_federation, train_stages
 from torch.utils.flop_counter import FlopCounterMode
 
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.methods.fusefl.networks import Blueprint, Fused
@@ -19,7 +20,7 @@ from oneshot_fl.report.metrics import model_costs
 
 
 def empty_fused(settings):
-    blueprint = Blueprint.of(settings, 10)
+    blueprint = Blueprint.of(RunSettings(settings), 10)
     return Fused(blueprint._stages(blueprint.stages), blueprint.concatenate, blueprint._empty(0).fc)
 
 
@@ -67,7 +68,10 @@ def test_a_plain_models_counted_size_is_torchs(model, stem):
 
 def test_training_costs_are_counted_by_hand():
     settings = DEFAULTS | {"image_size": 32, "holdout": 0, "epochs": 4, "augment": "none"}
-    counts, macs = np.full((2, 10), 5), model_size(Shape.of(settings, 10)).multiply_adds
+    counts, macs = (
+        np.full((2, 10), 5),
+        model_size(Shape.of(RunSettings(settings), 10)).multiply_adds,
+    )
     assert model_costs("average", settings, counts, {})["training_macs"] == 100 * 4 * 3 * macs
     assert model_costs("average", settings, counts, {})["inference_macs"] == 2 * macs
     assert model_costs("dense", settings, counts, {})["inference_macs"] == macs

@@ -26,7 +26,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import build_model
 from oneshot_fl.models.fetch import describe_weights, fetch, stored_form
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 WIDTH = 4
 IMAGES = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))

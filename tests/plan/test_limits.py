@@ -14,13 +14,14 @@ from planning import command, planned, pretend_to_run, saved
 
 from oneshot_fl.config.identity import run_name
 from oneshot_fl.config.load import parse_config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan import memory
 from oneshot_fl.plan.own_models import check_own_uploads
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.cost import estimate
 from oneshot_fl.stages.planner import Planner
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 WIDE = {"model": "mlp", "image_size": 224}
 HEAD = {"model": "resnet50", "width": 128, "weights": "random"}
@@ -118,7 +119,7 @@ def test_fedfisher_without_images_does_not_take_the_results_that_had_them():
         (job, _) = (job for job in plan.jobs() if job.rule == "compute_upload")
         own = {k: v for k, v in job.settings.items() if k != "client"}
         del own["fedfisher.holdout_images"]
-        return job.name.partition("/")[0], run_name(own)
+        return job.name.partition("/")[0], run_name(RunSettings(own))
 
     (today, unstated), (paper, _) = name(), name(**{"fedfisher.holdout_images": 100})
     assert today != unstated == paper

@@ -7,7 +7,7 @@ import numpy as np
 
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
 from oneshot_fl.report.collect import collect_metrics
-from oneshot_fl.storage.results import save_result
+from oneshot_fl.store.results import save_result
 
 SEEDS, ALPHAS, WEIGHTS = [90, 91, 92], [0.05, 0.1, 1], ["random", "imagenet"]
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "a_b&c%", "$x^$", "007", "NA", "'q|\\", "[é] *中*"]

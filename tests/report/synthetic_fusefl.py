@@ -11,7 +11,7 @@ from oneshot_fl.config.load import load_config
 from oneshot_fl.methods.probe import PROBED
 from oneshot_fl.plan.studies import expand_studies
 from oneshot_fl.report.collect import collect_metrics
-from oneshot_fl.storage.results import save_result
+from oneshot_fl.store.results import save_result
 
 STUDIES = ["datasets", "depths", "probes", "ablation", "spurious", "costs"]
 STUDIES = [f"fusefl_{name}" for name in STUDIES]

@@ -23,7 +23,7 @@ from oneshot_fl.report.findings import findings
 from oneshot_fl.report.flags import flag_of
 from oneshot_fl.report.study import CollectedStudy, load_studies
 from oneshot_fl.report.summary import plot_study, tabulate_study
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.results import Result, save_result
 from oneshot_fl.training.exchange import count_confusion
 
 SMALL = {"width": 4, "image_size": 16}

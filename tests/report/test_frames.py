@@ -7,7 +7,7 @@ import pytest
 from pipeline import REPORT_RULES, make_figures, maker, run_all
 
 from oneshot_fl.api import UserError, load_study
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.results import Result, save_result
 
 STUDY = {"vary": {"alpha": [1], "seed": [90]}, "methods": ["average", "isolated", "central"]}
 

@@ -23,7 +23,7 @@ from oneshot_fl.data.summary import summarize
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.report.sharing import local_paths, shareable
 from oneshot_fl.report.study_file import read_study_file, write_study_file
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 pytestmark = pytest.mark.xdist_group("sharing")
 

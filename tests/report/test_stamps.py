@@ -18,9 +18,9 @@ from oneshot_fl.plan.report_jobs import outdated_reports, plan_report_jobs
 from oneshot_fl.report.partition import plot_partition
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.summary import tabulate_study
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages import reports
-from oneshot_fl.storage.results import fingerprint, save_result
+from oneshot_fl.store.results import fingerprint, save_result
+from oneshot_fl.store.resume import Resume
 
 VIEWS = {"plot_study", "tabulate_study", "plot_partition", "report"}
 ALL = VIEWS | {"collect_metrics"}

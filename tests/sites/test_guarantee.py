@@ -9,8 +9,8 @@ from PIL import Image
 
 from oneshot_fl import api
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads import privacy
-from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads import privacy
+from oneshot_fl.methods.heads.statistics import Statistics
 
 CLASSES = ["cat", "dog", "-1", "0", "1"]
 _seeds = count()

@@ -13,10 +13,10 @@ from site_world import NAMES, command, contribute, uploads
 
 from oneshot_fl import api
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.privacy import noise_deviation
+from oneshot_fl.methods.heads.privacy import noise_deviation
 from oneshot_fl.sites.class_list import agreed_classes
 from oneshot_fl.sites.files import Contribution
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 
 def test_private_files_of_different_images_differ_in_their_noisy_arrays_alone(

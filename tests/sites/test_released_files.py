@@ -13,7 +13,7 @@ from site_world import command
 
 from oneshot_fl import api
 from oneshot_fl.report.csvfile import read_csv
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 RELEASES = {
     1: "dde888131b0efca4ae365cf77f37b9ab6dbe8bcd",

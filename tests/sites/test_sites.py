@@ -22,7 +22,7 @@ from oneshot_fl import api
 from oneshot_fl.config.heads import DEFAULT_BACKBONE
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.hub import download_file
-from oneshot_fl.storage.results import Result, save_result, sealed
+from oneshot_fl.store.results import Result, save_result, sealed
 
 
 def plain_features(model, folder, size):

@@ -10,7 +10,7 @@ from pipeline import results, run_all
 
 from oneshot_fl import api
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.exchange import count_confusion
 
 METHODS = ["average", "size_weighted", "weighted_average", "nn", "fens", "fedavg", "central"]

@@ -7,7 +7,7 @@ from pipeline import Plan, load_config, maker, parse_config, results, run_all
 
 from oneshot_fl.api import UserError, load_model, load_plugins
 from oneshot_fl.config.registry import PLUGINS
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 MERGES = ["fisher_merge", "regmean", "fedfisher"]
 METHODS = [*MERGES, "fedov", "fafi"]

@@ -13,7 +13,7 @@ from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.stages.federation import open_federation
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.selector import train_selector
 
 OWN = {"dataset": "other", "model": "resnet10", "width": 16, "epochs": 3, "lr": 0.02}

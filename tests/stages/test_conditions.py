@@ -9,9 +9,10 @@ from checkout import tiny
 from pipeline import REPORT_RULES, Plan, make_figures, parse_config, results, run_all
 
 from oneshot_fl.api import UserError, load_model
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.data.partition import uploading
 from oneshot_fl.data.skew import Domain
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 METHODS = ["average", "nn", "regmean", "fedavg", "gaussian_head"]
 SMALL = {"dataset": "own", "partition": "natural", "train_size": None, "test_size": None}
@@ -80,7 +81,7 @@ def test_every_method_gives_what_it_would_on_a_file_of_the_skewed_samples(tmp_pa
 
 
 def test_nothing_of_an_absent_client_reaches_any_result(tmp_path):
-    present = uploading({"clients": 3, "absent_clients": 1, "seed": 91})
+    present = uploading(RunSettings(clients=3, absent_clients=1, seed=91))
     assert present != [0, 1]  # or a client's place could be taken for its number
     absent = ~np.isin(DATA["train_clients"], present)
     other = DATA | {"train_labels": np.where(absent, 0, DATA["train_labels"])}

@@ -13,7 +13,7 @@ from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.invocation import Invocation
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 PLUGIN = """
 from pathlib import Path

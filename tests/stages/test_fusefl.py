@@ -13,7 +13,7 @@ from reference import our_model
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.fusefl.networks import load_fused
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.results import Result, save_result
 
 SMALL = {"stem": "cifar", "norm": "batch", "width": 4, "image_size": 16, "holdout": 0}
 SMALL |= {"normalize": "none", "fusefl.stages": 2, "fusefl.calibration_samples": 50}

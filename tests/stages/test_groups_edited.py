@@ -6,7 +6,7 @@ from pipeline import REPORT_RULES, Plan, make_figures, parse_config, run_plan, t
 
 from oneshot_fl.api import load_study
 from oneshot_fl.plan.report_jobs import plan_report_jobs
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 
 @pytest.mark.parametrize("kind", ["manifest", "table"])

@@ -12,12 +12,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from oneshot_fl import api
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.privacy import noise_deviation
 from oneshot_fl.methods.heads.extract import extract_features
+from oneshot_fl.methods.heads.privacy import noise_deviation
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 RICH = {"depths": 2, "quadrants": True, "flips": True, "random_features": 20, "standardize": True}
 

@@ -28,8 +28,8 @@ from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs, plugins_to_load
 from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.report.csvfile import read_csv
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import train_alone
 
 EXAMPLE = (ROOT / "examples/prototypes.py").read_text()

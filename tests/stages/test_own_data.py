@@ -12,7 +12,7 @@ from pipeline import make_figures, maker, results, run_all
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from oneshot_fl.report.csvfile import read_csv
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 NAMES = ["<script>", "=1+1", "a_b&c%"]
 SIZES = [60, 25, 15]

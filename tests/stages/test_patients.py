@@ -3,7 +3,7 @@
 import numpy as np
 from pipeline import results, run_all
 
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 
 def test_nothing_is_scored_on_a_patient_that_was_fitted(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from pipeline import run_all
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 
 def test_ensembles_and_curves_follow_from_the_clients_logits(tmp_path):

@@ -19,8 +19,8 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.plan.own_models import check_own_models
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.report.csvfile import read_csv
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import train_alone
 
 PLUGIN = """
@@ -207,7 +207,7 @@ def test_a_model_with_dropout_is_distilled_and_resumes_bit_for_bit(plugin, tmp_p
     api.load_plugins([str(plugin)])
     federation = make_federation(tmp_path, model="small")
     teachers, other = make_server(federation).teachers.models, federation.dataset["test_images"]
-    settings = methods.METHODS[method].settings(epochs=3, batch_size=4, **STUDENTS[method])
+    settings = methods.METHODS[method].server.settings(epochs=3, batch_size=4, **STUDENTS[method])
 
     def run(resume):
         server = make_server(federation, teachers, other)

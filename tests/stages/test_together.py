@@ -20,11 +20,11 @@ from stand_in import CUDA, stand_in
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.submissions import plan_submissions
-from oneshot_fl.runtime.locks import try_lock
-from oneshot_fl.runtime.resume import this_thread, yield_control
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.together import in_one_process, run_together
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.locks import try_lock
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import this_thread, yield_control
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.streams import run_on_streams
 

@@ -14,7 +14,7 @@ from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.notes import tuning_warnings
 from oneshot_fl.report.study import CollectedStudy
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 SMALL = {"model": "lenet", "width": None, "nn.epochs": 3, "holdout": 0.3}
 

@@ -15,7 +15,7 @@ from oneshot_fl.methods import METHODS
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.sites.inspection import describe
 from oneshot_fl.stages.cost import Workload
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 HEADS = ["gaussian_head", "ridge_head"]
 TRAINED = ["average", "weighted_average", "nn", "fedavg_oneshot", "fisher_merge", "regmean"]

@@ -19,8 +19,8 @@ from oneshot_fl.methods.shared.settings import RoundSettings
 from oneshot_fl.models.build import build_model
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.loop import Trainer
 
 

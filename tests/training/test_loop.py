@@ -8,7 +8,7 @@ from reference import CPU, our_model, random_images, resnet18_depth
 
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.models.live_taps import full_weights
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import train_alone
 from oneshot_fl.training.loop import Trainer, batch_sizes
 from oneshot_fl.training.optimizers import scheduled

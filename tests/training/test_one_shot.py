@@ -12,7 +12,7 @@ from torch.func import functional_call
 
 from oneshot_fl.config.settings import OneShotSettings, StepSettings
 from oneshot_fl.models.live_taps import full_weights
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import client_loss, train_alone
 from oneshot_fl.training.soup import SoupTrainer
 

@@ -13,7 +13,7 @@ from stand_in import CUDA, Graph, stand_in
 
 from oneshot_fl.cluster.checkup import check_paths
 from oneshot_fl.methods import METHODS, adi, coboosting, dafl, dense, feddf, fens, nn
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training import replay
 from oneshot_fl.training.client import train_alone
 from oneshot_fl.training.loop import Trainer
@@ -129,7 +129,9 @@ STUDENTS = {
 @pytest.mark.parametrize("method", STUDENTS, ids=lambda module: module.__name__)
 def test_a_student_learns_from_graphs_as_on_the_cpu(tmp_path, method, capsys):
     own, count = STUDENTS[method]
-    settings = METHODS[method.__name__.rpartition(".")[2]].settings(epochs=2, batch_size=4, **own)
+    settings = METHODS[method.__name__.rpartition(".")[2]].server.settings(
+        epochs=2, batch_size=4, **own
+    )
     other_images = np.random.default_rng(1).integers(0, 256, (8, 32, 32, 3), np.uint8)
 
     def learned(device):

@@ -18,7 +18,7 @@ from oneshot_fl.methods.fusefl.calibration import (
 )
 from oneshot_fl.methods.fusefl.networks import folded, train_branch, units_of
 from oneshot_fl.methods.fusefl.settings import FuseFLSettings
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training import frozen
 
 VARIANTS = {

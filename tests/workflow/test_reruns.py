@@ -12,7 +12,7 @@ from checkout import METRICS, Checkout, job_counts, tiny, wait_for
 from PIL import Image
 from reference import our_model
 
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 pytestmark = pytest.mark.xdist_group("reruns")
 

@@ -16,7 +16,7 @@ from oneshot_fl.cli.project import default_config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan import cleaning
 from oneshot_fl.plan.cleaning import NO_STUDY, Needs, Verdicts
-from oneshot_fl.runtime.locks import is_locked, try_lock
+from oneshot_fl.store.locks import is_locked, try_lock
 
 _MOST_NAMED = 5
 

@@ -88,7 +88,7 @@ def contribute(
         print(disclosure(api.contribute(**reading.parsed(options))))
     except UndecidedError as error:
         private = {"kind": "statistics", "min_class_size": None, "epsilon": USUAL_EPSILON}
-        private["classes"] = classes or "classes.txt"
+        private["classes"] = str(classes or "classes.txt")
         commands = _as_typed(options | {"exact": True}), _as_typed(options | private)
         raise UserError(error.choice(*commands)) from None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 PROJECT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parents[1]

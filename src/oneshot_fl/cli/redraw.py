@@ -26,7 +26,7 @@ from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.study_file import INPUTS, NAME, read_study_file, write_study_file
 from oneshot_fl.report.summary import plot_study, tabulate_study
 from oneshot_fl.report.synthesis import plot_synthesis
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 _TABLES = ("metrics.csv", "curves.csv", "splits.csv", "confusion.csv", "tuning.csv")
 _log = logging.getLogger(__name__)

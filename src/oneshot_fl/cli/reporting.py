@@ -25,7 +25,7 @@ from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.sharing import HOME_ONLY
 from oneshot_fl.stages.reports import draw
 from oneshot_fl.stages.runner import marking_damage
-from oneshot_fl.storage.files import (
+from oneshot_fl.store.files import (
     atomic_path,
     check_output,
     check_writable,

@@ -15,14 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_fl.config.settings import RunSettings
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.methods import DEFAULTS, nn
 from oneshot_fl.methods.dense.images import DenseImages
 from oneshot_fl.methods.shared.settings import PoolSettings
 from oneshot_fl.methods.shared.stacking import Stacking
-from oneshot_fl.runtime.resume import Resume, yield_control
 from oneshot_fl.stages.runner import describe
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.results import Result, save_result
+from oneshot_fl.store.resume import Resume, yield_control
 from oneshot_fl.training.devices import start_torch
 from oneshot_fl.training.distillation import student_sgd, student_step
 from oneshot_fl.training.exchange import Ensemble
@@ -67,7 +67,7 @@ def federation_of(
 ) -> Federation:
     """Client 0 holds all the images."""
     values = RunSettings(DEFAULTS | {"augment": "crop_flip", "image_size": 32} | settings)
-    nobody, counts = np.zeros(len(labels), np.int32), np.zeros((values["clients"], CLASSES))
+    nobody, counts = np.zeros(len(labels), np.int32), np.zeros((values.split.clients, CLASSES))
     arrays = {"train_images": pixels, "train_labels": labels, "test_images": pixels[:2]}
     arrays |= {"test_labels": labels[:2], "owners": nobody, "held": nobody, "class_counts": counts}
     with tempfile.TemporaryDirectory() as folder:

@@ -29,8 +29,8 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.speeds import Measurement, speeds_file, store_speeds
-from oneshot_fl.runtime.locks import try_lock
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
+from oneshot_fl.store.locks import try_lock
 from oneshot_fl.training.machine import visible_gpus
 
 HERE = "This machine"
@@ -119,11 +119,7 @@ class _Visit:
         self.progress = Console(stderr=True, markup=False)
         self.counts = Counter[str]()
         self.speeds: dict[str, Measurement] = {}
-        self.uses = {
-            (job.gpu_load, job.settings["precision"] if job.stage.follows_precision else "fp32")
-            for job in plan.jobs()
-            if job.gpu_load
-        }
+        self.uses = {(job.gpu_load, job.precision) for job in plan.jobs() if job.gpu_load}
         """Each kind of GPU with each precision that the plan's jobs want of it."""
 
     def show(self, title: str, findings: Iterable[Finding]) -> None:

@@ -11,8 +11,8 @@ from oneshot_fl.cluster.checks import Finding, Findings, NodeRequest, Report, re
 from oneshot_fl.cluster.checkup import PathCheck, check_paths
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.speeds import Measurement
-from oneshot_fl.runtime.locks import is_locked, try_lock
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
+from oneshot_fl.store.locks import is_locked, try_lock
 from oneshot_fl.training.devices import check_build, gpu_name, open_device
 from oneshot_fl.training.machine import BF16_CAPABILITY
 

@@ -15,7 +15,7 @@ from oneshot_fl.config.syntax import canonical, imported_names, without_planning
 PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = Path(__file__).with_name("shipped.txt")
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
-_PLUMBING = {"api", "errors", "runtime", "storage", "cli", "plan", "cluster", "sites"}
+_PLUMBING = {"api", "errors", "store", "cli", "plan", "cluster", "sites"}
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
 _PLUMBING |= {"data.depth", "data.summary", "models.hub", "training.machine", "training.streams"}
 _PLUMBING |= {"stages.job", "stages.method", "stages.planner", "stages.stage"}

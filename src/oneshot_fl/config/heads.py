@@ -1,5 +1,7 @@
 """The settings of the closed-form heads."""
 
+from typing import Any, Literal
+
 from pydantic import Field
 
 from oneshot_fl.config.base import Integer, Real, Section
@@ -37,3 +39,19 @@ class HeadSettings(PrivacySettings, FeatureSettings):
     """The share of the second moments that is replaced by their mean eigenvalue."""
     tune_shrinkage: bool = False
     """Whether `shrinkage` is chosen from hold-out statistics, which double the upload."""
+
+
+Colour = tuple[float, float, float]
+
+
+class BackboneDescription(Section):
+    source: str
+    """Where its weights came from, as `weights` spells it, or else "a local copy"."""
+    digest: str | None
+    """Their fingerprint. Random ones have none."""
+    kind: Literal["resnet", "transformers"]
+    architecture: dict[str, Any]
+    """A ResNet's `model`, `stem` and `width`, or a transformers config."""
+    mean: Colour
+    deviation: Colour
+    image_size: int = Field(ge=16, le=1024)

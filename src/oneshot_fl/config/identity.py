@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from oneshot_fl.config.keys import BUILT_IN_DEFAULTS, Values
+from oneshot_fl.config.run_settings import RunSettings
 
 FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 
@@ -32,17 +33,17 @@ def result_name(settings: Values, slug: list[object]) -> str:
     return "-".join([*filter(None, words), digest(telling)])
 
 
-def model_slug(values: Values) -> list[object]:
-    model = values.get("model", "")
-    start = values.get("weights", "").partition(":")[0].rpartition("/")[2]
+def model_slug(run: RunSettings) -> list[object]:
+    model = run.model.model if "model" in run else ""
+    start = run.model.weights.partition(":")[0].rpartition("/")[2] if "weights" in run else ""
     return [model, start.removeprefix(model)]
 
 
-def split_slug(values: Values) -> list[object]:
-    dealt = f"a{values['alpha']:g}" if "alpha" in values else values.get("partition")
-    return [*([f"m{values['clients']}", dealt] if dealt else []), f"s{values['seed']}"]
+def split_slug(run: RunSettings) -> list[object]:
+    split = run.split
+    dealt = [f"m{split.clients}", f"a{split.alpha:g}" if "alpha" in run else split.partition]
+    return [*(dealt if "partition" in run else []), f"s{split.seed}"]
 
 
-def run_name(settings: Values, *words: str) -> str:
-    slug = [*words, settings["dataset"], *model_slug(settings), *split_slug(settings)]
-    return result_name(settings, slug)
+def run_name(run: RunSettings, *words: str) -> str:
+    return result_name(run, [*words, run.data.dataset, *model_slug(run), *split_slug(run)])

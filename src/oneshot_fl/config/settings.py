@@ -5,12 +5,11 @@ renames nothing, and a changed default renames what used it. `plan.defaults` has
 depend on other settings.
 """
 
-from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from oneshot_fl.config.base import NUMBER, Group, Integer, Real, Section
+from oneshot_fl.config.base import NUMBER, Integer, Real, Section
 from oneshot_fl.config.datasets import MAX_CLIENTS
 from oneshot_fl.config.registry import MODELS, PARTITION_KEYS, PARTITIONS, listed, one_of
 
@@ -184,40 +183,3 @@ TRAINING_KEYS = SPLIT_KEYS | keys_of(ModelSettings, TrainingSettings)
 POOLED_KEYS = TRAINING_KEYS - PARTITION_KEYS - {"clients", "partition", "spurious_clients"}
 POOLED_KEYS -= SKEW_KEYS | {"same_init", "keep_checkpoints"}
 CLIENT_KEYS = TRAINING_KEYS | keys_of(OneShotSettings)
-
-
-class RunSettings(dict[str, Any]):
-    """A job's settings: by key for names and files, and by typed group for the code."""
-
-    def _group(self, group: type[Group]) -> Group:
-        # They were checked when planned, and a job may not load the plug-in that one names.
-        return group.model_construct(**{k: self[k] for k in group.model_fields if k in self})
-
-    @cached_property
-    def data(self) -> DataSettings:
-        return self._group(DataSettings)
-
-    @cached_property
-    def split(self) -> SplitSettings:
-        return self._group(SplitSettings)
-
-    @cached_property
-    def model(self) -> ModelSettings:
-        return self._group(ModelSettings)
-
-    @cached_property
-    def training(self) -> TrainingSettings:
-        return self._group(TrainingSettings)
-
-    @cached_property
-    def one_shot(self) -> OneShotSettings:
-        return self._group(OneShotSettings)
-
-    @cached_property
-    def ensemble(self) -> EnsembleSettings:
-        return self._group(EnsembleSettings)
-
-    def of(self, method: str, group: type[Group]) -> Group:
-        """A method's own settings, which are stored as `method.field`."""
-        keys = {name: f"{method}.{name}" for name in group.model_fields}
-        return group(**{name: self[key] for name, key in keys.items() if key in self})

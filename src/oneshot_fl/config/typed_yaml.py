@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 import yaml
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.text import decode
+from oneshot_fl.store.text import decode
 
 MAX_BYTES, MAX_DEPTH, MAX_REPEATED = 5_000_000, 50, 100_000
 _TAG = "tag:yaml.org,2002:"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".pkl", ".torch")
 _NAME_BYTES = 2**24

@@ -14,7 +14,7 @@ from oneshot_fl.data.prepare import open_source
 from oneshot_fl.data.readers.vectors import prepare_vectors
 from oneshot_fl.data.source import Source
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
 
 NAME = "the data"
 _SETTING = re.compile(rf"datasets\.{NAME}\.(\w+)(?:: ([^`]+)(?=`))?")

@@ -9,7 +9,7 @@ import requests
 from oneshot_fl.data.catalog import BUILT_IN
 from oneshot_fl.data.messages import progress
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import file_digest
+from oneshot_fl.store.files import file_digest
 
 TIMEOUT_SECONDS = 30.0  # of silence, not for the whole file
 CHUNK_BYTES = 1 << 16

@@ -18,7 +18,7 @@ from oneshot_fl.data.parts import assign_roles, composed, role_within, tested_pa
 from oneshot_fl.data.tables import read_text
 from oneshot_fl.data.trees import Folder, Tree
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.text import COMPRESSED_SUFFIXES
+from oneshot_fl.store.text import COMPRESSED_SUFFIXES
 
 _MOST_NAMED = 1000
 # What other alphabets become in Windows-1252, and Western words do not hold.

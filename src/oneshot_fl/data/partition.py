@@ -4,18 +4,17 @@ Each way of dealing returns one array of indices per client.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oneshot_fl.config.datasets import MIN_CLIENT_SAMPLES
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.data.messages import progress
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.units import redrawn_whole
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 VALIDATING = 2
 """In a split's `held`: a held-out sample that stands in for a test sample, for `tune`."""
@@ -183,16 +182,16 @@ def units_of(dataset: Result, among: np.ndarray | slice = slice(None)) -> np.nda
     return dataset["train_units"][among] if "train_units" in dataset.names else None
 
 
-def uploading(settings: Mapping[str, Any]) -> list[int]:
+def uploading(settings: RunSettings) -> list[int]:
     """The clients that are not absent. Whoever is absent stays so when `absent_clients` rises."""
-    clients, absent = settings.get("clients", 1), settings.get("absent_clients", 0)
+    clients, absent = settings.split.clients, settings.ensemble.absent_clients
     if not absent:
         return list(range(clients))
-    order = generator(settings["seed"], "absent clients").permutation(clients)
+    order = generator(settings.split.seed, "absent clients").permutation(clients)
     return sorted(order[absent:].tolist())
 
 
-def split_of_uploading(split: Result, settings: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def split_of_uploading(split: Result, settings: RunSettings) -> dict[str, np.ndarray]:
     """The split as the server meets it, with the clients that upload numbered from 0.
 
     An absent client's samples have the owner -1, and are in no hold-out.

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from oneshot_fl.data.encoding import Categorical, Encoding
 from oneshot_fl.data.messages import some_of
-from oneshot_fl.storage.results import Arrays, Result
+from oneshot_fl.store.results import Arrays, Result
 
 _PARTS = ("train", "test")
 _DARKEST_WHITE = 64  # what 14-bit values become when they are scaled as 16-bit ones

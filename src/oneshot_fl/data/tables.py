@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING
 
 from oneshot_fl.data.trees import IMAGE_SUFFIXES
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.text import COMPRESSED_SUFFIXES, decode, unpacked
+from oneshot_fl.store.text import COMPRESSED_SUFFIXES, decode, unpacked
 
 if TYPE_CHECKING:  # it imports NumPy, which looking at a folder need not
     from oneshot_fl.data.grid import Table

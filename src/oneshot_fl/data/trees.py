@@ -14,7 +14,7 @@ from pathlib import Path
 
 from oneshot_fl.data.damage import HEAD_BYTES, cut_off, refuse_impostor
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import is_stray
+from oneshot_fl.store.files import is_stray
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _ARCHIVE_ERRORS = (

@@ -7,7 +7,7 @@ import numpy as np
 from oneshot_fl.config.settings import POOLED_KEYS
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import one_model
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import model_of_rounds, work_of_rounds
 from oneshot_fl.methods.shared.settings import ROUND_KEYS, RoundSettings
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ from pydantic import Field
 from oneshot_fl.config.base import NUMBER, Integer, Real
 from oneshot_fl.config.checks import check_dataset, check_size
 from oneshot_fl.config.datasets import OWN_DATASET
-from oneshot_fl.config.keys import Values
 from oneshot_fl.config.resolve import resolve_training
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import StudentSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import one_model, work_of_student
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 if TYPE_CHECKING:
@@ -38,18 +38,17 @@ class FedDFSettings(StudentSettings):
     """Size of a random subset of its training images. Unset: all of them."""
 
 
-def _resolve(values: Values, config: Config) -> set[str]:
-    task = values["dataset"]
-    name = values["feddf.dataset"] or ("cifar10" if task == "cifar100" else "cifar100")
+def _resolve(run: RunSettings, config: Config) -> RunSettings:
+    own, task = run.of("feddf", FedDFSettings), run.data.dataset
+    name = own.dataset or ("cifar10" if task == "cifar100" else "cifar100")
     check_dataset("feddf.dataset", name, config)
     if name == task:
         raise UserError(
             f"feddf.dataset is {name!r}, the clients' own images, which a server never has. "
             "Name another dataset."
         )
-    check_size("feddf.images", values["feddf.images"], name, "train", config)
-    values["feddf.dataset"] = name
-    return resolve_training(values, config)
+    check_size("feddf.images", own.images, name, "train", config)
+    return resolve_training(run.changed("feddf", dataset=name), config)
 
 
 @register_method(

@@ -11,8 +11,8 @@ from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import stacked_models
 from oneshot_fl.methods.shared.settings import ServerAdamSettings
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Work
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Ensemble, Outcome, load_stacked, numbered
 
 if TYPE_CHECKING:

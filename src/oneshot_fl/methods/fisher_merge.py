@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from oneshot_fl.methods.merging import FisherSettings, UploadSize
 from oneshot_fl.methods.register import register_method
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 if TYPE_CHECKING:

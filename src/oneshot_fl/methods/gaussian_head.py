@@ -3,9 +3,9 @@
 import numpy as np
 
 from oneshot_fl.config.heads import HeadSettings
-from oneshot_fl.heads.linear import Head, solve_shrunk
-from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.methods.heads import as_head
+from oneshot_fl.methods.heads.linear import Head, solve_shrunk
+from oneshot_fl.methods.heads.statistics import Statistics
 from oneshot_fl.methods.register import register_method
 
 

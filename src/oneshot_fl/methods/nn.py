@@ -7,15 +7,15 @@ from pydantic import Field
 
 from oneshot_fl.config.base import NUMBER, Integer, Real, Section
 from oneshot_fl.config.datasets import BUILT_IN
-from oneshot_fl.config.keys import Values
 from oneshot_fl.config.resolve import resolve_training
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import stacked_models
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Work
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Ensemble, Outcome, load_stacked, numbered
 
 if TYPE_CHECKING:
@@ -41,14 +41,13 @@ class NNSettings(Section):
     """The rate is multiplied by this after each epoch."""
 
 
-def _resolve(values: Values, config: Config) -> set[str]:
+def _resolve(run: RunSettings, config: Config) -> RunSettings:
     """A hold-out that is known to be large gets its rate now, and so shares results that set it."""
-    name = values["dataset"]
-    samples = values["train_size"] or (BUILT_IN[name].train if name in BUILT_IN else 0)
-    steps = values["nn.epochs"] * samples * values["holdout"] / values["nn.batch_size"]
-    if not values["nn.lr"] and steps * LOWEST_LR >= 1:
-        values["nn.lr"] = LOWEST_LR
-    return resolve_training(values, config)
+    own, name = run.of("nn", NNSettings), run.data.dataset
+    samples = run.data.train_size or (BUILT_IN[name].train if name in BUILT_IN else 0)
+    if not own.lr and own.epochs * samples * run.split.holdout / own.batch_size * LOWEST_LR >= 1:
+        run = run.changed("nn", lr=LOWEST_LR)
+    return resolve_training(run, config)
 
 
 @register_method(

@@ -1,6 +1,6 @@
 """How a method becomes known, whether it is built in or a user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import combinations
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.stages.aggregator import train_aggregator
 from oneshot_fl.stages.combination import combine_models
 from oneshot_fl.stages.global_model import train_global_model
-from oneshot_fl.stages.method import METHODS, Hook, Method
+from oneshot_fl.stages.method import METHODS, Hook, Method, Need, Step
 from oneshot_fl.stages.stage import Stage
 
 _KINDS = {  # the stage, the shared settings that count, and further arguments
@@ -35,6 +35,7 @@ def register_method(
     revision: int = 1,
     client_revision: int = 1,
     settings: type[Section] | None = None,
+    needs: Collection[Need] = (),
     needs_holdout: bool = False,
     loss: Hook | None = None,
     loss_settings: type[Section] | None = None,
@@ -62,6 +63,7 @@ def register_method(
             that no edit of your code shows, such as a new version of a library.
         client_revision: The same for `loss` and `upload`.
         settings: The server step's settings. Changing one trains no client again.
+        needs: What it asks of the data and the models, such as `images` or `same_start`.
         needs_holdout: Whether to refuse `holdout: 0`.
         loss: Given a `Client`, returns a function from a batch's images and labels to its loss.
             If that is a `torch.nn.Module`, its parameters train with the model's.
@@ -73,7 +75,7 @@ def register_method(
             may take `models`, `student`, `weights` and `settings`, and returns a module with the
             stored one's structure. With predictions it may take `weights`, `train_counts` and
             `settings`, and returns a function from the clients' logits to scores.
-        traits: Further fields of `Method`.
+        traits: Further fields of `Method`, and its steps' `work`, `loss_work` and `upload_work`.
     """
     if isinstance(gets, Stage):
         stage, keys, offered = gets, traits["shared_keys"], {"federation", "resume"}
@@ -89,6 +91,9 @@ def register_method(
     if not isinstance(extra_outputs, int) or extra_outputs < 0:
         raise UserError(f"`{name}` has extra_outputs={extra_outputs!r}. Give a count, such as 1.")
     hooks = {"loss": (loss, loss_settings, set()), "upload": (upload, upload_settings, {"resume"})}
+    work, loss_work, upload_work = (
+        traits.pop(k, None) for k in ("work", "loss_work", "upload_work")
+    )
     group = _joined(name, [each for each in (settings, loss_settings, upload_settings) if each])
 
     def register(function: Function) -> Function:
@@ -100,10 +105,16 @@ def register_method(
                 add_function(kind, name, hook, (), more | _if_any(own), first=1, settings=own)
             elif own:
                 raise UserError(f"`{name}` has `{kind}_settings`, but no `{kind}`. Add one.")
-        fields = settings, loss, loss_settings, extra_outputs, upload, upload_settings, load
-        shared, rest = traits.get("shared_keys", keys), traits.keys() - {"shared_keys"}
         METHODS[name] = Method(
-            name, function, stage, shared, *fields, needs_holdout, **{k: traits[k] for k in rest}
+            name,
+            stage,
+            server=Step(name, function, settings, work),
+            loss=loss and Step(name, loss, loss_settings, loss_work),
+            upload=upload and Step(name, upload, upload_settings, upload_work),
+            extra_outputs=extra_outputs,
+            load=load,
+            needs=[*needs, "holdout"] if needs_holdout else needs,
+            **{"shared_keys": keys} | traits,
         )
         REVISIONS[f"method/{name}"] = revision
         REVISIONS.update({f"{kind}/{name}": client_revision for kind in hooks})

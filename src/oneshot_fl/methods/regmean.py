@@ -7,8 +7,8 @@ from pydantic import Field
 from oneshot_fl.config.base import Real, Section
 from oneshot_fl.methods.merging import UploadSize
 from oneshot_fl.methods.register import register_method
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Work, Workload
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def upload(client: "Client", settings: UploadSettings, resume: Resume) -> dict[s
 
 
 def _upload_size(load: Workload) -> UploadSize:
-    takes_all = load.values["regmean.convolutions"]
+    takes_all = load.settings.of("regmean", UploadSettings).convolutions
     solved = [layer for layer in load.layers if takes_all or not layer.is_convolution]
     is_convolution = solved and max(solved, key=lambda layer: layer.columns).is_convolution
     other = "set `regmean.convolutions: false`" if is_convolution else "use `fisher_merge`"

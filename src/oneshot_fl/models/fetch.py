@@ -16,7 +16,7 @@ from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.models.build import what_fits
 from oneshot_fl.models.hub import download_file, download_weights
 from oneshot_fl.models.published import PublishedWeights, read_published
-from oneshot_fl.storage.results import Result, fingerprint
+from oneshot_fl.store.results import Result, fingerprint
 
 # timm publishes torchvision's V1 weights on the Hub. These are the fingerprints of those that
 # docs/methods.md says were compared, so that a later upload cannot pass for them.

@@ -1,12 +1,13 @@
 """What a model costs, counted from its shape. Imports no torch."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, pairwise
-from typing import Any, Self
+from typing import Self
 
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.models.architectures import (
     ARCHITECTURES,
     SMALL_ARCHITECTURES,
@@ -44,10 +45,11 @@ class Shape:
     """The length of a vector, which has no `image_size`."""
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], classes: int, client: int | None = None) -> Self:
-        model = client_model(settings["model"], client)
-        side, features = settings.get("image_size") or 0, settings.get("features", 0)
-        return cls(model, settings["stem"], settings["width"], side, classes, features)
+    def of(
+        cls, run: RunSettings, classes: int, client: int | None = None, features: int = 0
+    ) -> Self:
+        model, side = client_model(run.model.model, client), run.data.image_size or 0
+        return cls(model, run.model.stem, run.model.width, side, classes, features)
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ def module_sizes(shape: Shape, stages: int, adapted: int) -> list[tuple[Size, Si
 class ModelSizes:
     """A finished run's models, from which its method counts what it deploys and trains."""
 
-    values: Mapping[str, Any]
+    settings: RunSettings
     classes: int
     clients: list[Size]
     server: Size
@@ -174,7 +176,8 @@ class ModelSizes:
     @property
     def per_sample(self) -> list[int]:
         """Each client's multiply-adds for one sample, over all its epochs."""
-        return [FORWARD_AND_BACK * self.values["epochs"] * s.multiply_adds for s in self.clients]
+        passes = FORWARD_AND_BACK * self.settings.training.epochs
+        return [passes * size.multiply_adds for size in self.clients]
 
 
 Counted = tuple[Size, list[int]]

@@ -22,7 +22,7 @@ from oneshot_fl.report.notes import caveats, scale_note
 from oneshot_fl.report.page import render_page
 from oneshot_fl.report.sharing import shareable_figures
 from oneshot_fl.report.study import Studies, load_studies
-from oneshot_fl.storage.files import file_digest, write_text
+from oneshot_fl.store.files import file_digest, write_text
 
 # To add a paper, describe it in a folder under papers/ and list it here.
 PAPERS = [pretraining.PAPER, fusefl.PAPER]

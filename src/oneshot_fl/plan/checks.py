@@ -1,20 +1,24 @@
-"""Refuses a method together with settings that it cannot work with."""
+"""Refuses a method together with settings or data that it cannot work with."""
 
 from collections.abc import Iterable
 
 from oneshot_fl.config.checks import check_holdout
-from oneshot_fl.config.keys import DEFAULTS, Values
-from oneshot_fl.config.registry import RESNETS, is_own_model
+from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.config.plugins import arguments_of
+from oneshot_fl.config.registry import PLUGINS, RESNETS, is_own_model
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.aggregator import train_aggregator
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.method import Method
 
+_IMAGE_KEYS = ("image_size", "augment", "normalize", "weights", "spurious_clients", "corruption")
+
 
 def check_precision(will_run: Iterable[Job], device: str) -> None:
     """Finished results are not asked about, so any machine can make their tables."""
     for job in will_run if device == "cpu" else ():
-        if job.gpu_load and job.stage.follows_precision and job.settings["precision"] == "tf32":
+        if job.gpu_load and job.precision == "tf32":
             raise UserError(
                 "precision is tf32, which needs a CUDA GPU of compute capability 8 (an A100 or "
                 "newer), and this run would train on the CPU. Use `precision: fp32`, or such a "
@@ -22,26 +26,25 @@ def check_precision(will_run: Iterable[Job], device: str) -> None:
             )
 
 
-def check_model(method: Method, values: Values) -> None:
-    name, model, needs = method.name, values["model"], method.needs
+def check_model(method: Method, run: RunSettings) -> None:
+    name, model, needs = method.name, run.model.model, method.needs
     if "resnet" in needs and model not in RESNETS:
         raise UserError(f"`{name}` looks inside a ResNet, and model is {model}. Use a ResNet.")
     if is_own_model(model):
-        for key in ("weights", "freeze", "layer_lr_decay", "layer_weight_decay"):
-            if values[key] != DEFAULTS[key]:
-                raise UserError(
-                    f"`{key}` is set, but it knows only the layers of the built-in models, and "
-                    f"model is {model}. Unset it. Your model's function may load or freeze weights."
-                )
-    elif model not in RESNETS and values["weights"] != "random":
+        for key in run.differing("weights", "freeze", "layer_lr_decay", "layer_weight_decay"):
+            raise UserError(
+                f"`{key}` is set, but it knows only the layers of the built-in models, and "
+                f"model is {model}. Unset it. Your model's function may load or freeze weights."
+            )
+    elif model not in RESNETS and run.model.weights != "random":
         raise UserError(
-            f"weights is {values['weights']}, but only a ResNet can start from pre-trained "
+            f"weights is {run.model.weights}, but only a ResNet can start from pre-trained "
             f"weights, and model is {model}. Use `weights: random`, or a ResNet."
         )
     elif "batch_norm" in needs and (
-        model in ("lenet", "mlp") or (model in RESNETS and values["norm"] != "batch")
+        model in ("lenet", "mlp") or (model in RESNETS and run.model.norm != "batch")
     ):
-        lack = f"norm is {values['norm']}. Set `norm: batch`"
+        lack = f"norm is {run.model.norm}. Set `norm: batch`"
         raise UserError(
             f"`{name}` needs what the clients' BatchNorm layers learn, but "
             f"{lack if model in RESNETS else f'{model} has none. Use `model: cnn`'}, "
@@ -54,40 +57,83 @@ def check_model(method: Method, values: Values) -> None:
         )
 
 
-def check_client_training(method: Method, used: Values) -> None:
-    if method.needs_holdout:
+def check_client_training(method: Method, used: RunSettings) -> None:
+    ensemble, members, epochs = used.ensemble, used.one_shot.soup_members, used.training.epochs
+    if "holdout" in method.needs:
         check_holdout(method.name, used)
-    if used.get("checkpoint", "final") != "final":
-        check_holdout(f"checkpoint: {used['checkpoint']}", used)
-    if used.get("soup_members") and method.loss:
+    if ensemble.checkpoint != "final":
+        check_holdout(f"checkpoint: {ensemble.checkpoint}", used)
+    if members and method.loss:
         raise UserError(
             f"soup_members is set, but `{method.name}` has a loss of its own. Unset it for that "
             "method, under `special_cases`."
         )
-    if (members := used.get("soup_members", 0)) > used.get("epochs", 0):
+    if members > epochs:
         raise UserError(
-            f"soup_members is {members}, but epochs is {used['epochs']}, and each member needs "
+            f"soup_members is {members}, but epochs is {epochs}, and each member needs "
             "one. Raise `epochs`, or use fewer members."
         )
-    for key in ("optimizer", "momentum", "layer_lr_decay") if members else ():
-        if used[key] != DEFAULTS[key]:
-            raise UserError(
-                f"`{key}` is set, but a soup's distance terms take plain steps at `lr`, and would "
-                "be out of balance. Unset it, or `soup_members`."
-            )
-    if used.get("checkpoint") != "learned":
+    for key in used.differing("optimizer", "momentum", "layer_lr_decay") if members else ():
+        raise UserError(
+            f"`{key}` is set, but a soup's distance terms take plain steps at `lr`, and would "
+            "be out of balance. Unset it, or `soup_members`."
+        )
+    if ensemble.checkpoint != "learned":
         return
     if method.stage is not train_aggregator or method.upload:
         raise UserError(
             f"`{method.name}` needs the clients' weights, which are not kept for "
             "`checkpoint: learned`. Use `final` or `best_local` for it."
         )
-    if used["selector_seeds"] == 1 and used["selector_first_seed"] == used["seed"]:
+    if ensemble.selector_seeds == 1 and ensemble.selector_first_seed == used.split.seed:
         raise UserError(
-            f"`checkpoint: learned` learns from other seeds, and has only {used['seed']}, the "
-            "run's own. Raise `selector_seeds`."
+            f"`checkpoint: learned` learns from other seeds, and has only {used.split.seed}, "
+            "the run's own. Raise `selector_seeds`."
         )
-    if used["checkpoint_every"] == used["epochs"]:
+    if used.training.checkpoint_every == epochs:
         raise UserError(
             "`checkpoint: learned` has only the last epoch to choose. Lower `checkpoint_every`."
         )
+
+
+def check_conditions(method: str, given: RunSettings, used: RunSettings) -> None:
+    """A method that ignored one would stand in a table beside others that had a harder task."""
+    for key, value in given.differing("corruption", "label_noise", "absent_clients").items():
+        if key not in used:
+            raise UserError(
+                f"{key} is {value}, which `{method}` cannot follow. Leave that method out, "
+                f"or give it `{key}: {DEFAULTS[key]}` under `special_cases`. If the study varies "
+                f"`{key}`, run the method in a study of its own."
+            )
+    clients = used.split.clients
+    if (noisy := used.split.noisy_clients or 0) > clients:
+        raise UserError(f"noisy_clients is {noisy}, but there are only {clients}. Lower it.")
+    if (absent := used.ensemble.absent_clients) >= clients:
+        raise UserError(
+            f"absent_clients is {absent}, which leaves none of the {clients} clients. Lower it."
+        )
+    if absent and used.ensemble.checkpoint == "learned":
+        raise UserError(
+            "`checkpoint: learned` learns from whole federations, but absent_clients is "
+            f"{absent}. Use `final` or `best_local`."
+        )
+
+
+def check_vectors(method: Method, run: RunSettings) -> None:
+    """Refuses a method, a model or a setting that needs images."""
+    model, but = run.model.model, f"but {run.data.dataset} holds vectors"
+    if "images" in method.needs:
+        raise UserError(f"`{method.name}` needs images, {but}. Choose another method.")
+    for key, value in run.differing(*filter(method.uses, _IMAGE_KEYS)).items():
+        if (key, value) != ("augment", "none"):
+            raise UserError(f"{key} is {value}, which needs images, {but}. Unset it.")
+    plugin = PLUGINS.get(f"model/{model}")
+    if not method.uses("batch_size"):  # it trains no network
+        pass
+    elif plugin and "image_size" in arguments_of(plugin.function):
+        raise UserError(
+            f"The model `{model}` takes `image_size`, so it needs images, {but}. Let it take "
+            "`features`, the number of values in a sample."
+        )
+    elif not plugin and model != "mlp":
+        raise UserError(f"model is {model}, which needs images, {but}. Use `model: mlp`.")

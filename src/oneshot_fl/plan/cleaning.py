@@ -19,9 +19,9 @@ from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.ownership import read_records
 from oneshot_fl.plan.plan import Plan
-from oneshot_fl.runtime.locks import is_locked
 from oneshot_fl.stages.stage import STAGES
-from oneshot_fl.storage.job_folder import JobFolder
+from oneshot_fl.store.job_folder import JobFolder
+from oneshot_fl.store.locks import is_locked
 
 _NAME, _PART = re.compile(r"([a-z0-9_.]+-)*[0-9a-f]{12}"), re.compile(r"\w+-[0-9a-f]{8}")
 _REMOVING = ".removing-"

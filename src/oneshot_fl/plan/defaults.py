@@ -11,6 +11,7 @@ from oneshot_fl.config.keys import DEFAULTS, Values, checked_all
 from oneshot_fl.config.registry import PARTITION_KEYS
 from oneshot_fl.config.resolve import ADAM_LR, pretraining_settings
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.weights import PRETRAINED, trained_with
 from oneshot_fl.models.architectures import ARCHITECTURES
 from oneshot_fl.stages.method import METHODS, Method
@@ -35,23 +36,23 @@ class Defaults:
     shared: dict[str, Method]
     """Its `shared_needs`. The other methods follow them, so that the clients train only once."""
 
-    def complete(self, given: Values) -> Values:
+    def complete(self, given: Values) -> RunSettings:
         """Every setting of a run, given those that the config names, and `method`."""
-        method = METHODS[given["method"]]
+        method = _method(given)
         shared = {key: _needs(other)[key] for key, other in self._followed(given).items()}
-        stated = shared | self.recipe | _needs(method) | given
-        dataset = stated.get("dataset", DEFAULTS["dataset"])
-        if holds_vectors(dataset, self.config):
-            stated = {"model": "mlp"} | stated
+        stated = RunSettings(shared | self.recipe | _needs(method) | given)
+        if holds_vectors(stated.data.dataset, self.config):
+            stated = RunSettings({"model": "mlp"} | stated)
         elif "backbone" in method.needs and "weights" not in given:
-            stated |= _default_backbone(stated.get("model"))
-        values = DEFAULTS | dict(method.defaults) | self._start(stated) | stated
+            stated = stated.changed(**_default_backbone(stated.model.model))
+        run = RunSettings(DEFAULTS | dict(method.defaults) | self._start(stated) | stated)
         if (named := self._own_clients(stated)) and not _against(stated, named):
-            values["partition"] = "natural"
+            run = run.changed(partition="natural")
         rate = "lr" if method.uses("lr") else f"{method.name}.lr"  # as with several rounds
-        if values["optimizer"] != "sgd" and rate in DEFAULTS and rate not in stated:
-            values[rate] = ADAM_LR if values["weights"] == "random" else _ADAM_FINE_TUNING_LR
-        return values
+        if run.training.optimizer != "sgd" and rate in DEFAULTS and rate not in stated:
+            is_random = run.model.weights == "random"
+            run = run.changed(**{rate: ADAM_LR if is_random else _ADAM_FINE_TUNING_LR})
+        return run
 
     def notes(self, given: Values, used: Values) -> Iterator[str]:
         """The choices that a user could not tell from a run's own settings."""
@@ -61,43 +62,48 @@ class Defaults:
                     f"`{other.name}` needs `{key}: {str(used[key]).lower()}`, so the methods that "
                     f"share its clients have that too. Set `{key}` to choose for yourself."
                 )
-        stated = self.recipe | given
-        if (named := self._own_clients(stated)) and (key := _against(stated, named)):
+        stated = RunSettings(self.recipe | given)
+        if (named := self._own_clients(stated)) and (reason := _against(stated, named)):
             yield (
-                f"{used['dataset']} names {named:,} clients, but `{key}` is set, so its samples "
-                "are dealt anew. Set `partition: natural` to keep them, or `dirichlet` to confirm."
+                f"{stated.data.dataset} names {named:,} clients, but `{reason}` is set, so its "
+                "samples are dealt anew. Set `partition: natural` to keep them, or `dirichlet` "
+                "to confirm."
             )
 
     def _followed(self, given: Values) -> dict[str, Method]:
-        method = METHODS[given["method"]]
+        method = _method(given)
         settled = self.recipe | _needs(method) | given
         return {k: v for k, v in self.shared.items() if method.shares_clients and k not in settled}
 
-    def _own_clients(self, stated: Values) -> int:
+    def _own_clients(self, stated: RunSettings) -> int:
         """How many clients the data names, if the run has clients and no `partition`."""
-        is_open = "partition" not in stated and METHODS[stated["method"]].uses("partition")
-        return self.clients_in(stated.get("dataset", DEFAULTS["dataset"])) if is_open else 0
+        is_open = "partition" not in stated and _method(stated).uses("partition")
+        return self.clients_in(stated.data.dataset) if is_open else 0
 
-    def _start(self, stated: Values) -> Values:
+    def _start(self, stated: RunSettings) -> Values:
         """Pre-trained weights keep the architecture, norms and normalisation that they had."""
-        source, config = stated.get("weights", "random"), self.config
+        source, config = stated.model.weights, self.config
         if source == "random":
             return {}
         if source == "imagenet":
-            source = config.imagenet_weights.get(stated.get("model", DEFAULTS["model"]), source)
+            source = config.imagenet_weights.get(stated.model.model, source)
         if (name := source.removeprefix(PRETRAINED)) in config.pretrained:
             own = pretraining_settings(name, config)
         else:
-            own = trained_with(source)
-        kept = {key: own[key] for key in ("stem", "width", "normalize") if key in own}
-        if own.get("model") in ARCHITECTURES:
-            kept["model"] = own["model"]
+            own = RunSettings(trained_with(source))
+        kept = own.only(
+            ["stem", "width", "normalize", *["model"] * (own.model.model in ARCHITECTURES)]
+        )
         return checked_all(kept, source) | {
-            "norm": "group" if own["norm"] == "group" else "frozen_batch"
+            "norm": "group" if own.model.norm == "group" else "frozen_batch"
         }
 
 
-def _default_backbone(model: str | None) -> Values:
+def _method(given: Values) -> Method:
+    return METHODS[RunSettings(given).role.method]
+
+
+def _default_backbone(model: str) -> Values:
     """It has its own shape, whatever network the study's other methods train."""
     model = "resnet50" if model == "resnet50" else "resnet18"
     weights = DEFAULT_BACKBONE.replace("resnet18", model)
@@ -108,7 +114,7 @@ def _needs(method: Method) -> Values:
     return {key: value for need in method.needs for key, value in _NEEDED.get(need, {}).items()}
 
 
-def _against(stated: Values, named: int) -> str | None:
+def _against(stated: RunSettings, named: int) -> str | None:
     """A setting that asks for another split than the `named` clients of the data."""
-    others = {"clients"} if stated.get("clients", named) != named else set()
+    others = {"clients"} if "clients" in stated and stated.split.clients != named else set()
     return min(PARTITION_KEYS & stated.keys() | others, default=None)

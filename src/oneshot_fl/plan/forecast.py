@@ -12,8 +12,8 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.plan.speeds import Speeds
 from oneshot_fl.stages.cost import BASIS, estimate
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.job_folder import RESULT
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.job_folder import RESULT
+from oneshot_fl.store.results import Result
 
 _SAMPLES_PER_KIND = 60
 _CONTENT = {"dataset_digest": "the dataset's files changed", "weights": "the weights changed"}
@@ -26,11 +26,10 @@ def _provenance(path: Path) -> dict[str, Any]:
 
 
 def _kind(job: Job) -> tuple[Any, ...]:
-    return (
-        job.rule,
-        job.settings.get("model", job.settings.get("weights")),
-        *map(job.settings.get, ("method", "loss", "batch_size", "stem", "width", "precision")),
-    )
+    run = job.settings
+    model = run.model.model if "model" in run else run.model.weights
+    shape = model, run.model.stem, run.model.width
+    return job.rule, run.role.method, run.role.loss, run.training.batch_size, *shape, job.precision
 
 
 class Forecast:

@@ -7,7 +7,7 @@ from functools import cache
 
 from oneshot_fl.config.identity import digest
 from oneshot_fl.stages.job import Job, parts_of
-from oneshot_fl.storage.job_folder import RESULT, JobFolder
+from oneshot_fl.store.job_folder import RESULT, JobFolder
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,13 @@ from oneshot_fl.plan.submissions import (
     report_submissions,
     resolve_device,
 )
-from oneshot_fl.runtime.locks import try_lock
 from oneshot_fl.stages import fork_server
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.pretraining import pretrain_model
 from oneshot_fl.stages.weights import fetch_weights
-from oneshot_fl.storage.job_folder import MARKER
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.job_folder import MARKER
+from oneshot_fl.store.locks import try_lock
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.machine import visible_gpus
 
 FROZEN_SCHEDULE = "ONESHOT_FL_SCHEDULE"

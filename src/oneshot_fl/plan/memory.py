@@ -60,11 +60,11 @@ class Memory:
 
     def check(self, will_run: Iterable[Job], clients_per_job: int = 1) -> None:
         """A federation's clients have one estimate, so it is made once for all."""
-        first, siblings = {}, Counter[object]()
+        first, siblings = dict[tuple[str, str, int], Job](), Counter[object]()
         for job in will_run:
-            key = job.rule, job.name.partition("/")[0], job.settings.get("stage")
+            key = job.rule, job.name.partition("/")[0], job.settings.role.stage
             first.setdefault(key, job)
-            siblings[key] += "client" in job.settings
+            siblings[key] += job.is_per_client
         for key, job in first.items():
             at_once = max(1, min(clients_per_job, siblings[key]))
             self.check_needs(job, estimate(job, self.device).needs, at_once)
@@ -81,7 +81,7 @@ class Memory:
         if each * at_once <= has:
             return
         largest = max(needs, key=lambda need: need.bytes)
-        method = job.settings.get("method") or job.settings.get("upload")
+        method = job.settings.role.method or job.settings.role.upload
         who, fix = f"A {job.rule} job" + f" of `{method}`" * bool(method), largest.fix
         if each <= has:
             each, fix = each * at_once, f"Lower `clients_per_job` to {int(has // each)}"

@@ -10,7 +10,7 @@ from oneshot_fl.config.root import Config
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.choice import entries
 from oneshot_fl.plan.plan import Plan, Row
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 
 def _changes(base: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from oneshot_fl.plan.memory import Memory
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.cost import Workload
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.files import check_writable
+from oneshot_fl.store.files import check_writable
 
 
 def check_jobs(plan: Plan, jobs: Sequence[Job], memory: Memory | None) -> None:
@@ -25,11 +25,11 @@ def check_jobs(plan: Plan, jobs: Sequence[Job], memory: Memory | None) -> None:
 def check_own_models(jobs: Iterable[Job]) -> None:
     """Only the model itself can tell, so this builds it, and imports torch to do so."""
     runs = {
-        (job.settings["model"], job.settings["method"]): job
+        (job.settings.model.model, job.settings.role.method): job
         for job in jobs
-        if "method" in job.settings and is_own_model(job.settings.get("model", ""))
+        if job.settings.role.method and is_own_model(job.settings.model.model)
     }
-    for (_, name), job in runs.items():
+    for (model_name, name), job in runs.items():
         if needs := {"batch_norm", "classifier"}.intersection(METHODS[name].needs):
             from oneshot_fl.models.networks import PluginModel, batch_norms
 
@@ -39,7 +39,7 @@ def check_own_models(jobs: Iterable[Job]) -> None:
                 _ = "classifier" in needs and model.classifier
                 _ = "batch_norm" in needs and batch_norms(model)
             except UserError as error:
-                raise UserError(f"`{name}` cannot use `{settings['model']}`. {error}") from None
+                raise UserError(f"`{name}` cannot use `{model_name}`. {error}") from None
 
 
 def check_own_uploads(jobs: Iterable[Job], memory: Memory) -> None:
@@ -47,36 +47,23 @@ def check_own_uploads(jobs: Iterable[Job], memory: Memory) -> None:
     runs = {
         (job.rule, *(repr(v) for k, v in job.settings.items() if k not in ("client", "seed"))): job
         for job in jobs
-        if is_own_model(job.settings.get("model", ""))
+        if is_own_model(job.settings.model.model)
     }
     for job in runs.values():
-        method = METHODS.get(job.settings.get("upload") or job.settings.get("method", ""))
-        if method and method.upload_work:
+        role = job.settings.role
+        method = METHODS.get(role.upload or role.method)
+        if method and method.upload and method.upload.work:
             load = Workload(job)
             load.layers = _layers(job, load)
-            hook = method.upload_work if "upload" in job.settings else method.work
-            memory.check_needs(job, method.call(hook, job.settings, load).needs if hook else ())
+            step = method.upload if role.upload else method.server
+            memory.check_needs(job, load.work_of(step).needs)
 
 
 def _layers(job: Job, load: Workload) -> list[Layer]:
     """Those that a merge takes as matrices. It sets the workload's `size` too."""
-    import torch
-
-    from oneshot_fl.methods.merging.layers import is_matrix, measurable_layers
+    from oneshot_fl.methods.merging.layers import matrix_layers
     from oneshot_fl.models.networks import PluginModel
 
     model = PluginModel(job.settings.model, load.classes, load.input_shape, seed=0).eval()
     load.size = Size(sum(each.numel() for each in model.parameters()))
-    found = measurable_layers(model, torch.zeros(2, *load.input_shape))
-    return [
-        Layer(
-            name.removeprefix("network."),
-            (weight := layer.get_parameter("weight"))[0].numel(),
-            len(weight),
-            has_bias=layer.bias is not None,
-            is_convolution=weight.ndim > 2,
-            grows_with=None if weight.ndim > 2 else "image_size",
-        )
-        for name, layer in found.items()
-        if is_matrix(layer)
-    ]
+    return matrix_layers(model, load.input_shape)

@@ -13,7 +13,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.reports import stamp_of, written_by
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 
 class StudyRecord(BaseModel):

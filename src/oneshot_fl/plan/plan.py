@@ -109,7 +109,7 @@ class Plan:
         job, weights = planner.method.stage.plan(planner), planner.start.get("weights")
         may_skip = self.config.if_hub_unreachable == "skip" and not job.folder.result.exists()
         if may_skip and weights and not weights.folder.result.exists():
-            name = run.settings["weights"]
+            name = run.settings.model.weights
             if weights_kind(name) == "hub" and (reason := self._why_unreachable(name)):
                 return Row(run, None, reason)
         return Row(run, job, weights=weights)
@@ -122,20 +122,20 @@ class Plan:
         return Row(run, job, weights=rows[0].weights, candidates=rows)
 
     def _planner(self, run: Run) -> Planner:
-        values = self._jobs.with_content(run.settings)
-        return _with_start(Planner(self._jobs, METHODS[run.method], values, run.threads))
+        settings = self._jobs.with_content(run.settings)
+        return _with_start(Planner(self._jobs, METHODS[run.method], settings, run.threads))
 
 
 def _with_start(run: Planner) -> Planner:
     """With the job that gives the starting weights, and with their content for their name."""
-    if run.values["weights"] == "random":
+    settings = run.settings
+    if settings.model.weights == "random":
         return run
-    if "pretraining" in run.values:
+    if settings.pretraining:
         job = pretrain_model.plan(run)
-        values = {key: value for key, value in run.values.items() if key != "pretraining"}
-        values["weights"] = PRETRAINED + job.name.partition("/")[0]
-        return replace(run, values=values, start={"weights": job})
-    if source := run.jobs.weights_source(run.values["weights"]):
+        settings = settings.changed(weights=PRETRAINED + job.name.partition("/")[0])
+        return replace(run, settings=settings.without({"pretraining"}), start={"weights": job})
+    if source := run.jobs.weights_source(settings.model.weights):
         run = run.changed(weights=f"file:{source.get('identity', source['digest'])}")
-    stage = fetch_weights if "model" in run.values else fetch_backbone
+    stage = fetch_weights if "model" in settings else fetch_backbone
     return replace(run, start={"weights": stage.plan(run, source)})

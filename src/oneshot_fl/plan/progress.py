@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from oneshot_fl.config.identity import digest
 from oneshot_fl.plan.freshness import Freshness
-from oneshot_fl.runtime.locks import is_locked
 from oneshot_fl.stages.job import Job
+from oneshot_fl.store.locks import is_locked
 
 State = Literal["done", "running", "failed", "waiting"]
 _KILLED = (

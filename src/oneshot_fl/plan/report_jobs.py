@@ -21,7 +21,7 @@ from oneshot_fl.stages.job import Drawing, Job
 from oneshot_fl.stages.method import Method
 from oneshot_fl.stages.skew import skew_dataset
 from oneshot_fl.stages.stage import Stage
-from oneshot_fl.storage.files import file_digest
+from oneshot_fl.store.files import file_digest
 
 _FUNCTIONS = {
     reports.collect_metrics: "oneshot_fl.report.collect:collect_metrics",
@@ -142,7 +142,7 @@ def _row(row: Row, finished: Set[Job] | None = None) -> dict[str, Any]:
         "candidates": [_row(candidate) for candidate in row.candidates],
         "candidate_count": len(row.run.candidates) or 1,
         "own_loss": bool(METHODS[row.run.method].loss),
-        "own_model": is_own_model(row.run.settings.get("model", "")),
+        "own_model": is_own_model(row.run.settings.model.model),
     }
 
 

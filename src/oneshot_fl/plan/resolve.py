@@ -1,50 +1,64 @@
 """A cell of a study, reduced to the settings that its method uses."""
 
-from oneshot_fl.config.checks import check_dataset, check_sizes
+from collections.abc import Callable
+
+from oneshot_fl.config.checks import check_dataset, check_own_clients, check_sizes
 from oneshot_fl.config.keys import DEFAULTS, Values
 from oneshot_fl.config.registry import PARTITION_KEYS, PARTITIONS
 from oneshot_fl.config.resolve import pretraining_settings
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.weights import PRETRAINED, weights_kind
 from oneshot_fl.errors import UserError
-from oneshot_fl.plan.checks import check_client_training, check_model
-from oneshot_fl.plan.conditions import check_conditions, idle_conditions
-from oneshot_fl.plan.vectors import check_vectors
-from oneshot_fl.stages.method import Method
+from oneshot_fl.plan.checks import (
+    check_client_training,
+    check_conditions,
+    check_model,
+    check_vectors,
+)
+from oneshot_fl.stages.method import METHODS, Method
+from oneshot_fl.stages.sources import holds_vectors
 
 
-def resolve(cell: Values, method: Method, config: Config) -> Values:
-    """The settings that `method` uses, spelt so that equal work has equal settings."""
-    values = DEFAULTS | cell
-    check_dataset("dataset", values["dataset"], config)
-    idle = check_vectors(method, values, config)
-    check_model(method, values)
-    unused = method.resolve(values, config) | (PARTITION_KEYS - PARTITIONS[values["partition"]])
-    unused |= idle | idle_conditions(values)
-    used = {key: value for key, value in values.items() if method.uses(key) and key not in unused}
-    if weights_kind(used["weights"]) == "pretrained":
-        used["pretraining"] = _pretraining(used, method, config)
-        used["image_size"] = used["image_size"] or used["pretraining"]["image_size"]
+def resolve(cell: Values, config: Config, clients_in: Callable[[str], int]) -> RunSettings:
+    """The settings that the cell's method uses, spelt so that equal work has equal settings."""
+    given = RunSettings(DEFAULTS | cell)
+    method, dataset, split = METHODS[given.role.method], given.data.dataset, given.split
+    if split.partition == "natural" and method.uses("clients"):
+        given = given.changed(clients=check_own_clients(dataset, clients_in(dataset)))
+    check_dataset("dataset", dataset, config)
+    idle = set(PARTITION_KEYS - PARTITIONS[split.partition])
+    idle |= {"corruption_strength"} if split.corruption == "none" else set()
+    idle |= set() if split.label_noise else {"noisy_clients"}
+    if holds_vectors(dataset, config):
+        check_vectors(method, given)
+        idle |= {"image_size", "normalize"}
+    check_model(method, given)
+    used = method.resolve(given, config)
+    used = used.only({key for key in used if method.uses(key)} - idle)
+    if weights_kind(used.model.weights) == "pretrained":
+        own = _pretraining(used, method, config)
+        used = used.changed(pretraining=own, image_size=used.data.image_size or own.data.image_size)
     check_sizes(used, config)
     check_client_training(method, used)
-    check_conditions(method.name, values, used)
+    check_conditions(method.name, given, used)
     return used
 
 
-def _pretraining(used: Values, method: Method, config: Config) -> Values:
+def _pretraining(used: RunSettings, method: Method, config: Config) -> RunSettings:
     """The settings of the job that makes the run's starting weights."""
-    name = used["weights"].removeprefix(PRETRAINED)
+    name = used.model.weights.removeprefix(PRETRAINED)
     own = pretraining_settings(name, config)
-    if own["dataset"] == used["dataset"]:
+    if own.data.dataset == used.data.dataset:
         raise UserError(
-            f"pretrained.{name} trains on {own['dataset']}, the clients' own images, which nobody "
-            "has in one place. Name another dataset."
+            f"pretrained.{name} trains on {own.data.dataset}, the clients' own images, which "
+            "nobody has in one place. Name another dataset."
         )
-    keys = ["model", "stem", "width", *["norm"] * (own["norm"] == "group"), "normalize"]
-    shape = {key: used[key] for key in keys if key in used} | {"width": method.client_width(used)}
-    if differing := [key for key, value in shape.items() if own[key] != value]:
-        key = differing[0]
-        raise UserError(
-            f"{key} is {shape[key]}, but pretrained.{name}.{key} is {own[key]}. Make them equal."
-        )
+    shape = used.changed(width=method.client_width(used))
+    for key in ("model", "stem", "width", *["norm"] * (own.model.norm == "group"), "normalize"):
+        if key in shape and shape[key] != own[key]:
+            raise UserError(
+                f"{key} is {shape[key]}, but pretrained.{name}.{key} is {own[key]}. "
+                "Make them equal."
+            )
     return own

@@ -6,6 +6,7 @@ from typing import Any
 
 from oneshot_fl.config.keys import DEFAULTS, Values
 from oneshot_fl.config.root import SpecialCase
+from oneshot_fl.config.run_settings import RunSettings
 
 STANDARD_COLUMNS = ("dataset", "model", "weights", "clients", "alpha", "seed")
 
@@ -16,7 +17,7 @@ class Run:
 
     method: str
     columns: Values
-    settings: Values
+    settings: RunSettings
     threads: int
     candidates: list["Run"] = field(default_factory=list)
     """Those that `tune` chooses among, if there are several. `settings` are the first one's."""
@@ -31,8 +32,8 @@ class Cell:
     """Its label on each axis."""
     shown: Values
     """The labels of its row. An axis that the method does not use has none, so such rows merge."""
-    values: Values
-    settings: Values
+    values: RunSettings
+    settings: RunSettings
     cases: list[SpecialCase]
     tuned: Values = field(default_factory=dict)
     """Its label on each axis of `tune`."""
@@ -40,7 +41,7 @@ class Cell:
     """The other candidates at this point."""
 
     @property
-    def work(self) -> list[tuple[Values, Values]]:
+    def work(self) -> list[tuple[RunSettings, Values]]:
         return [(cell.settings, cell.standard) for cell in (self, *self.rivals)]
 
     @property
@@ -63,7 +64,7 @@ def _run(study: str, cell: Cell) -> Run:
             cell.method,
             _columns(study, replace(each, shown=cell.shown)) | each.tuned,
             each.settings,
-            each.values["threads"],
+            each.values.execution.threads,
         )
         for each in (cell, *cell.rivals)
     )

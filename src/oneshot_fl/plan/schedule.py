@@ -14,7 +14,7 @@ from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.plan.cluster import Cluster
 from oneshot_fl.plan.submissions import TORCH_CHECKED, Submission, Submissions
 from oneshot_fl.stages.stage import STAGES
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 Call = tuple[str, Any, list[str]]
 """What a job's script gets: a function, its argument, and the imports that it may share."""

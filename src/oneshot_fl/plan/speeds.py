@@ -14,7 +14,7 @@ from oneshot_fl.models.sizes import FORWARD_AND_BACK, Shape, model_size
 from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.stages.cost import GPU_FLOPS, GPU_SECONDS_PER_LAYER, GPU_STEP_SECONDS, Cost
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 EAGER, ALONE, TOGETHER, LARGE = "eager", "graphed client", "clients together", "large batch"
 _MEASURED_TOGETHER = 4
@@ -80,7 +80,7 @@ class Speeds:
         """On the slowest measured GPU that the job may land on."""
         if not (self._measured and job.gpu_load):
             return cost.seconds
-        precision = job.settings["precision"] if job.stage.follows_precision else "fp32"
+        precision = job.precision
         names = self._cluster.gpus_for(job.gpu_load, precision) if self._cluster else self._measured
         arithmetic, launches = cost.gpu_limits
         times = []
@@ -98,7 +98,7 @@ class Speeds:
         if not cost.is_graphed:  # such steps wait for the host, which a pack shares
             return rates.get(EAGER, EXPECTED_SMALL)
         alone = rates.get(ALONE, EXPECTED_SMALL)
-        if self._clients_per_job == 1 or "client" not in job.settings:
+        if self._clients_per_job == 1 or not job.is_per_client:
             return alone
         share = min(self._clients_per_job / _MEASURED_TOGETHER, 1)
         return max(alone, share * rates.get(TOGETHER, 0))

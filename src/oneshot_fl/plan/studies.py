@@ -6,10 +6,10 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from oneshot_fl.config.base import suggest
-from oneshot_fl.config.checks import check_own_clients
 from oneshot_fl.config.keys import (
     DEFAULTS,
     Values,
@@ -21,6 +21,7 @@ from oneshot_fl.config.keys import (
 )
 from oneshot_fl.config.resolve import pretraining_settings
 from oneshot_fl.config.root import PLACEHOLDER, Config, SpecialCase
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import CLIENT_KEYS
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
@@ -88,12 +89,7 @@ def expand_studies(
         if name not in grids:
             raise UserError(f"run names {name!r}, which is not a study. {suggest(name, grids)}")
 
-    def resolved(values: Values) -> Values:
-        method = METHODS[values["method"]]
-        if values["partition"] == "natural" and method.uses("clients"):
-            values = values | {"clients": check_own_clients(values, clients_in(values["dataset"]))}
-        return resolve(values, method, config)
-
+    resolved = partial(resolve, config=config, clients_in=clients_in)
     _check_size({name: grids[name] for name in config.run})
     defaults = {name: _defaults(grids[name], config, clients_in) for name in config.run}
     count = _JobCount()
@@ -293,17 +289,17 @@ class _JobCount:
         self._federations: set[tuple[Any, ...]] = set()
         self._jobs = 0
 
-    def add(self, method: Method, used: Values) -> None:
+    def add(self, method: Method, used: RunSettings) -> None:
         if method.stage is train_global_model:  # one job trains all of its clients
             return
-        clients = used.get("clients", 1) - used.get("absent_clients", 0)
+        ensemble, seed = used.ensemble, used.split.seed
         shared = tuple(map(used.get, _FEDERATION_KEYS))
-        seeds = [used["seed"]]
-        if used.get("checkpoint") == "learned":
-            seeds += range(first := used["selector_first_seed"], first + used["selector_seeds"])
-        own = [(shared, seed, method.loss and method.name) for seed in seeds]
-        own += [(shared, used["seed"], "upload", method.name)] * bool(method.upload)
-        self._jobs += clients * len(set(own) - self._federations)
+        seeds = [seed]
+        if ensemble.checkpoint == "learned":
+            seeds += range(first := ensemble.selector_first_seed, first + ensemble.selector_seeds)
+        own = [(shared, each, "loss", method.name if method.loss else "") for each in seeds]
+        own += [(shared, seed, "upload", method.name)] * bool(method.upload)
+        self._jobs += used.uploading_clients * len(set(own) - self._federations)
         self._federations.update(own)
         if self._jobs > MAX_JOBS:
             raise UserError(
@@ -316,7 +312,7 @@ def _cells(
     name: str,
     grid: Grid,
     defaults: Defaults,
-    resolved: Callable[[Values], Values],
+    resolved: Callable[[Values], RunSettings],
     count: _JobCount,
 ) -> list[Cell]:
     notes: dict[str, None] = {}
@@ -333,8 +329,8 @@ def _cells(
         given |= settings_of(cases)
         used = resolved(values := defaults.complete(given))
         notes.update(dict.fromkeys(defaults.notes(given, used)))
-        values["clients"] = used.get("clients")  # the data may have decided
-        count.add(METHODS[values["method"]], used)
+        values = values.changed(clients=used.split.clients)  # the data may have decided
+        count.add(METHODS[values.role.method], used)
 
         def shown(labels: Values) -> Values:
             return {
@@ -344,7 +340,7 @@ def _cells(
             }
 
         tuned = dict.fromkeys(grid.tuned) | shown(tried)
-        return Cell(values["method"], chosen, shown(chosen), values, used, cases, tuned)
+        return Cell(values.role.method, chosen, shown(chosen), values, used, cases, tuned)
 
     try:
         cells = [

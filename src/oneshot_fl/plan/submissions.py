@@ -72,7 +72,7 @@ def resolve_device(device: str, cluster: Cluster | None) -> str:
 def _execution(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Execution:
     load, gpus, config = job.gpu_load, {}, plan.config
     if cluster and load:
-        precision = job.settings["precision"] if job.stage.follows_precision else "fp32"
+        precision = job.precision
         gpus = cluster.gpus_for(load, precision)
     return Execution(
         device if load else "cpu",
@@ -144,7 +144,7 @@ def plan_submissions(
         f"{jobs[0].name}-of{len(jobs)}": jobs
         for turns in steps
         for jobs in turns
-        if plan.config.clients_per_job > 1 and "client" in jobs[0].settings
+        if plan.config.clients_per_job > 1 and jobs[0].is_per_client
     }
     together = {name: _together(jobs, of, plan.root) for name, jobs in packs.items()}
     will_run = [job for job in pending if not job.stage.local]
@@ -187,8 +187,8 @@ def _steps(pending: list[Job], at_once: int) -> list[list[list[Job]]]:
     """Each step lists the jobs that do the same work for different clients, `at_once` to a list."""
     siblings = defaultdict(list)
     for job in pending:
-        work = job.rule, job.folder.path.parent, job.settings.get("stage")
-        siblings[work if "client" in job.settings else job].append(job)
+        work = job.rule, job.folder.path.parent, job.settings.role.stage
+        siblings[work if job.is_per_client else job].append(job)
     return [
         [jobs[start : start + at_once] for start in range(0, len(jobs), at_once)]
         for jobs in siblings.values()

@@ -22,8 +22,8 @@ from oneshot_fl.report.metrics import (
 )
 from oneshot_fl.report.sharing import frame_with_labels, local_paths, shareable
 from oneshot_fl.report.study_file import INPUTS, write_study_file
-from oneshot_fl.storage.files import write_text
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.files import write_text
+from oneshot_fl.store.results import Result
 
 Run = dict[str, Any]
 _FACTS = ["train_size", "test_size", "devices", "weights_digest", "data_notes", "warnings"]

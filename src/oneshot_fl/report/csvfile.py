@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from oneshot_fl.storage.files import atomic_path
+from oneshot_fl.store.files import atomic_path
 
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")
 # Spreadsheets run cells that start with these. The apostrophe is here so that it round-trips.

@@ -11,7 +11,7 @@ import numpy as np
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED
 from oneshot_fl.stages.divergence import largest, peak_loss, peak_weight
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 GUESSING_LOSSES = 100
 """A cross-entropy has exploded at this many times that of guessing, which is ln(classes)."""

@@ -13,8 +13,8 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.report.csvfile import MEASURES, OUTCOMES
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.stages.stage import STAGES
-from oneshot_fl.storage.job_folder import RESULT
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.job_folder import RESULT
+from oneshot_fl.store.results import Result
 
 _NUMBERS = {*MEASURES, "run_id", "step", "value", "test_samples"}
 _NUMBERS |= {"holdout_accuracy", "holdout_samples"}

@@ -12,7 +12,7 @@ from oneshot_fl.data.summary import sample_sheet, summarize
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.table import Block, ReportTable
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 Description = dict[str, Any]
 

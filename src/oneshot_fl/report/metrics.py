@@ -8,31 +8,32 @@ from typing import Any
 
 import numpy as np
 
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.data.partition import groups_of, uploading
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods import DEFAULTS, METHODS
+from oneshot_fl.methods import METHODS
 from oneshot_fl.models.sizes import Counted, ModelSizes, Shape, Size, model_size
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 
 def model_costs(
     name: str, settings: Mapping[str, Any], counts: np.ndarray, info: Mapping[str, Any]
 ) -> dict[str, int]:
     """`counts` is samples per client and class. `info` has any sizes that a job measured."""
-    values, (clients, classes) = DEFAULTS | dict(settings), counts.shape
+    run, (clients, classes) = RunSettings(settings), counts.shape
     if "model_size" in info:
         each = [Size(**info["model_size"])] * (clients + 1)
     else:
-        numbers = uploading(values) if values["absent_clients"] else range(clients)
-        each = [model_size(Shape.of(values, classes, client)) for client in (*numbers, None)]
-    sizes, method = ModelSizes(values, classes, each[:-1], each[-1]), METHODS.get(name)
+        numbers = uploading(run) if run.ensemble.absent_clients else range(clients)
+        each = [model_size(Shape.of(run, classes, client)) for client in (*numbers, None)]
+    sizes, method = ModelSizes(run, classes, each[:-1], each[-1]), METHODS.get(name)
     if "deployed_size" in info:
         deployed, per_sample = Size(**info["deployed_size"]), sizes.per_sample
     elif method and method.count:
-        deployed, per_sample = _checked(name, method.call(method.count, values, sizes), clients)
+        deployed, per_sample = _checked(name, method.server.call(method.count, run, sizes), clients)
     else:
         return {}
-    samples = counts.sum(axis=1) * (1 - values["holdout"])
+    samples = counts.sum(axis=1) * (1 - run.split.holdout)
     return {
         "parameters": deployed.parameters,
         "inference_macs": deployed.multiply_adds,

@@ -11,7 +11,7 @@ from typing import Any, Self
 from oneshot_fl.config.identity import digest
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.stages.method import Method
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 NAME, INPUTS = "study.json", "inputs.json"
 _REMEDY = "Run the workflow again, which rebuilds it, or copy it again from where that ran."

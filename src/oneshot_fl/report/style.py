@@ -17,7 +17,7 @@ from matplotlib.transforms import Bbox
 from oneshot_fl.config.figures import DEFAULT_FONT, DEFAULT_FONT_SIZE, NAMED_COLOURS, font_family
 from oneshot_fl.report.appearance import current, name_in
 from oneshot_fl.report.fitting import fit_text, wrap_to
-from oneshot_fl.storage.files import atomic_path
+from oneshot_fl.store.files import atomic_path
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
 INK, MUTED = "#222222", "#666666"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, write_csv
 from oneshot_fl.report.markup import Marked, to_latex
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 SPREAD = "Mean ± standard deviation over seeds; a single seed shows no deviation."
 

@@ -14,7 +14,7 @@ from oneshot_fl.data.names import matched_names
 from oneshot_fl.data.parts import composed
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.graphs import Graph
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.exchange import checked_scores
 from oneshot_fl.training.loop import placed, predict
 

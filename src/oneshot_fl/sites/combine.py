@@ -19,15 +19,15 @@ from oneshot_fl.config.weights import weights_file
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.names import merge_notes, merged_names, printable
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.recipe import LOCAL_COPY, Recipe, save_head
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.for_sites import SITE_METHODS
+from oneshot_fl.methods.heads.recipe import LOCAL_COPY, Recipe, save_head
 from oneshot_fl.sites.files import RECORD_SUFFIX, Contribution, Header, open_stored
 from oneshot_fl.sites.joint import ensemble_arrays, ensemble_temperature, fit_head
 from oneshot_fl.sites.receipts import receipts, remember_backbone
 from oneshot_fl.stages.method import fixed_mixes
-from oneshot_fl.storage.files import check_output, file_digest, write_text
-from oneshot_fl.storage.results import SITE_FORMAT_VERSION, fingerprint, save_result, sealed
+from oneshot_fl.store.files import check_output, file_digest, write_text
+from oneshot_fl.store.results import SITE_FORMAT_VERSION, fingerprint, save_result, sealed
 
 _UNCALIBRATED = "Confidence is not calibrated, since these files scored no held-out image: {}."
 

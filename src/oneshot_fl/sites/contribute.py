@@ -19,6 +19,7 @@ from oneshot_fl.config.heads import (
     PrivacySettings,
 )
 from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import DataSettings, ModelSettings, TrainingSettings
 from oneshot_fl.config.weights import is_transformers_model, named_resnet
 from oneshot_fl.data.direct import open_directly
@@ -27,11 +28,11 @@ from oneshot_fl.data.prepare import refuse_problems
 from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.summary import dark_warnings
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.backbones import Backbone, describe_backbone
-from oneshot_fl.heads.privacy import SENSITIVITY, from_system, noise_deviation, noised
-from oneshot_fl.heads.recipe import Recipe
-from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads.privacy import SENSITIVITY, from_system, noise_deviation, noised
+from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.methods.heads.statistics import Statistics
 from oneshot_fl.models.architectures import ARCHITECTURES
+from oneshot_fl.models.backbones import Backbone, describe_backbone
 from oneshot_fl.sites.class_list import agreed_classes
 from oneshot_fl.sites.disclosure import UndecidedError, spent
 from oneshot_fl.sites.files import CONTRIBUTIONS, Contribution, Header, Privacy
@@ -46,7 +47,7 @@ from oneshot_fl.sites.receipts import (
 from oneshot_fl.sites.selection import FEW_IMAGES, Labels, class_names, per_sample, without_small
 from oneshot_fl.sites.setup import fetch_backbone, start_device
 from oneshot_fl.sites.site_model import train_site_model
-from oneshot_fl.storage.files import atomic_path, check_output, file_digest
+from oneshot_fl.store.files import atomic_path, check_output, file_digest
 
 _EMPTY = ["It has no training images."]
 
@@ -132,7 +133,7 @@ def contribute(
 
         weights, info = fetch_backbone(backbone, shape.model)
         size = size or (None if "transformers" in info else RESNET_IMAGE_SIZE)
-        description = describe_backbone(shape.model_dump() | {"image_size": size}, info)
+        description = describe_backbone(RunSettings(shape.model_dump(), image_size=size), info)
         shared = {"backbone": description, "features": features, "unit_length": bool(privacy)}
         recipe = Recipe.model_validate(shared | {"seed": 0, "stored_size": description.image_size})
         if kind == "model":
@@ -179,11 +180,11 @@ def _save_with_receipt(site: Contribution, place: str, images: frozenset[bytes])
     """The file appears last, so that it is never without its receipt."""
     origin, privacy = site.header.origin, site.header.privacy
     assert origin
-    guarantee = (privacy.epsilon, privacy.delta) if privacy else (None, None)
+    epsilon, delta = (privacy.epsilon, privacy.delta) if privacy else (None, None)
     with atomic_path(site.path) as temporary:
         replace(site, path=temporary).save()
         file = str(site.path.absolute())
-        receipt = Receipt(file_digest(temporary), file, place, origin, *guarantee, images)
+        receipt = Receipt(file_digest(temporary), file, place, origin, epsilon, delta, images)
         receipt.save()
     return receipt
 

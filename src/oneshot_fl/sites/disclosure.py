@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.names import printable
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.privacy import drowned_below, noise_deviation
+from oneshot_fl.methods.heads.privacy import drowned_below, noise_deviation
 from oneshot_fl.sites.files import Contribution, Header, Privacy
 from oneshot_fl.sites.receipts import Receipt
 from oneshot_fl.sites.selection import FEW_IMAGES

@@ -9,7 +9,7 @@ import pandas as pd
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.names import printable
 from oneshot_fl.report.markup import template
-from oneshot_fl.storage.files import write_text
+from oneshot_fl.store.files import write_text
 
 OVERALL = "(all)"
 _MOST_CLASSES, _MOST_SITES = 40, 30

@@ -18,7 +18,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.loading import load_model
 from oneshot_fl.sites.receipts import check_outputs, mark_outputs
-from oneshot_fl.storage.files import atomic_path
+from oneshot_fl.store.files import atomic_path
 
 OPSET, IR_VERSION, PRODUCER = 18, 10, "oneshot-fl"
 MAX_BYTES = 2 * 10**9  # a protobuf holds no more

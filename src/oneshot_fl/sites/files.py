@@ -13,10 +13,10 @@ from pydantic import Field, ValidationError, model_validator
 from oneshot_fl.config.base import Section
 from oneshot_fl.config.reading import PixelRange
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.heads.recipe import Recipe
-from oneshot_fl.storage.files import file_digest
-from oneshot_fl.storage.job_folder import RESULT
-from oneshot_fl.storage.results import (
+from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.store.files import file_digest
+from oneshot_fl.store.job_folder import RESULT
+from oneshot_fl.store.results import (
     SITE_FORMAT_VERSION,
     Arrays,
     Result,

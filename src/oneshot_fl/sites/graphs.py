@@ -9,11 +9,11 @@ from PIL import Image
 from torch import Tensor
 
 from oneshot_fl.data.images import PIXEL_STATISTICS
-from oneshot_fl.heads.backbones import Backbone
-from oneshot_fl.heads.features import projection
-from oneshot_fl.heads.linear import Head
-from oneshot_fl.heads.recipe import Recipe
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.methods.heads.features import projection
+from oneshot_fl.methods.heads.linear import Head
+from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.models.backbones import Backbone
+from oneshot_fl.store.results import Arrays
 
 Graph = Callable[[Tensor], Tensor]
 

@@ -32,9 +32,9 @@ from oneshot_fl.sites.files import (
     unsealed,
 )
 from oneshot_fl.sites.receipts import check_outputs, mark_outputs
-from oneshot_fl.storage.files import atomic_path
-from oneshot_fl.storage.job_folder import RESULT
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.files import atomic_path
+from oneshot_fl.store.job_folder import RESULT
+from oneshot_fl.store.results import Result
 
 _WEIGHTS_SUFFIXES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl", ".torch"}
 _MOST_ROWS = 30

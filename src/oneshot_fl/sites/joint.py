@@ -13,19 +13,24 @@ from oneshot_fl.config.heads import HeadSettings
 from oneshot_fl.data.messages import progress, some_of
 from oneshot_fl.data.names import printable
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.calibration import CANDIDATES, calibrate, matching_temperature, why_not
-from oneshot_fl.heads.linear import Head
-from oneshot_fl.heads.privacy import (
+from oneshot_fl.methods.heads.calibration import (
+    CANDIDATES,
+    calibrate,
+    matching_temperature,
+    why_not,
+)
+from oneshot_fl.methods.heads.linear import Head
+from oneshot_fl.methods.heads.privacy import (
     COUNT_WEIGHT,
     as_if_unit_length,
     denoised,
     drowned_below,
     noise_deviation,
 )
-from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads.statistics import Statistics
 from oneshot_fl.sites.files import Contribution, Moments, Privacy
 from oneshot_fl.stages.method import Method
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
 
 _EPSILONS = (0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1000)
 # A member's logits on a class that it lacks, as shares of their mean and deviation on its own.
@@ -67,14 +72,14 @@ def fit_head(
             notes.append(f"Confidence is not calibrated, since {reason}.")
             return shrinkage or settings.shrinkage, None
         with progress("Calibrating", 1000) as advance:
-            fitting = method.run, total, deviation, settings, candidates
+            fitting = method.server.function, total, deviation, settings, candidates
             centred = method.has_logits
             return calibrate(*fitting, centred, lambda share: advance(round(1000 * share)))
 
     if not (shrinkage and temperature):
         shrinkage, found = chosen([shrinkage] if shrinkage else CANDIDATES)
         temperature = temperature or found
-    head = method.run(usable, settings.model_copy(update={"shrinkage": shrinkage}))
+    head = method.server.function(usable, settings.model_copy(update={"shrinkage": shrinkage}))
     return JointHead(head, shrinkage, temperature, notes)
 
 
@@ -153,7 +158,7 @@ def ensemble_arrays(
     sites: Sequence[Contribution], places: Sequence[np.ndarray], weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The weights are shares of the sites' counts, so they are multiplied in and not stored."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for index, (site, place) in enumerate(zip(sites, places, strict=True)):
         outputs = np.full(weights.shape[1], len(place))  # the last stands for all that it lacks
         for own in np.argsort(site.counts, kind="stable"):  # of two spellings, the commoner

@@ -9,11 +9,11 @@ import torch
 
 from oneshot_fl.config.heads import FeatureSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.backbones import Backbone, resnet_settings
-from oneshot_fl.heads.features import head_features
-from oneshot_fl.heads.linear import Head
-from oneshot_fl.heads.recipe import Recipe
 from oneshot_fl.methods import METHODS
+from oneshot_fl.methods.heads.features import head_features
+from oneshot_fl.methods.heads.linear import Head
+from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.models.backbones import Backbone, resnet_settings
 from oneshot_fl.models.build import empty_model, load_weights
 from oneshot_fl.sites.classifier import SITE_NORMALIZE, Classifier, network_scores
 from oneshot_fl.sites.files import CONTRIBUTIONS, find_result, open_stored, unsealed
@@ -23,8 +23,8 @@ from oneshot_fl.sites.reading import features_of
 from oneshot_fl.sites.setup import start_device, weights_of
 from oneshot_fl.sites.workflow_models import dataset_behind, workflow_model
 from oneshot_fl.stages.dataset import prepare_dataset
-from oneshot_fl.storage.job_folder import RESULT
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.job_folder import RESULT
+from oneshot_fl.store.results import Result
 
 
 def load_model(
@@ -106,7 +106,7 @@ def _ensemble(stored: Result, device: torch.device) -> Classifier:
         graphs.append(network_graph(network, SITE_NORMALIZE))
 
     def scores(pixels: np.ndarray) -> np.ndarray:
-        return np.sum([member(pixels) for member in members], axis=0, dtype=np.float64)
+        return np.array([member(pixels) for member in members], np.float64).sum(axis=0)
 
     graph = weighted_graph(graphs, np.ones((len(graphs), 1)))
     return Classifier(

@@ -14,9 +14,9 @@ from oneshot_fl.data.pixels import fits_8_bits
 from oneshot_fl.data.prepare import refuse_problems
 from oneshot_fl.data.source import Split
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.backbones import Backbone
-from oneshot_fl.heads.features import head_features
-from oneshot_fl.heads.recipe import Recipe
+from oneshot_fl.methods.heads.features import head_features
+from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.models.backbones import Backbone
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.receipts import receipts, sample_digests
 

@@ -11,8 +11,8 @@ import numpy as np
 import platformdirs
 
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.storage import files
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store import files
+from oneshot_fl.store.results import Result, save_result
 
 _DIGEST_BYTES = 16
 

@@ -5,14 +5,15 @@ from typing import Any
 
 import torch
 
+from oneshot_fl.config.heads import BackboneDescription
 from oneshot_fl.config.weights import is_transformers_model, weights_kind
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads import hub_backbones
-from oneshot_fl.heads.recipe import LOCAL_COPY, BackboneDescription
+from oneshot_fl.methods.heads.recipe import LOCAL_COPY
+from oneshot_fl.models import hub_backbones
 from oneshot_fl.models.fetch import fetch, stored_form
 from oneshot_fl.sites.files import find_result
 from oneshot_fl.sites.receipts import remembered_backbone
-from oneshot_fl.storage.results import Arrays, fingerprint
+from oneshot_fl.store.results import Arrays, fingerprint
 from oneshot_fl.training.devices import configure_numerics, open_device
 from oneshot_fl.training.machine import visible_gpus
 

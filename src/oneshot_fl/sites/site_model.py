@@ -9,14 +9,14 @@ from oneshot_fl.config.settings import TrainingSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.messages import progress
 from oneshot_fl.data.seeds import Stream, generator
-from oneshot_fl.heads.backbones import resnet_settings
-from oneshot_fl.heads.recipe import Recipe
+from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.models.backbones import resnet_settings
 from oneshot_fl.models.build import build_model
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.sites.classifier import SITE_NORMALIZE, network_scores
 from oneshot_fl.sites.files import HeldOut
 from oneshot_fl.sites.receipts import sample_digests
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
 from oneshot_fl.training.loop import Trainer, check_finite
 from oneshot_fl.training.optimizers import scheduled
 

@@ -11,7 +11,7 @@ import torch
 
 from oneshot_fl.config.plugins import arguments_of
 from oneshot_fl.config.registry import is_own_model
-from oneshot_fl.config.settings import ModelSettings
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.data.encoding import Encoding, how_to_encode
 from oneshot_fl.data.partition import uploading
 from oneshot_fl.errors import UserError
@@ -30,17 +30,17 @@ from oneshot_fl.sites.graphs import (
 )
 from oneshot_fl.stages.aggregator import train_aggregator
 from oneshot_fl.stages.dataset import prepare_dataset
+from oneshot_fl.stages.job import settings_of
 from oneshot_fl.stages.skew import skew_dataset
-from oneshot_fl.storage.job_folder import RESULT
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.job_folder import RESULT
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.exchange import load_stacked, weighted_logits
 from oneshot_fl.training.loop import on_device
 
 
 def workflow_model(stored: Result, device: torch.device) -> Classifier:
     is_result = "provenance" in stored.info
-    settings = stored.info.get("provenance", stored.info).get("settings", {})
-    name = settings.get("method")
+    name = (settings := settings_of(stored)).role.method
     if name and name not in METHODS:
         raise UserError(f"{stored.path} is of the method `{name}`. Give its `--plugin`.")
     method = METHODS.get(name)
@@ -61,54 +61,55 @@ def workflow_model(stored: Result, device: torch.device) -> Classifier:
 
 
 def _network(stored: Result, device: torch.device) -> Classifier:
-    settings, classes = stored.info["settings"], stored.info["classes"]
-    if stored.under("network.") and not is_own_model(settings["model"]):
-        raise UserError(f"{stored.path} has the model `{settings['model']}`. Give its `--plugin`.")
+    settings, classes = settings_of(stored), stored.info["classes"]
+    if stored.under("network.") and not is_own_model(name := settings.model.model):
+        raise UserError(f"{stored.path} has the model `{name}`. Give its `--plugin`.")
 
-    side, vectors = settings.get("image_size", 0), None
+    side, vectors = settings.data.image_size or 0, None
     inputs: int | InputShape = side
     if not side:
         vectors = _encoding_behind(stored)
         inputs = (Encoding.from_info(vectors["encoding"]).width,)
 
     def blank(client: int | None) -> torch.nn.Module:
-        shape = ModelSettings.pick(settings | {"model": client_model(settings["model"], client)})
-        outputs = len(classes) + settings.get("extra_outputs", 0)
+        shape = settings.changed(model=client_model(settings.model.model, client)).model
+        outputs = len(classes) + settings.role.extra_outputs
         return model_to_load(shape, outputs, inputs)
 
     weights = stored.under("")
-    if (method := METHODS.get(settings.get("method"))) and method.load:
+    if (method := METHODS.get(settings.role.method)) and method.load:
         offered = {"weights": on_device(weights, torch.device("cpu")), "stored": stored}
         models = [blank(client) for client in uploading(settings)]
-        network = method.call(method.load, settings, models=models, student=blank(None), **offered)
+        network = method.server.call(
+            method.load, settings, models=models, student=blank(None), **offered
+        )
     else:
-        network = blank(settings.get("client"))
+        network = blank(settings.role.client)
     if differing := network.state_dict().keys() ^ weights.keys():
         raise UserError(
             f"{stored.path} does not fit the model that was built for it: only one has "
             f"{min(differing)}. A method of your own needs a `load` that builds its model."
         )
-    normalize = "none" if vectors else settings["normalize"]
+    normalize = "none" if vectors else settings.training.normalize
     scores = network_scores(load_weights(network, weights), normalize, device)
     return Classifier(
         classes, side, scores, vectors=vectors, graph=network_graph(network, normalize)
     )
 
 
-def _same_table(settings: dict[str, Any]) -> dict[str, Any]:
+def _same_table(settings: RunSettings) -> dict[str, Any]:
     """Columns in other units give equal arrays and fingerprints, but need another scaling."""
-    is_table = "image_size" not in settings and "dataset_digest" in settings
-    return {"dataset_digest": settings["dataset_digest"]} if is_table else {}
+    return {} if settings.data.image_size else settings.only({"dataset_digest"})
 
 
 def dataset_behind(file: Path) -> Result | None:
     """The dataset of the job whose folder holds `file`, if it is in the same store."""
     if not (beside := file.with_name(RESULT)).exists():
         return None
-    info, stages = open_stored(beside).info, (prepare_dataset.folder, skew_dataset.folder)
-    if not (fingerprint := info.get("made_from", {}).get("dataset")):
+    result, stages = open_stored(beside), (prepare_dataset.folder, skew_dataset.folder)
+    if not (fingerprint := result.info.get("made_from", {}).get("dataset")):
         return None
-    return find_result(beside, stages, fingerprint, **_same_table(info["provenance"]["settings"]))
+    return find_result(beside, stages, fingerprint, **_same_table(settings_of(result)))
 
 
 def _encoding_behind(weights: Result) -> dict[str, Any]:
@@ -126,7 +127,7 @@ def _ensemble(folder: Path, device: torch.device) -> Classifier:
     if not (folder / RESULT).exists():
         raise UserError(f"An aggregator needs the {RESULT} that was beside it. {fix}")
     result = open_stored(folder / RESULT)
-    settings, made_from = result.info["provenance"]["settings"], result.info["made_from"]
+    settings, made_from = settings_of(result), result.info["made_from"]
 
     def earlier(stage: str, part: str, jobs: str = "*/*") -> Result:
         if found := find_result(
@@ -136,8 +137,8 @@ def _ensemble(folder: Path, device: torch.device) -> Classifier:
         raise UserError(f"{folder} was made from {part}, which is not in its store. {fix}")
 
     numbers = uploading(settings)
-    files = [f"{settings['checkpoint']}.safetensors"] * len(numbers)
-    if settings["checkpoint"] == "learned":
+    files = [f"{settings.ensemble.checkpoint}.safetensors"] * len(numbers)
+    if settings.ensemble.checkpoint == "learned":
         files = [f"epoch{n}.safetensors" for n in earlier("selections", "selection")["epochs"]]
     members = []
     for index, file in zip(numbers, files, strict=True):
@@ -149,7 +150,7 @@ def _ensemble(folder: Path, device: torch.device) -> Classifier:
             )
         members.append(_network(open_stored(path), device))
 
-    method = METHODS[settings["method"]]
+    method = METHODS[settings.role.method]
     wanted = arguments_of(method.load) if method.load else ["train_counts"]
     counts = earlier("ensembles", "ensemble")["train_counts"] if "train_counts" in wanted else None
     combined: Callable[[np.ndarray], np.ndarray]
@@ -157,7 +158,7 @@ def _ensemble(folder: Path, device: torch.device) -> Classifier:
     if method.load:
         final = folder / "final.safetensors"
         weights = open_stored(final).under("") if "weights" in wanted else {}
-        combined = method.call(method.load, settings, weights=weights, train_counts=counts)
+        combined = method.server.call(method.load, settings, weights=weights, train_counts=counts)
         graph = stacked_graph(graphs, weights) if method.load is load_stacked else None
         graph = voted_graph(graphs) if combined is log_votes else graph
     else:

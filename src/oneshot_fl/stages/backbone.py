@@ -2,11 +2,11 @@
 
 from oneshot_fl.config.identity import model_slug, result_name
 from oneshot_fl.config.settings import BACKBONE_KEYS
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import HUB_BACKBONE, Cost
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner, source: dict[str, str]) -> Job:
@@ -21,7 +21,7 @@ def _cost(job: Job, device: str) -> Cost:
 
 @register_stage("backbones", revision=1, plan=_plan, cost=_cost, local=True)
 def fetch_backbone(job: Job, resume: Resume) -> Product:
-    from oneshot_fl.heads.hub_backbones import fetch
+    from oneshot_fl.models.hub_backbones import fetch
 
     source = job.source.get("path", job.settings.model.weights)
     weights, described = fetch(source)

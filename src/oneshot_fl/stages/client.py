@@ -3,26 +3,28 @@
 from dataclasses import replace
 from functools import partial
 
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Cost, Workload
 from oneshot_fl.stages.job import Job, Product
-from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner) -> list[Job]:
     inputs = partition_dataset.plan(run) | run.start
-    parts = {"soup": "oneshot_fl.training.soup"} if run.values["soup_members"] else {}
+    parts = {"soup": "oneshot_fl.training.soup"} if run.settings.one_shot.soup_members else {}
     return run.add_per_client(train_client, run.client_settings, lambda _: inputs, parts=parts)
 
 
 def _cost(job: Job, device: str) -> Cost:
     load = Workload(job)
-    work = load.training_alone(2 + load.checkpoints * job.settings["keep_checkpoints"])
-    if method := METHODS.get(job.settings.get("loss", "")):
-        times, scaled = method.loss_passes(job.settings), ("multiply_adds", "passes", "activations")
+    work = load.training_alone(2 + load.checkpoints * job.settings.training.keep_checkpoints)
+    if job.settings.role.loss and (loss := job.method.loss) and loss.work:
+        times, scaled = (
+            loss.call(loss.work, job.settings),
+            ("multiply_adds", "passes", "activations"),
+        )
         work = replace(work, **{key: times * getattr(work, key) for key in scaled})
     return load.cost(work, device, (load.checkpoints + 1) * load.logit_bytes)
 
@@ -41,9 +43,9 @@ def train_client(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.federation import describe_federation, open_federation
     from oneshot_fl.training.client import train_alone
 
-    federation, client = open_federation(job), job.settings["client"]
+    federation, client = open_federation(job), job.client
     info, own_loss = describe_federation(federation, client), None
-    if (method := METHODS.get(job.settings.get("loss", ""))) and method.loss:
-        own_loss = partial(method.call, method.loss, job.settings)
+    if job.settings.role.loss and job.method.loss:
+        own_loss = partial(job.method.loss, job.settings)
     save = partial(job.save_weights, classes=info["classes"])
     return Product(train_alone(federation, client, resume, save, own_loss), info)

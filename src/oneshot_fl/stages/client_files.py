@@ -6,7 +6,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.models.build import load_weights, model_to_load
 from oneshot_fl.models.networks import Network
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.federation import Federation
 
 
@@ -15,12 +15,11 @@ def client_models(job: Job, name: str, federation: Federation) -> list[Network]:
     file = f"{job.settings.ensemble.checkpoint}.safetensors"
     paths = [Path(result).with_name(file) for result in job.inputs[name]]
     if gone := [path for path in paths if not path.exists()]:
-        method = job.settings.get("method") or job.settings["upload"]
         raise UserError(
-            f"`{method}` needs the clients' weights, but {gone[0]} was deleted. "
+            f"`{job.method.name}` needs the clients' weights, but {gone[0]} was deleted. "
             f"Restore it, or delete {gone[0].parents[1]} to train these clients again."
         )
-    clients = [job.settings["client"]] if "client" in job.settings else federation.uploading
+    clients = [job.client] if job.is_per_client else federation.uploading
     size = federation.outputs, federation.input_shape
     return [
         load_weights(

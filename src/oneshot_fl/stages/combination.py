@@ -2,33 +2,32 @@
 
 from dataclasses import replace
 
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.cost import Cost, Work, Workload
 from oneshot_fl.stages.dataset import prepare_dataset
 from oneshot_fl.stages.job import Job, Product
-from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.server_step import as_product, call_method, with_time_of
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import Load, register_stage
 from oneshot_fl.stages.upload import compute_upload
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner) -> Job:
     inputs = partition_dataset.plan(run) | run.start | {"clients": train_client.plan(run)}
-    inputs, more = inputs | compute_upload.plan(run), {}
+    inputs |= compute_upload.plan(run)
     if run.method.unlabelled:
-        other = run.method.call(run.method.unlabelled, run.values) | run.only({"image_size"})
-        other = run.jobs.with_content(other | {"test_size": None})
-        inputs["unlabelled"] = prepare_dataset.plan(replace(run, values=other))
-        if "dataset_digest" in other:
-            more["unlabelled_dataset_digest"] = other["dataset_digest"]
-    return run.add_last(inputs, **more)
+        own = run.method.server.call(run.method.unlabelled, run.settings)
+        other = run.jobs.with_content(run.only({"image_size"}).changed(**own, test_size=None))
+        inputs["unlabelled"] = prepare_dataset.plan(replace(run, settings=other))
+        if digest := other.role.dataset_digest:
+            return run.add_last(inputs, unlabelled_dataset_digest=digest)
+    return run.add_last(inputs)
 
 
 def _gpu(job: Job) -> Load:
-    return "heavy" if METHODS[job.settings["method"]].settings else "light"
+    return "heavy" if job.method.server.settings else "light"
 
 
 def _scoring(load: Workload) -> Work:
@@ -37,8 +36,8 @@ def _scoring(load: Workload) -> Work:
 
 
 def _cost(job: Job, device: str) -> Cost:
-    load, method = Workload(job), METHODS[job.settings["method"]]
-    work = method.call(method.work or _scoring, job.settings, load)
+    load = Workload(job)
+    work = load.work_of(job.method.server, _scoring)
     models = load.models(1 + len(job.inputs["clients"]))
     return load.cost(replace(work, needs=[*models, *work.needs]), device)
 

@@ -1,17 +1,17 @@
 """Time, memory and disk for a job, from its settings alone. Each stage has its own sum."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET, DatasetFacts
-from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.registry import is_own_model
 from oneshot_fl.models.architectures import shape_of
 from oneshot_fl.models.sizes import Layer, Shape, Size, layers_of, model_size
 from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.method import Step
 
 # The report's ResNet-18 federation took 2.5 hours for 1.4 million steps, and its ResNet-50 one
 # took 4. Steps that small are bound by kernel launches, so their time follows the depth.
@@ -87,38 +87,38 @@ class Workload:
     """The sizes that a job's cost follows from. A client is taken to be of average size."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.values = (
-            job,
-            {key: DEFAULTS[key] for key in ("stem", "width")} | job.settings,
-        )
-        values = self.values
-        source, self.is_own_model = _source_behind(job), is_own_model(values.get("model", ""))
-        facts, vectors = BUILT_IN.get(values["dataset"], OWN_DATASET), source.get("vectors")
-        if self.is_own_model:  # its size is unknown without torch
-            values |= {key: DEFAULTS[key] for key in ("model", "stem", "width")}
-            values |= {"model": "mlp"} if vectors else {}
+        self.job, self.settings = job, (run := job.settings)
+        source, self.is_own_model = _source_behind(job), is_own_model(run.model.model)
+        facts, vectors = BUILT_IN.get(run.data.dataset, OWN_DATASET), source.get("vectors")
         if sizes := vectors or source.get("sizes"):
             facts = DatasetFacts(sizes["train"], sizes["test"], sizes["classes"])
-        if vectors:
-            values["features"] = vectors["features"]
+        self.features = vectors["features"] if vectors else 0
         self.is_counted = facts is not OWN_DATASET
-        self.classes, self.clients = facts.classes, values.get("clients", 1)
+        self.classes, self.clients = facts.classes, run.split.clients
         self.train, self.test = (
-            min(values.get(key) or count, count) if self.is_counted else values.get(key) or count
-            for key, count in (("train_size", facts.train), ("test_size", facts.test))
+            min(size or count, count) if self.is_counted else size or count
+            for size, count in (
+                (run.data.train_size, facts.train),
+                (run.data.test_size, facts.test),
+            )
         )
-        self.held = self.train * values.get("holdout", 0)
-        side = values.get("image_size") or facts.image_size
-        self.input_shape = (vectors["features"],) if vectors else shape_of(side)
+        self.held = self.train * run.split.holdout
+        side = run.data.image_size or facts.image_size
+        self.input_shape = (self.features,) if vectors else shape_of(side)
         self.pixel_bytes = math.prod(self.input_shape) * (self.train + self.test)
         self.pixel_bytes *= 4 if vectors else 1
         self.logit_bytes = 4 * facts.classes * (self.held + self.test)  # of one model
-        every = values.get("checkpoint_every", math.inf)
-        self.checkpoints = math.ceil(values.get("epochs", 1) / every) or 1
+
+    @property
+    def checkpoints(self) -> int:
+        return math.ceil(self.settings.training.epochs / self.settings.training.checkpoint_every)
 
     @cached_property
     def shape(self) -> Shape:
-        return Shape.of(self.values, self.classes)
+        run = self.settings
+        if self.is_own_model:  # its size is unknown without torch, so the default model stands in
+            run = run.reset(["stem", "width"]).changed(model="mlp" if self.features else "resnet18")
+        return Shape.of(run, self.classes, features=self.features)
 
     @cached_property
     def size(self) -> Size:
@@ -131,7 +131,7 @@ class Workload:
 
     def lower(self, *keys: str | None) -> str:
         """Advice that names those of these settings that the job has, with their values."""
-        own = [f"`{key}` ({self.values[key]})" for key in keys if key and self.values.get(key)]
+        own = [f"`{key}` ({self.settings[key]})" for key in keys if key and self.settings.get(key)]
         return f"Lower {' or '.join(own)}" if own else "Use a smaller model or dataset"
 
     def models(self, count: int) -> list[Need]:
@@ -145,9 +145,9 @@ class Workload:
 
     def step(self, batch: int, key: str) -> list[Need]:
         """The need of a training step, which keeps each layer's outputs for the backward pass."""
-        if not self.layers or self.values.get("freeze"):
+        if not self.layers or self.settings.training.freeze:
             return []
-        each = self.size.activations * (2 if self.values.get("precision") == "bf16" else 4)
+        each = self.size.activations * (2 if self.settings.training.precision == "bf16" else 4)
         what = f"the activations of {batch:,} samples, from `{self.layers[0].name}` on"
         return [Need(batch * each, what, self.lower(key, "image_size"), on_device=True)]
 
@@ -155,28 +155,32 @@ class Workload:
         """The need for this many copies of all the clients' logits."""
         what = f"{self.clients:,} clients' logits for {self.classes:,} classes"
         fix = self.lower("clients", "holdout") + ", or set `test_size`"
-        present = self.clients - self.values.get("absent_clients", 0)
+        present = self.settings.uploading_clients
         return [Need(copies * present * self.logit_bytes, what, fix)] * self.is_counted
 
     def training(self, trained: float, scored: float, stored_models: int = 1) -> Work:
         """One model learns from `trained` images, and predicts `scored`."""
-        batch, soup = self.values["batch_size"], self.values.get("soup_members", 0)
+        batch, soup = self.settings.training.batch_size, self.settings.one_shot.soup_members
         multiply_adds = self.size.multiply_adds * (3 * trained + scored)
         activations = self.size.activations * batch
-        models = 12 + 3 * soup + 2 * (self.job.settings.training.optimizer != "sgd")
+        models = 12 + 3 * soup + 2 * (self.settings.training.optimizer != "sgd")
         work = multiply_adds, trained / batch, activations, models, stored_models
         samples = int(self.train - self.held) // self.clients if self.is_counted else 1
         needs = self.models(1) + self.step(min(batch, samples), "batch_size")
-        return Work(*work, is_graphed=not (soup or self.values.get("loss")), needs=needs)
+        return Work(*work, is_graphed=not (soup or self.settings.role.loss), needs=needs)
 
     def training_alone(self, stored_models: int = 1) -> Work:
-        epochs = self.values["epochs"]
+        epochs = self.settings.training.epochs
         scored = (self.checkpoints + 1) * (
             self.held + self.test
         ) + epochs * self.held / self.clients
         return self.training(
             epochs * (self.train - self.held) / self.clients, scored, stored_models
         )
+
+    def work_of(self, step: Step, default: Callable[["Workload"], Work] = lambda _: Work()) -> Work:
+        """What a method states for its upload or its server's step."""
+        return step.call(step.work or default, self.settings, self)
 
     def cost(self, work: Work, device: str, stored: float = 0) -> Cost:
         """`stored` is the bytes that the job keeps besides weights."""

@@ -9,21 +9,21 @@ from oneshot_fl.config.settings import DATA_KEYS
 from oneshot_fl.data.catalog import OFFICIAL_FORMATS
 from oneshot_fl.data.messages import note
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import cost_of_reading
 from oneshot_fl.stages.download import download_dataset
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner) -> Job:
-    settings, dataset = run.only(DATA_KEYS), run.values["dataset"]
+    settings, dataset = run.only(DATA_KEYS), run.settings.data.dataset
     source = run.jobs.dataset_source(dataset)
     inputs = {} if source or dataset == "digits" else {"download": download_dataset.plan(run)}
     reader = source.get("format") or OFFICIAL_FORMATS.get(dataset, "digits")
     if "vectors" in source:
-        if settings.get("image_size"):  # it stands in for images
+        if settings.data.image_size:  # it stands in for images
             raise UserError(
                 f"{dataset} holds vectors, but `{run.method.name}` or its pre-training needs "
                 "images there. Name another dataset."

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.errors import DivergedError
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.job import Job, Product, parts_of
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 
 # When a network explodes, so do its small layers, and those are read in no time.
 SMALL_LAYER = 100_000

@@ -9,7 +9,6 @@ import numpy as np
 from oneshot_fl.config.identity import run_name
 from oneshot_fl.config.registry import BUILT_IN_MODULES
 from oneshot_fl.data.partition import split_of_uploading, units_of
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.cost import cost_of_gathering
 from oneshot_fl.stages.job import Job, Product
@@ -18,11 +17,12 @@ from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
 from oneshot_fl.stages.validation import data_of
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner) -> Job:
-    settings = run.client_settings | run.only({"absent_clients"})
+    settings = run.client_settings.changed(**run.only({"absent_clients"}))
     return run.add(
         ensemble_checkpoints,
         run_name(settings),

@@ -9,7 +9,7 @@ from oneshot_fl.models.build import model_to_load
 from oneshot_fl.models.networks import measured_size
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.validation import data_of
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.devices import start_torch
 from oneshot_fl.training.federation import Federation
 

@@ -1,13 +1,12 @@
 """Runs a method on the clients' samples, as the multi-round and pooled baselines need."""
 
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Cost, Workload
 from oneshot_fl.stages.job import Job, Product
-from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.server_step import as_product, call_method
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner) -> Job:
@@ -15,10 +14,8 @@ def _plan(run: Planner) -> Job:
 
 
 def _cost(job: Job, device: str) -> Cost:
-    load, method = Workload(job), METHODS[job.settings["method"]]
-    return load.cost(
-        method.call(method.work or Workload.training_alone, job.settings, load), device
-    )
+    load = Workload(job)
+    return load.cost(load.work_of(job.method.server, Workload.training_alone), device)
 
 
 @register_stage(

@@ -10,10 +10,10 @@ from types import FrameType
 from typing import Any
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.resume import SIGNALS
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.runner import logged, run_job
 from oneshot_fl.stages.together import run_together
+from oneshot_fl.store.resume import SIGNALS
 
 Member = dict[str, Any]
 """A frozen `job`, its `log`, the number of its `turn`, and the turns that it `needs`."""

@@ -13,13 +13,14 @@ import numpy as np
 
 from oneshot_fl.config.plugin_imports import digest_of_file, unnamed_modules
 from oneshot_fl.config.revisions import Code
-from oneshot_fl.config.settings import RunSettings
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.errors import UserError
+from oneshot_fl.stages.method import METHODS, Method
 from oneshot_fl.stages.stage import Load, Stage
-from oneshot_fl.storage.digests import content_digest
-from oneshot_fl.storage.files import write_text
-from oneshot_fl.storage.job_folder import MARKER, JobFolder
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store.digests import content_digest
+from oneshot_fl.store.files import write_text
+from oneshot_fl.store.job_folder import MARKER, JobFolder
+from oneshot_fl.store.results import Result, save_result
 
 
 @cache
@@ -40,6 +41,11 @@ def parts_of(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str, bool]]:
                 yield f"{name}/{index}", path, False
             else:
                 yield _member(path) if isinstance(value, list) else name, path, True
+
+
+def settings_of(stored: Result) -> RunSettings:
+    """Those of the job that wrote a result, or a file of weights beside it."""
+    return RunSettings(stored.info.get("provenance", stored.info).get("settings", ()))
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,25 @@ class Job:
     @property
     def token(self) -> str:
         return self.name.rpartition("-")[2]
+
+    @property
+    def method(self) -> Method:
+        """The one whose server step, upload or loss it calls."""
+        role = self.settings.role
+        return METHODS[role.method or role.upload or role.loss]
+
+    @property
+    def is_per_client(self) -> bool:
+        return self.settings.role.client is not None
+
+    @property
+    def client(self) -> int:
+        assert self.settings.role.client is not None
+        return self.settings.role.client
+
+    @property
+    def precision(self) -> str:
+        return self.settings.training.precision if self.stage.follows_precision else "fp32"
 
     @property
     def gpu_load(self) -> Load:

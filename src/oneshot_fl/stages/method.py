@@ -13,13 +13,47 @@ from oneshot_fl.config.plugins import arguments_of, call_with
 from oneshot_fl.config.registry import BUILT_IN_MODULES
 from oneshot_fl.config.resolve import resolve_training
 from oneshot_fl.config.root import Config
-from oneshot_fl.config.settings import CLIENT_KEYS, RunSettings, StudentSettings
+from oneshot_fl.config.run_settings import RunSettings
+from oneshot_fl.config.settings import CLIENT_KEYS, StudentSettings
 from oneshot_fl.stages.stage import Stage
 
 Hook = Callable[..., Any]
 Need = Literal[
-    "images", "one_architecture", "batch_norm", "classifier", "resnet", "same_start", "backbone"
+    "images",
+    "one_architecture",
+    "batch_norm",
+    "classifier",
+    "resnet",
+    "same_start",
+    "backbone",
+    "holdout",
 ]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of a method's three functions: its clients' loss, their upload, or the server's step."""
+
+    method: str
+    function: Hook
+    settings: type[Section] | None = None
+    work: Hook | None = None
+    """For plans and resource requests: given a `Workload`, its `Work`. That of a loss is the
+    number of ordinary training steps that one of its steps is worth."""
+
+    @property
+    def keys(self) -> set[str]:
+        fields = self.settings.model_fields if self.settings else ()
+        return {f"{self.method}.{name}" for name in fields}
+
+    def __call__(self, run: RunSettings, *first: object, **offered: object) -> Any:
+        return self.call(self.function, run, *first, **offered)
+
+    def call(self, hook: Hook, run: RunSettings, *first: object, **offered: object) -> Any:
+        """Call a function that may name this step's `settings`."""
+        if self.settings:
+            offered["settings"] = run.of(self.method, self.settings)
+        return call_with(hook, *first, **offered)
 
 
 @dataclass(frozen=True)
@@ -27,38 +61,27 @@ class Method:
     """`register_method` describes the fields that most methods need, and takes the others too."""
 
     name: str
-    run: Hook
     stage: Stage
-    """The one whose job calls `run`."""
+    """The one whose job takes the server's step."""
     shared_keys: frozenset[str]
     """The settings, besides its own, that can change its result."""
-    settings: type[Section] | None = None
-    loss: Hook | None = None
-    loss_settings: type[Section] | None = None
+    server: Step
+    loss: Step | None = None
+    upload: Step | None = None
     extra_outputs: int = 0
-    upload: Hook | None = None
-    upload_settings: type[Section] | None = None
     load: Hook | None = None
-    needs_holdout: bool = False
-
     needs: Collection[Need] = ()
     """What it asks of the data and of the clients' models. It is checked before they train.
     `same_start`, `batch_norm` and `backbone` also set the default of `same_init`, `norm` and
     `weights`."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Its own defaults for shared settings, as when its `loss` needs another `lr`."""
-    resolve: Callable[[Values, Config], set[str]] = resolve_training
-    """Checks and fills in a run's settings, and returns those that the others make idle."""
+    resolve: Callable[[RunSettings, Config], RunSettings] = resolve_training
+    """Checks and fills in a run's settings, and leaves out those that the others make idle."""
     width_key: str = "width"
     """The setting that gives the width of the models which its clients train."""
     unlabelled: Hook | None = None
     """Given its settings, the `dataset` and `train_size` of other images that its server reads."""
-    work: Hook | None = None
-    """Given a `Workload`, the `Work` of its server step, for plans and resource requests."""
-    upload_work: Hook | None = None
-    """The same for its `upload`, of which `stored_bytes`, `cached_bytes` and `needs` count."""
-    loss_passes: Callable[[Values], float] = lambda _: 1
-    """Given a run's settings, how many ordinary training steps one step of its `loss` is worth."""
     count: Hook | None = None
     """Given `ModelSizes`, the deployed size and each client's multiply-adds per training sample."""
     client_weights: Callable[[np.ndarray], np.ndarray] | None = None
@@ -75,11 +98,8 @@ class Method:
     def uses(self, key: str) -> bool:
         return key in self.shared_keys or key.startswith(f"{self.name}.")
 
-    def keys(self, group: type[Section] | None) -> set[str]:
-        return {f"{self.name}.{key}" for key in group.model_fields} if group else set()
-
-    def client_width(self, values: Values) -> int:
-        return values.get(self.width_key) or values["width"]
+    def client_width(self, run: RunSettings) -> int:
+        return run.get(self.width_key) or run.model.width
 
     @property
     def client_traits(self) -> Values:
@@ -94,18 +114,11 @@ class Method:
 
     @cached_property
     def takes_device(self) -> bool:
-        return "device" in arguments_of(self.run)
+        return "device" in arguments_of(self.server.function)
 
     @property
     def distils(self) -> bool:
-        return bool(self.settings and issubclass(self.settings, StudentSettings))
-
-    def call(self, hook: Hook, values: Values, *first: object, **offered: object) -> Any:
-        """Call one of its functions, offering it the `settings` that belong to it."""
-        own = {self.loss: self.loss_settings, self.upload: self.upload_settings}
-        if group := own.get(hook, self.settings):
-            offered["settings"] = RunSettings(values).of(self.name, group)
-        return call_with(hook, *first, **offered)
+        return issubclass(self.server.settings or Section, StudentSettings)
 
 
 METHODS: dict[str, Method] = {}

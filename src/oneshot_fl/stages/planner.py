@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from oneshot_fl.config.identity import digest, run_name
-from oneshot_fl.config.keys import Values
 from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS
 from oneshot_fl.config.revisions import Code
 from oneshot_fl.config.root import Config
-from oneshot_fl.config.settings import CLIENT_KEYS, RunSettings
+from oneshot_fl.config.run_settings import RunSettings
+from oneshot_fl.config.settings import CLIENT_KEYS
 from oneshot_fl.data.partition import uploading
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.method import Method
 from oneshot_fl.stages.sources import dataset_source, weights_source
 from oneshot_fl.stages.stage import Stage
-from oneshot_fl.storage.job_folder import JobFolder
+from oneshot_fl.store.job_folder import JobFolder
 
 MAX_JOBS = 200_000
 Inputs = dict[str, Any]
@@ -35,13 +35,12 @@ class JobSet:
         self.weights_source = cache(lambda name: weights_source(name, digests))
         self.made: dict[tuple[Stage, str, str], Job] = {}
 
-    def with_content(self, values: Values) -> Values:
+    def with_content(self, run: RunSettings) -> RunSettings:
         """A user's dataset enters names by its content."""
-        source = self.dataset_source(values["dataset"])
-        if not source:
-            return dict(values)
+        if not (source := self.dataset_source(run.data.dataset)):
+            return run
         content = source.get("identity", source["digest"])
-        return values | {"dataset_digest": f"{source['format']}:{content}"}
+        return run.changed(dataset_digest=f"{source['format']}:{content}")
 
 
 @dataclass(frozen=True)
@@ -50,39 +49,37 @@ class Planner:
 
     jobs: JobSet
     method: Method
-    values: Values
+    settings: RunSettings
     threads: int
     start: Inputs = field(default_factory=dict)
     """The job that gives the starting `weights`. Random ones need none."""
 
     def changed(self, **values: Any) -> Self:
-        return replace(self, values=self.values | values)
+        return replace(self, settings=self.settings.changed(**values))
 
-    def only(self, keys: Set[str]) -> Values:
+    def only(self, keys: Set[str]) -> RunSettings:
         """These settings, and the dataset's content if its name is among them."""
-        keys = keys | {"dataset_digest"} if "dataset" in keys else keys
-        return {key: value for key, value in self.values.items() if key in keys}
+        return self.settings.only(keys | {"dataset_digest"} if "dataset" in keys else keys)
 
     @property
-    def client_settings(self) -> Values:
+    def client_settings(self) -> RunSettings:
         method = self.method
-        keys = CLIENT_KEYS | method.keys(method.loss_settings)
+        keys = CLIENT_KEYS | (method.loss.keys if method.loss else set())
         keys |= {"validation", "absent_clients"} if self._needs_own_clients else set()
-        return self.only(keys) | method.client_traits
+        return self.only(keys).changed(**method.client_traits)
 
     @property
     def _needs_own_clients(self) -> bool:
         """Whether it validates a run whose usual clients have fitted what it scores."""
-        chooses = self.values.get("checkpoint", "final") != "final"
-        in_loss = self.method.loss and self.method.needs_holdout
-        fits = chooses or self.values.get("soup_members") or in_loss
-        return bool(fits) and "validation" in self.values
+        run, in_loss = self.settings, self.method.loss and "holdout" in self.method.needs
+        fits = run.ensemble.checkpoint != "final" or run.one_shot.soup_members or in_loss
+        return bool(fits) and run.role.validation
 
     def add(
         self,
         stage: Stage,
         name: str,
-        settings: Values,
+        settings: RunSettings,
         inputs: Inputs | Callable[[], Inputs],
         *,
         part: str = "code",
@@ -116,7 +113,7 @@ class Planner:
             f"{name}/{version}",
             store,
             code,
-            settings=RunSettings(settings),
+            settings=settings,
             inputs=paths,
             after=tuple(after),
             source=source or {},
@@ -128,7 +125,7 @@ class Planner:
     def add_per_client(
         self,
         stage: Stage,
-        settings: Values,
+        settings: RunSettings,
         inputs: Callable[[int], Inputs],
         *,
         name: str | None = None,
@@ -141,27 +138,27 @@ class Planner:
             self.add(
                 stage,
                 name,
-                settings | {"client": client},
+                settings.changed(client=client),
                 inputs(client),
                 part=f"{prefix}client{client:02}",
                 parts=parts,
                 threads=self.threads,
             )
-            for client in uploading(self.values)
+            for client in uploading(self.settings)
         ]
 
     def add_last(self, inputs: Inputs, threads: int | None = None, **more: Any) -> Job:
         """The job that calls the method, and gives the run's result."""
         method = self.method
-        settings = self.values | method.client_traits | {"method": method.name} | more
+        settings = self.settings.changed(**method.client_traits, method=method.name, **more)
         name = run_name(settings, method.name)
         return self.add(method.stage, name, settings, inputs, threads=threads or self.threads)
 
 
-def _code(stage: Stage, settings: Values, optional: Mapping[str, str]) -> Code:
+def _code(stage: Stage, settings: RunSettings, optional: Mapping[str, str]) -> Code:
     called = [f"{kind}/{settings.get(kind)}" for kind in stage.runs]
     parts = {key: BUILT_IN_MODULES[key] for key in called if key in BUILT_IN_MODULES} | {**optional}
-    if settings.get("spurious_clients"):
+    if settings.split.spurious_clients:
         parts["stamps"] = "oneshot_fl.data.stamps"
     modules = (*[stage.module] * stage.has_code, *parts.values())
     plugins = tuple(key for key in called if key in PLUGINS)

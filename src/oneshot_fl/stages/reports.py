@@ -9,12 +9,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from oneshot_fl.config.identity import digest
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import START_SECONDS, Cost
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.stage import Stage, register_stage
-from oneshot_fl.storage.files import file_digest, write_text
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.files import file_digest, write_text
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 
 Digests = Callable[[Path], str]
 

@@ -14,12 +14,12 @@ from typing import Any
 from oneshot_fl.config.plugin_imports import noting_imports, unnamed_modules
 from oneshot_fl.config.plugins import load_plugins
 from oneshot_fl.errors import DamagedResultError, UserError
-from oneshot_fl.runtime.locks import try_lock
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.divergence import run_stage
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.job_folder import RESULT, JobFolder
-from oneshot_fl.storage.results import Result, fingerprint, save_result
+from oneshot_fl.store.job_folder import RESULT, JobFolder
+from oneshot_fl.store.locks import try_lock
+from oneshot_fl.store.results import Result, fingerprint, save_result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training import machine
 from oneshot_fl.training.machine import least_busy_gpu
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from oneshot_fl.config.identity import run_name
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.cost import cost_of_gathering
 from oneshot_fl.stages.job import Job, Product
@@ -11,7 +10,8 @@ from oneshot_fl.stages.planner import Inputs, Planner
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
 from oneshot_fl.stages.validation import data_of
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import class_shares
 
 
@@ -25,9 +25,9 @@ def _plan_scores(run: Planner) -> Job:
 
 
 def _plan_selection(run: Planner) -> Job:
-    settings = run.client_settings | run.only({"selector_first_seed", "selector_seeds"})
-    first = settings["selector_first_seed"]
-    seeds = [s for s in range(first, first + settings["selector_seeds"]) if s != settings["seed"]]
+    settings = run.client_settings.changed(**run.only({"selector_first_seed", "selector_seeds"}))
+    first, count = settings.ensemble.selector_first_seed, settings.ensemble.selector_seeds
+    seeds = [seed for seed in range(first, first + count) if seed != settings.split.seed]
     scores = {"other_scores": [_plan_scores(run.changed(seed=seed)) for seed in seeds]}
     return run.add(select_checkpoints, run_name(settings), settings, _trained(run) | scores)
 

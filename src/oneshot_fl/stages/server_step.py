@@ -9,10 +9,9 @@ from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.divergence import peak_loss, peak_weight
 from oneshot_fl.stages.job import Job, Product
-from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.outcome_check import COUNTS, checked_outcome
 from oneshot_fl.stages.validation import data_of
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.exchange import Curves, Outcome
 
 
@@ -27,13 +26,13 @@ def with_time_of(*earlier: Result) -> dict[str, Any]:
 
 def call_method(job: Job, subject: object, **offered: object) -> Outcome:
     """Call the job's method with `subject`, and those of the other arguments that it names."""
-    method = METHODS[name := job.settings["method"]]
     if torch := sys.modules.get("torch"):  # not imported for a method that needs none
         torch.manual_seed(job.settings.split.seed)
-    outcome = method.call(method.run, job.settings, subject, **offered)
+    outcome = job.method.server(job.settings, subject, **offered)
     if not isinstance(outcome, Outcome):
         raise UserError(
-            f"`{name}` returned {outcome!r:.80}. Return `Outcome.of(predictions, labels, bytes)`."
+            f"`{job.method.name}` returned {outcome!r:.80}. "
+            "Return `Outcome.of(predictions, labels, bytes)`."
         )
     return outcome
 
@@ -41,15 +40,15 @@ def call_method(job: Job, subject: object, **offered: object) -> Outcome:
 def as_product(
     job: Job, outcome: Outcome, class_counts: np.ndarray, curves: Curves, info: dict[str, Any]
 ) -> Product:
-    method = job.settings["method"]
-    if "validation" in job.settings and "dataset" in job.inputs:
+    method = job.method.name
+    if job.settings.role.validation and "dataset" in job.inputs:
         info = info | {"test_size": len(data_of(job)[0]["test_labels"])}
     try:
         own = f"method/{method}" in PLUGINS
         outcome = checked_outcome(outcome, len(info["classes"]), info["test_size"], own=own)
     except UserError as error:
         raise type(error)(f"The outcome of `{method}` cannot be stored. {error}") from None
-    if "validation" in job.settings:  # only its score is of use
+    if job.settings.role.validation:  # only its score is of use
         accuracy = float(outcome.accuracy)
         return Product({"accuracy": np.array([accuracy])}, info | {"accuracy": accuracy})
     if outcome.weights:
@@ -67,7 +66,8 @@ def as_product(
         arrays |= {f"curve/{name}/step": steps, f"curve/{name}/value": values}
     counts = {name: round(float(getattr(outcome, name))) for name in COUNTS}
     for name, each in (info.get("encoding_bytes") or {}).items():
-        counts[name] += each * job.settings.get("clients", 0)  # pooled rows need no agreement
+        if "clients" in job.settings:  # pooled rows need no agreement
+            counts[name] += each * job.settings.split.clients
     info = info | counts | {"accuracy": float(outcome.accuracy)}
     info |= {"peak_weight": peak_weight(outcome.weights)}
     info |= {"deployed_size": vars(outcome.size)} if outcome.size else {}

@@ -12,11 +12,11 @@ from oneshot_fl.config.identity import result_name, split_slug
 from oneshot_fl.config.settings import SPLIT_KEYS, SplitSettings
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import cost_of_reading
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Inputs, Planner
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 _OF_CLEAN_ONLY = ("groups", "test_groups", "seconds")
 
@@ -24,9 +24,9 @@ _OF_CLEAN_ONLY = ("groups", "test_groups", "seconds")
 def _plan(run: Planner, clean: Inputs) -> Inputs:
     """What stands for the `dataset` and its `split`."""
     settings = run.only(SPLIT_KEYS)
-    if settings.get("corruption", "none") == "none" and not settings.get("label_noise"):
+    if settings.split.corruption == "none" and not settings.split.label_noise:
         return clean
-    name = result_name(settings, [settings["dataset"], *split_slug(settings)])
+    name = result_name(settings, [settings.data.dataset, *split_slug(settings)])
     inputs = {f"other_{key}": job for key, job in clean.items()}
     return dict.fromkeys(clean, run.add(skew_dataset, name, settings, inputs))
 

@@ -33,8 +33,8 @@ from oneshot_fl.data.source import Depth
 from oneshot_fl.data.subset import TEST_SHARE
 from oneshot_fl.data.trees import Folder, Tree
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.digests import content_digest
-from oneshot_fl.storage.files import remember
+from oneshot_fl.store.digests import content_digest
+from oneshot_fl.store.files import remember
 
 _Described = tuple[dict[str, Any], Depth]
 _OF_EACH_ROW = ("labels", "train", "test")

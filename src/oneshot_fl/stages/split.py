@@ -6,27 +6,28 @@ from oneshot_fl.config.identity import result_name, split_slug
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.plugins import call_with
 from oneshot_fl.config.registry import PLUGINS
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import SKEW_KEYS, SPLIT_KEYS, SplitSettings
 from oneshot_fl.data import partition
 from oneshot_fl.data.partition import held_out, units_of
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import START_SECONDS, Cost, Workload
 from oneshot_fl.stages.dataset import prepare_dataset
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Inputs, Planner
 from oneshot_fl.stages.skew import skew_dataset
 from oneshot_fl.stages.stage import register_stage
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner) -> Inputs:
     """The `dataset` and its `split`, as the clients have them."""
     # Pooled training uses none of these three, and gets one client that holds everything.
     whole = {"clients": 1, "partition": DEFAULTS["partition"], "alpha": DEFAULTS["alpha"]}
-    settings = whole | run.only(SPLIT_KEYS - SKEW_KEYS)
+    settings = RunSettings(whole | run.only(SPLIT_KEYS - SKEW_KEYS))
     inputs = {"dataset": prepare_dataset.plan(run)}
-    name = result_name(settings, [settings["dataset"], *split_slug(run.values)])
+    name = result_name(settings, [settings.data.dataset, *split_slug(run.settings)])
     split = run.add(partition_dataset, name, settings, inputs)
     return skew_dataset.plan(run, inputs | {"split": split})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from oneshot_fl.config.registry import REVISIONS
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 
 if TYPE_CHECKING:
     from oneshot_fl.stages.cost import Cost

@@ -11,10 +11,10 @@ from types import FrameType
 from typing import Any
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.runtime.locks import is_locked
-from oneshot_fl.runtime.resume import SIGNALS, Resume
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.runner import describe, load, logged, run_job
+from oneshot_fl.store.locks import is_locked
+from oneshot_fl.store.resume import SIGNALS, Resume
 from oneshot_fl.training.machine import least_busy_gpu
 
 Members = list[dict[str, Any]]
@@ -47,7 +47,7 @@ def in_one_process(members: Members) -> list[bool]:
     # With CUDA's default of 8 queues, a ninth stream waits behind another.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     first = Job.from_plain(members[0]["job"])
-    device = open_device(first.execution.device, first.settings["precision"], first.execution.gpus)
+    device = open_device(first.execution.device, first.precision, first.execution.gpus)
     gc.freeze()  # once, since what a member holds when it is frozen would never be collected
     tasks = [partial(_run_when_free, member, len(members)) for member in members]
     errors = run_on_streams(tasks, device, SIGNALS)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from oneshot_fl.config.identity import run_name
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import START_SECONDS, Cost
 from oneshot_fl.stages.divergence import CANDIDATES, ended_in_nan
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(candidates: Sequence[Planner]) -> Job:
@@ -16,7 +16,7 @@ def _plan(candidates: Sequence[Planner]) -> Job:
     plan = first.method.stage.plan
     jobs = [plan(run) for run in candidates]
     validations = [plan(run.changed(validation=True)) for run in candidates]
-    settings = jobs[0].settings | {"candidates": [job.name.partition("/")[0] for job in jobs]}
+    settings = jobs[0].settings.changed(candidates=[job.name.partition("/")[0] for job in jobs])
     inputs = {"other_candidates": jobs, "other_validations": validations}
     return first.add(choose_candidate, run_name(settings, first.method.name), settings, inputs)
 

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.errors import DivergedError, UserError
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
-from oneshot_fl.stages.cost import Cost, Work, Workload
+from oneshot_fl.stages.cost import Cost, Workload
 from oneshot_fl.stages.job import Job, Product
-from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.planner import Inputs, Planner
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import as_array
 
 
@@ -23,19 +22,19 @@ def _plan(run: Planner) -> Inputs:
     method = run.method
     if not method.upload:
         return {}
-    keys = {"checkpoint", "validation"} | method.keys(method.upload_settings)
-    settings, data = run.client_settings | run.only(keys), partition_dataset.plan(run)
-    clients = {job.settings["client"]: job for job in train_client.plan(run)}
-    jobs = run.add_per_client(
-        compute_upload, settings | {"upload": method.name}, lambda c: data | {"own": [clients[c]]}
-    )
+    keys = {"checkpoint", "validation"} | method.upload.keys
+    settings = run.client_settings.changed(**run.only(keys), upload=method.name)
+    data = partition_dataset.plan(run)
+    clients = {job.client: job for job in train_client.plan(run)}
+    jobs = run.add_per_client(compute_upload, settings, lambda c: data | {"own": [clients[c]]})
     return {"uploads": jobs}
 
 
 def _cost(job: Job, device: str) -> Cost:
     """An epoch's work, with the sizes that the method states."""
-    load, method = Workload(job), METHODS[job.settings["upload"]]
-    own = method.upload_work(load) if method.upload_work else Work()
+    load, upload = Workload(job), job.method.upload
+    assert upload
+    own = load.work_of(upload)
     epoch = load.training(load.train / load.clients, 0, stored_models=0)
     sizes = {key: getattr(own, key) for key in ("cached_bytes", "stored_bytes", "needs")}
     return load.cost(replace(epoch, **sizes), device)
@@ -56,14 +55,14 @@ def compute_upload(job: Job, resume: Resume) -> Product:
     from oneshot_fl.training.client import Client
     from oneshot_fl.training.loop import placed
 
-    federation, method = open_federation(job), METHODS[job.settings["upload"]]
+    federation, method = open_federation(job), job.method
     (trained,), (model,) = job.all_inputs("own"), client_models(job, "own", federation)
     state = trained.under(f"{job.settings.ensemble.checkpoint}/loss/")
     model = placed(model, federation.device).eval()
-    client = Client(federation, job.settings["client"], model, state)
+    client = Client(federation, job.client, model, state)
     client.seed_torch("upload")
     assert method.upload
-    sent = method.call(method.upload, job.settings, client, resume=resume)
+    sent = method.upload(job.settings, client, resume=resume)
     return Product(_as_arrays(sent, method.name), {"devices": []})
 
 

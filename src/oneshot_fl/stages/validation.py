@@ -13,7 +13,7 @@ from oneshot_fl.data.seeds import generator
 from oneshot_fl.data.units import redrawn_whole
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.job import Job
-from oneshot_fl.storage.results import Arrays, Result
+from oneshot_fl.store.results import Arrays, Result
 from oneshot_fl.training.exchange import Ensemble
 
 
@@ -50,7 +50,7 @@ class _Amended(Result):
 def data_of(job: Job) -> tuple[Result, Result]:
     """The job's `dataset` and `split`, as its method may see them."""
     dataset, split = job.input("dataset"), job.input("split")
-    if "validation" not in job.settings:
+    if not job.settings.role.validation:
         return dataset, split
     held = split_of_uploading(split, job.settings)["held"]
     pooled = np.flatnonzero(held)
@@ -64,7 +64,7 @@ def data_of(job: Job) -> tuple[Result, Result]:
 def scored_samples(job: Job) -> tuple[str, np.ndarray]:
     """The part of the stored dataset that the job scores, and the samples' numbers in it."""
     dataset, split = data_of(job)
-    if "validation" in job.settings:
+    if job.settings.role.validation:
         return "train", np.flatnonzero(split["held"] == VALIDATING)
     return "test", np.arange(len(dataset["test_labels"]))
 

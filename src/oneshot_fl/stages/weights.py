@@ -4,25 +4,23 @@ from oneshot_fl.config.identity import model_slug, result_name
 from oneshot_fl.config.settings import BACKBONE_KEYS
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.sizes import Shape, model_size
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Cost
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner, source: dict[str, str]) -> Job:
-    norm = run.values.get("norm", "group")  # a head takes either, as does a model with GroupNorm
-    settings = run.only(BACKBONE_KEYS) | {
-        "norm": norm,
-        "width": run.method.client_width(run.values),
-    }
+    norm = run.settings.model.norm  # a head has none. It takes either, as does GroupNorm
+    width = run.method.client_width(run.settings)
+    settings = run.only(BACKBONE_KEYS).changed(norm=norm, width=width)
     name = result_name(settings, model_slug(settings))
     return run.add(fetch_weights, name, settings, {}, source=source)
 
 
 def _cost(job: Job, device: str) -> Cost:
-    weights = 4 * model_size(Shape.of(job.settings | {"image_size": 32}, classes=1)).parameters
+    weights = 4 * model_size(Shape.of(job.settings.changed(image_size=32), classes=1)).parameters
     return Cost(10, 1e9 + 4 * weights, weights)
 
 

@@ -9,14 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oneshot_fl.config.settings import RunSettings, TrainingSettings
+from oneshot_fl.config.run_settings import RunSettings
+from oneshot_fl.config.settings import TrainingSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.models.networks import Network
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.loop import Loss, Objective, Trainer, check_finite, named, on_device
 from oneshot_fl.training.optimizers import scheduled

@@ -14,7 +14,7 @@ from torch import Tensor
 from oneshot_fl.config.settings import StepSettings, StudentSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.messages import Progress
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Curves
 from oneshot_fl.training.loop import batch_sizes, check_finite, forward, named, predict, scored
 from oneshot_fl.training.optimizers import SGD, Adam

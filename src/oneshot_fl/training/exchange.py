@@ -8,7 +8,7 @@ import numpy as np
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.sizes import Size
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
 
 COUNT_BYTES = 8
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from oneshot_fl.config.registry import RESNETS, is_own_model
-from oneshot_fl.config.settings import ModelSettings, RunSettings
+from oneshot_fl.config.run_settings import RunSettings
+from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.partition import VALIDATING, uploading
 from oneshot_fl.data.seeds import Stream, generator
@@ -14,7 +15,7 @@ from oneshot_fl.data.stamps import draw_stamps, stamped
 from oneshot_fl.models.architectures import InputShape, client_model, shape_of, side_of
 from oneshot_fl.models.build import build_model, draw_defaults, model_to_load
 from oneshot_fl.models.networks import Network, PluginModel
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 from oneshot_fl.training.loop import Trainer
 
 
@@ -40,7 +41,7 @@ class Federation:
     @property
     def uploading(self) -> list[int]:
         """The numbers of the clients that are not among the `absent_clients`."""
-        return uploading(self.settings | {"clients": self.clients})
+        return uploading(self.settings.changed(clients=self.clients))
 
     @property
     def classes(self) -> int:
@@ -50,7 +51,7 @@ class Federation:
     @property
     def outputs(self) -> int:
         """Of each model: one per class, and then any that the method adds."""
-        return self.classes + self.settings.get("extra_outputs", 0)
+        return self.classes + self.settings.role.extra_outputs
 
     @property
     def image_size(self) -> int:

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import oneshot_fl
-from oneshot_fl.runtime.locks import try_lock
+from oneshot_fl.store.locks import try_lock
 
 _PACKAGES = ("torch", "torchvision", "numpy", "safetensors", "PIL")
 FEATURE_CACHE_BYTES = 8 * 10**9  # the most that a job spends on keeping frozen features

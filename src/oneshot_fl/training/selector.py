@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import entr
 
 from oneshot_fl.data.seeds import generator
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 HIDDEN, PENALTY, LARGEST_SHARES = 16, 0.01, 3
 

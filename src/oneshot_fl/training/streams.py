@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from oneshot_fl.runtime.resume import this_thread
+from oneshot_fl.store.resume import this_thread
 
 
 class _RandomState:

@@ -8,7 +8,7 @@ from oneshot_fl.config.base import Integer, Real
 from oneshot_fl.methods.register import register_method
 from oneshot_fl.methods.shared.costs import one_model, work_of_pool
 from oneshot_fl.methods.shared.settings import PoolSettings
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 if TYPE_CHECKING:

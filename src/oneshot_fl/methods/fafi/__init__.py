@@ -51,7 +51,7 @@ def _count(sizes: ModelSizes) -> Counted:
     load=fused_features,
     needs=["images", "classifier", "same_start"],
     defaults={"lr": 0.05},  # the authors'; its clipped gradients learn little at the usual rate
-    loss_passes=lambda _: _VIEWS,
+    loss_work=lambda: _VIEWS,
     count=_count,
     label="FAFI",
     look=("pink", "D"),

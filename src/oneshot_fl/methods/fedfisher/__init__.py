@@ -7,13 +7,13 @@ from pydantic import Field
 
 from oneshot_fl.config.base import Integer, Real, Section
 from oneshot_fl.config.checks import check_holdout
-from oneshot_fl.config.keys import Values
 from oneshot_fl.config.resolve import resolve_training
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.methods.merging import FisherSettings, UploadSize
 from oneshot_fl.methods.register import register_method
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import Work, Workload
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 if TYPE_CHECKING:
@@ -57,37 +57,38 @@ def upload(client: "Client", settings: UploadSettings, resume: Resume) -> dict[s
     return sent
 
 
-def _resolve(values: Values, config: Config) -> set[str]:
-    unused = resolve_training(values, config)
-    if images := values["fedfisher.holdout_images"]:
-        check_holdout(f"fedfisher.holdout_images: {images}", values)
+def _resolve(run: RunSettings, config: Config) -> RunSettings:
+    sent = run.of("fedfisher", UploadSettings)
+    idle = {"fedfisher.rank"} if sent.curvature == "diagonal" else set()
+    if sent.holdout_images:
+        check_holdout(f"fedfisher.holdout_images: {sent.holdout_images}", run)
     else:
-        unused.add("fedfisher.score_every")
-    return unused | ({"fedfisher.rank"} if values["fedfisher.curvature"] == "diagonal" else set())
+        idle.add("fedfisher.score_every")
+    return resolve_training(run, config).without(idle)
 
 
-def _images_sent(load: Workload) -> int:
+def _images_sent(load: Workload, sent: UploadSettings) -> int:
     """By a client of average size."""
-    return min(int(load.held / load.clients), load.values["fedfisher.holdout_images"])
+    return min(int(load.held / load.clients), sent.holdout_images)
 
 
-def _upload_size(load: Workload) -> UploadSize:
-    is_kfac, rank = load.values["fedfisher.curvature"] == "kfac", load.values.get("fedfisher.rank")
-    sample = math.prod(load.input_shape) * (4 if "features" in load.values else 1) + 8
+def _upload_size(load: Workload, sent: UploadSettings) -> UploadSize:
+    sample = math.prod(load.input_shape) * (4 if load.features else 1) + 8
     return UploadSize(
         load,
-        load.layers if is_kfac else (),
+        load.layers if sent.curvature == "kfac" else (),
         has_fisher=True,
-        rank=rank or 0,
-        other_bytes=_images_sent(load) * sample,
+        rank=sent.rank,
+        other_bytes=_images_sent(load, sent) * sample,
         alternative="set `fedfisher.curvature: diagonal`",
     )
 
 
 def _work(load: Workload, settings: FedFisherSettings) -> Work:
-    size, clients = _upload_size(load), load.clients - load.values.get("absent_clients", 0)
-    scored = clients * _images_sent(load) * (settings.steps / settings.score_every + 1)
-    products = settings.steps * (load.values["fedfisher.curvature"] == "kfac")
+    sent = load.settings.of("fedfisher", UploadSettings)
+    size, clients = _upload_size(load, sent), load.settings.uploading_clients
+    scored = clients * _images_sent(load, sent) * (settings.steps / settings.score_every + 1)
+    products = settings.steps * (sent.curvature == "kfac")
     return size.work_of_merging(products, clients * size.square_bytes, scored)
 
 
@@ -100,7 +101,7 @@ def _work(load: Workload, settings: FedFisherSettings) -> Work:
     upload_settings=UploadSettings,
     needs=["one_architecture", "same_start"],
     resolve=_resolve,
-    upload_work=lambda load: _upload_size(load).work_of_measuring(),
+    upload_work=lambda load, settings: _upload_size(load, settings).work_of_measuring(),
     work=_work,
     label="FedFisher",
     look=("blue", "P"),

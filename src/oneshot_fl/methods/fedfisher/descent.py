@@ -14,7 +14,7 @@ from oneshot_fl.methods.merging.layers import as_matrix, set_matrix
 from oneshot_fl.methods.merging.means import diagonal_sums, measured, shares, start_from_mean
 from oneshot_fl.methods.merging.statistics import from_triangle
 from oneshot_fl.models.layers import linear
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Curves
 from oneshot_fl.training.loop import check_finite
 from oneshot_fl.training.server import Server

@@ -1,7 +1,6 @@
 """FedOV (Diao et al., 2023): clients learn to say "unknown", and so vote only on what they know."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,13 +20,13 @@ def _load() -> Callable[[np.ndarray], np.ndarray]:
     return log_votes
 
 
-def _passes(values: Mapping[str, Any]) -> float:
+def _passes(settings: ClientSettings) -> float:
     """Three images train for each sample, and an attack step needs no gradient of the weights."""
-    return 3 + 2 * values["fedov.attack_steps"] / FORWARD_AND_BACK
+    return 3 + 2 * settings.attack_steps / FORWARD_AND_BACK
 
 
 def _count(sizes: ModelSizes) -> Counted:
-    passes = _passes(sizes.values)
+    passes = _passes(sizes.settings.of("fedov", ClientSettings))
     return sum(sizes.clients, Size()), [round(passes * each) for each in sizes.per_sample]
 
 
@@ -39,7 +38,7 @@ def _count(sizes: ModelSizes) -> Counted:
     extra_outputs=1,
     load=_load,
     needs=["images"],
-    loss_passes=_passes,
+    loss_work=_passes,
     count=_count,
     label="FedOV",
     look=("indigo", "h"),

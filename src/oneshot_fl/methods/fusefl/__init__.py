@@ -7,26 +7,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from oneshot_fl.config.keys import Values
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.methods.fusefl.calibration import calibrate, summarize_features
 from oneshot_fl.methods.fusefl.costs import cost_of_finishing, fused_model
 from oneshot_fl.methods.fusefl.settings import (
     STAGE_KEYS,
-    WIDTH,
     FuseFLSettings,
     check_can_be_cut,
+    fusion_of,
+    narrowed,
     resolve_fusion,
 )
 from oneshot_fl.methods.fusefl.stages import fuse_stage
 from oneshot_fl.methods.register import register_method
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.server_step import as_product, call_method
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
-from oneshot_fl.storage.results import Arrays, Result
+from oneshot_fl.store.results import Arrays, Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome, numbered
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Fusion:
 
 def _plan(run: Planner) -> Job:
     inputs = partition_dataset.plan(run) | {"fused": fuse_stage.plan(run)}
-    if run.values["fusefl.calibrate"]:
+    if fusion_of(run.settings).calibrate:
         inputs = inputs | {"statistics": summarize_features.plan(run, inputs)}
     return run.add_last(inputs)
 
@@ -70,11 +71,9 @@ def finish_fusion(job: Job, resume: Resume) -> Product:
     return as_product(job, outcome, federation.split["class_counts"], curves, info)
 
 
-def _resolve(values: Values, config: Config) -> set[str]:
-    check_can_be_cut("fusefl", values)
-    idle = resolve_fusion(values, config)
-    values["width"] = values[WIDTH]
-    return idle
+def _resolve(run: RunSettings, config: Config) -> RunSettings:
+    check_can_be_cut("fusefl", run)
+    return narrowed(resolve_fusion(run, config))
 
 
 def _load(stored: Result) -> Any:

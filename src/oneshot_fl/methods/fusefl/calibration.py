@@ -9,11 +9,11 @@ import numpy as np
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.methods.fusefl.costs import cost_of_summary
 from oneshot_fl.methods.fusefl.settings import FUSION_KEYS, STAGE_KEYS, FuseFLSettings
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Inputs, Planner
 from oneshot_fl.stages.stage import register_stage
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
+from oneshot_fl.store.resume import Resume
 
 if TYPE_CHECKING:
     from torch import nn
@@ -77,7 +77,7 @@ def summarize_features(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.federation import open_federation
 
     weights = job.input("fused").under("model/")
-    features, labels = summed_features(open_federation(job), job.settings["client"], weights)
+    features, labels = summed_features(open_federation(job), job.client, weights)
     return Product(summarize_classes(features, labels), {})
 
 

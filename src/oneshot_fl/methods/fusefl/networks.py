@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -13,16 +13,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.errors import UserError
+from oneshot_fl.methods.fusefl.settings import fusion_of, narrowed
 from oneshot_fl.models.architectures import client_model, module_spans, stage_epochs
 from oneshot_fl.models.build import Module, draw_defaults, empty_model, load_weights
 from oneshot_fl.models.networks import Network
 from oneshot_fl.models.resnet import ResNet
-from oneshot_fl.runtime.resume import Resume
-from oneshot_fl.storage.results import Arrays, Result
+from oneshot_fl.store.results import Arrays, Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.frozen import frozen_features
 from oneshot_fl.training.loop import Samples, Trainer, check_finite, placed, predict
@@ -148,11 +150,11 @@ class Blueprint:
     concatenate: bool
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], classes: int) -> Self:
-        model = ModelSettings.pick({**settings, "width": settings["fusefl.width"]})
-        concatenate = settings.get("fusefl.adapter") != "average"  # stage 0 has no adapter
-        size, clients, stages = (settings[k] for k in ("image_size", "clients", "fusefl.stages"))
-        return cls(model, classes, size, clients, stages, concatenate)
+    def of(cls, run: RunSettings, classes: int) -> Self:
+        own, size = fusion_of(run), run.data.image_size
+        assert size
+        concatenate = own.adapter != "average"
+        return cls(narrowed(run).model, classes, size, run.split.clients, own.stages, concatenate)
 
     def _empty(self, client: int) -> ResNet:
         settings = self.model.model_copy(update={"model": client_model(self.model.model, client)})
@@ -200,7 +202,7 @@ def load_fused(path: Path | str) -> Fused:
     stored = Result(path)
     if stored.info.get("settings", {}).get("method") != "fusefl":
         raise UserError(f"{path} is not a fused model. Give a `fusefl` run's final.safetensors.")
-    blueprint = Blueprint.of(stored.info["settings"], len(stored.info["classes"]))
+    blueprint = Blueprint.of(RunSettings(stored.info["settings"]), len(stored.info["classes"]))
     return blueprint.fused(stored.under(""))
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from oneshot_fl.config.base import NUMBER, Integer, Real, Section
-from oneshot_fl.config.keys import DEFAULTS, Values
 from oneshot_fl.config.resolve import resolve_training
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import TRAINING_KEYS
 from oneshot_fl.errors import UserError
 
@@ -32,25 +32,33 @@ class FuseFLSettings(Section):
     """The rate of the one SGD pass over them."""
 
 
-def resolve_fusion(values: Values, config: Config) -> set[str]:
-    stages, clients = values["fusefl.stages"], values["clients"]
-    if values["epochs"] < stages:
+def fusion_of(run: RunSettings) -> FuseFLSettings:
+    return run.of("fusefl", FuseFLSettings)
+
+
+def resolve_fusion(run: RunSettings, config: Config) -> RunSettings:
+    own, clients, epochs = fusion_of(run), run.split.clients, run.training.epochs
+    if epochs < own.stages:
         raise UserError(
-            f"fusefl.stages is {stages}, but epochs is {values['epochs']}, and each stage needs "
+            f"fusefl.stages is {own.stages}, but epochs is {epochs}, and each stage needs "
             "one. Raise `epochs`, or use fewer stages."
         )
     # These give the paper's widths, at which the fused model is about as large as one plain model.
-    narrowed = max(1, round(values["width"] / (2 if clients == 5 else math.sqrt(clients))))
-    values["fusefl.width"] = values["fusefl.width"] or narrowed
-    idle = ["fusefl.adapter"] if stages == 1 else []
-    if not values["fusefl.calibrate"]:
+    width = max(1, round(run.model.width / (2 if clients == 5 else math.sqrt(clients))))
+    idle = ["fusefl.adapter"] if own.stages == 1 else []
+    if not own.calibrate:
         idle += ["fusefl.calibration_samples", "fusefl.calibration_lr"]
-    values |= {key: DEFAULTS[key] for key in idle}
-    return resolve_training(values, config, WIDTH)
+    run = run.changed("fusefl", width=own.width or width).reset(idle)
+    return resolve_training(run, config, WIDTH)
 
 
-def check_can_be_cut(method: str, values: Values) -> None:
-    if values["model"] == "resnet8":
+def narrowed(run: RunSettings) -> RunSettings:
+    """With each client's width as the `width`."""
+    return run.changed(width=fusion_of(run).width)
+
+
+def check_can_be_cut(method: str, run: RunSettings) -> None:
+    if run.model.model == "resnet8":
         raise UserError(
             f"`{method}` cuts a network at each of four groups of blocks, and resnet8 has three. "
             "Use resnet10 or a deeper model."

@@ -3,25 +3,25 @@
 import numpy as np
 
 from oneshot_fl.config.identity import run_name
-from oneshot_fl.config.keys import Values
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.methods.fusefl.costs import cost_of_fusing, cost_of_training
-from oneshot_fl.methods.fusefl.settings import STAGE_KEYS, WIDTH
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.methods.fusefl.settings import STAGE_KEYS, WIDTH, fusion_of, narrowed
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Inputs, Planner
 from oneshot_fl.stages.server_step import with_time_of
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 
 def _plan_clients(
-    run: Planner, settings: Values, stage: int, earlier: Inputs, own: list[Job]
+    run: Planner, settings: RunSettings, stage: int, earlier: Inputs, own: list[Job]
 ) -> list[Job]:
     """`earlier` is the fusion of the stage before, and `own` that stage's clients."""
     data = partition_dataset.plan(run)
     return run.add_per_client(
         train_stage,
-        settings | {"stage": stage},
+        settings.changed(stage=stage),
         lambda client: data | (earlier | {"own": [own[client]]} if stage else run.start),
         name=run_name(settings),
         prefix=f"stage{stage}_",
@@ -43,7 +43,7 @@ def train_stage(job: Job, resume: Resume) -> Product:
     from oneshot_fl.stages.federation import describe_federation, open_federation, starting_weights
 
     federation = open_federation(job)
-    client, stage = job.settings["client"], job.settings["stage"]
+    client, stage = job.client, job.settings.role.stage
     shared, kept, info = {}, {}, describe_federation(federation, client)
     if stage:
         fusion = job.input(f"fusion{stage - 1}")
@@ -57,15 +57,15 @@ def train_stage(job: Job, resume: Resume) -> Product:
 
 def _plan_fusion(run: Planner) -> Job:
     """The last of the stages, each of which is a job per client and then a fusion."""
-    settings = run.only(STAGE_KEYS | {"fusefl.stages", WIDTH}) | {"width": run.values[WIDTH]}
+    settings = narrowed(run.only(STAGE_KEYS | {"fusefl.stages", WIDTH}))
     clients, earlier = list[Job](), Inputs()
-    for stage in range(settings["fusefl.stages"]):
+    for stage in range(fusion_of(settings).stages):
         clients = train_stage.plan(run, settings, stage, earlier, clients)
-        own, inputs = settings | {"stage": stage}, earlier | {"clients": clients}
+        own, inputs = settings.changed(stage=stage), earlier | {"clients": clients}
         fusion = run.add(fuse_stage, run_name(settings), own, inputs, part=f"stage{stage}")
         earlier = {f"fusion{stage}": fusion}
         # The first stage has no adapter, so both kinds share it.
-        settings = settings | run.only({"fusefl.adapter"})
+        settings = settings.changed(**run.only({"fusefl.adapter"}))
     return fusion
 
 
@@ -73,7 +73,7 @@ def _plan_fusion(run: Planner) -> Job:
 def fuse_stage(job: Job, resume: Resume) -> Product:
     """Puts the clients' modules of one stage beside the earlier ones."""
     clients = job.all_inputs("clients")
-    stage = job.settings["stage"]
+    stage = job.settings.role.stage
     earlier = [job.input(f"fusion{stage - 1}")] if stage else []
     uploads = [client.under("upload/") for client in clients]
     weights = {

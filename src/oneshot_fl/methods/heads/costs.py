@@ -11,8 +11,8 @@ class HeadWorkload(Workload):
         super().__init__(job)
         self.backbone: Size = HUB_BACKBONE
         self.widths = [HUB_FEATURES] * MAX_DEPTHS
-        if "features" in self.values:
-            self.widths = [self.values["features"]]
+        if self.features:
+            self.widths = [self.features]
         elif "model" in job.settings:
             shape = Shape.of(job.settings, classes=1)
             self.backbone = model_size(shape)
@@ -21,7 +21,7 @@ class HeadWorkload(Workload):
             4 * (self.widths[0] + 5 * sum(self.widths[1:])) * (self.train + self.test)
         )
 
-    def features(self, settings: FeatureSettings) -> int:
+    def length(self, settings: FeatureSettings) -> int:
         earlier = sum(self.widths[1 : settings.depths]) * (4 if settings.quadrants else 1)
         return self.widths[0] + earlier + settings.random_features
 
@@ -31,7 +31,7 @@ class HeadWorkload(Workload):
     @property
     def knows_backbone(self) -> bool:
         """A Hub model's widths are a guess until it is fetched."""
-        return "features" in self.values or "model" in self.job.settings
+        return bool(self.features) or "model" in self.job.settings
 
     def all_features(self) -> list[Need]:
         what = f"the features of {self.train + self.test:,} images, and their copy for saving"
@@ -39,7 +39,7 @@ class HeadWorkload(Workload):
         return [need] * (self.is_counted and self.knows_backbone)
 
     def moments(self, settings: FeatureSettings) -> list[Need]:
-        side = self.features(settings) if self.knows_backbone else settings.random_features
+        side = self.length(settings) if self.knows_backbone else settings.random_features
         what = f"the {side:,} × {side:,} products of features"
         keys = ["random_features"] * bool(settings.random_features)
         keys += ["depths"] * (settings.depths > 1)

@@ -1,24 +1,24 @@
 """Passes every image through a frozen backbone, once for all seeds and splits."""
 
 from oneshot_fl.config.datasets import BUILT_IN
-from oneshot_fl.config.heads import HUB_IMAGE_SIZE
+from oneshot_fl.config.heads import HUB_IMAGE_SIZE, FeatureSettings
 from oneshot_fl.config.identity import model_slug, result_name
 from oneshot_fl.config.settings import BACKBONE_KEYS, DATA_KEYS, SPLIT_KEYS
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.heads.costs import HeadWorkload
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import CPU_FLOPS, GPU_FLOPS, START_SECONDS, Cost, estimate
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Inputs, Planner
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 
 _RESIZE_SECONDS = 5e-4
 
 
 def _stored_side(run: Planner) -> int:
     """Small images are enlarged batch by batch. CIFAR-10 at 224 px would take 9 GB."""
-    side, dataset = run.values["image_size"] or HUB_IMAGE_SIZE, run.values["dataset"]
+    side, dataset = run.settings.data.image_size or HUB_IMAGE_SIZE, run.settings.data.dataset
     if dataset in BUILT_IN:
         return min(side, BUILT_IN[dataset].image_size)
     return min(side, max(run.jobs.dataset_source(dataset).get("side") or side, 16))
@@ -26,15 +26,16 @@ def _stored_side(run: Planner) -> int:
 
 def _plan(run: Planner) -> Inputs:
     """The `dataset`, its `split`, and the `features` of each view of any images."""
-    if "vectors" in run.jobs.dataset_source(run.values["dataset"]):
+    if "vectors" in run.jobs.dataset_source(run.settings.data.dataset):
         return partition_dataset.plan(run)
     data = partition_dataset.plan(run.changed(image_size=_stored_side(run)))
     data_keys = SPLIT_KEYS if data["dataset"] is data["split"] else DATA_KEYS  # if it is skewed
     settings = run.only(data_keys | BACKBONE_KEYS | {"precision"})
-    name = result_name(settings, [settings["dataset"], *model_slug(settings)])
+    name = result_name(settings, [settings.data.dataset, *model_slug(settings)])
     inputs = {"dataset": data["dataset"]} | run.start
-    views = ["plain", "mirrored"] if run.values[f"{run.method.name}.flips"] else ["plain"]
-    each = [(view, settings | {"mirrored": view == "mirrored"}) for view in views]
+    flips = run.settings.of(run.method.name, FeatureSettings).flips
+    views = ["plain", "mirrored"] if flips else ["plain"]
+    each = [(view, settings.changed(mirrored=view == "mirrored")) for view in views]
     jobs = [
         run.add(extract_features, name, own, inputs, part=view, threads=run.threads)
         for view, own in each
@@ -53,7 +54,7 @@ def _cost(job: Job, device: str) -> Cost:
 def extract_features(job: Job, resume: Resume) -> Product:
     import torch
 
-    from oneshot_fl.heads.backbones import Backbone, describe_backbone
+    from oneshot_fl.models.backbones import Backbone, describe_backbone
     from oneshot_fl.training.devices import start_torch
 
     precision = job.settings.training.precision
@@ -79,7 +80,7 @@ def extract_features(job: Job, resume: Resume) -> Product:
         for start in range(int(done[part]), len(pixels), backbone.batch_size):
             resume.save_if_due()
             span = slice(start, start + backbone.batch_size)
-            for name, values in backbone(pixels[span], mirrored=job.settings["mirrored"]).items():
+            for name, values in backbone(pixels[span], mirrored=job.settings.role.mirrored).items():
                 features[f"{part}/{name}"][span] = torch.from_numpy(values)
             done[part] += len(pixels[span])
             progress.update(sum(map(int, done.values())), part)

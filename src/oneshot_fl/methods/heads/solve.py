@@ -8,23 +8,22 @@ import numpy as np
 
 from oneshot_fl.config.heads import FeatureSettings, HeadSettings
 from oneshot_fl.data.partition import uploading
-from oneshot_fl.heads.features import labelled_batches
-from oneshot_fl.heads.linear import Head, score_shrinkages, with_intercept
-from oneshot_fl.heads.privacy import denoised, noise_deviation
-from oneshot_fl.heads.recipe import Recipe, save_head, save_vector_head
-from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.methods.heads.costs import HeadWorkload
 from oneshot_fl.methods.heads.extract import extract_features
+from oneshot_fl.methods.heads.features import labelled_batches
+from oneshot_fl.methods.heads.linear import Head, score_shrinkages, with_intercept
+from oneshot_fl.methods.heads.privacy import denoised, noise_deviation
+from oneshot_fl.methods.heads.recipe import Recipe, save_head, save_vector_head
+from oneshot_fl.methods.heads.statistics import Statistics
 from oneshot_fl.methods.heads.summarize import summarize_client, views_of
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.cost import CPU_FLOPS, START_SECONDS, Cost
 from oneshot_fl.stages.job import Job, Product
-from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.server_step import as_product
 from oneshot_fl.stages.stage import register_stage
 from oneshot_fl.stages.validation import scored_samples
-from oneshot_fl.storage.results import Arrays, Result
+from oneshot_fl.store.results import Arrays, Result
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 
 
@@ -34,8 +33,8 @@ def _plan(run: Planner) -> Job:
 
 
 def _cost(job: Job, device: str) -> Cost:
-    load, own = HeadWorkload(job), job.settings.of(job.settings["method"], HeadSettings)
-    side = load.features(own)
+    load, own = HeadWorkload(job), job.settings.of(job.method.name, HeadSettings)
+    side = load.length(own)
     operations = side**3 / 3 * (8 if own.tune_shrinkage else 1)
     seconds = START_SECONDS + 4 * operations / CPU_FLOPS
     return Cost(seconds, load.memory_bytes(side), 1e5, needs=load.moments(own))
@@ -45,7 +44,7 @@ def _cost(job: Job, device: str) -> Cost:
     "heads", revision=1, shares=("head_statistics",), plan=_plan, cost=_cost, runs=("method",)
 )
 def solve_head(job: Job, resume: Resume) -> Product:
-    method, dataset = job.settings["method"], job.input("dataset")
+    method, dataset = job.method.name, job.input("dataset")
     own, classes = job.settings.of(method, HeadSettings), dataset.info["classes"]
     head, choice = _fit(job, own, len(classes))
 
@@ -95,9 +94,11 @@ def _fit(job: Job, settings: HeadSettings, classes: int) -> tuple[Head, dict[str
         uploads = (Result(path).under(f"{part}/") for path in job.inputs["summaries"])
         return reduce(add, (Statistics.received(upload, classes) for upload in uploads))
 
-    method, trained = METHODS[job.settings["method"]], total("trained")
+    method, trained = job.method, total("trained")
     fit = (
-        method.run if method.has_logits or "features" in job.inputs else with_intercept(method.run)
+        method.server.function
+        if method.has_logits or "features" in job.inputs
+        else with_intercept(method.server.function)
     )
     if settings.epsilon:
         each = noise_deviation(settings.epsilon, settings.delta)

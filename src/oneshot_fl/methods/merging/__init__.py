@@ -81,7 +81,7 @@ class UploadSize:
         The server holds `unpacked` bytes besides the uploads, and predicts `scored` more images.
         """
         load, size = self.load, self.load.size
-        clients = load.clients - load.values.get("absent_clients", 0)
+        clients = load.settings.uploading_clients
         multiply_adds = products * clients * size.parameters**1.5
         multiply_adds += size.multiply_adds * (load.test + scored)
         held = clients * self.bytes + unpacked

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oneshot_fl.models.layers import linear
+from oneshot_fl.models.sizes import Layer
 
 Dense = nn.Linear | nn.Conv2d
 Norm = nn.BatchNorm1d | nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm
@@ -124,3 +125,20 @@ def squared_gradients(
         for x, slope in zip(inputs.split(count), slopes.split(count), strict=True):
             gradients = slope.unflatten(1, groups) @ x.unflatten(1, groups).mT
             yield "weight", gradients.square_().sum(0)
+
+
+def matrix_layers(model: nn.Module, input_shape: tuple[int, ...]) -> list[Layer]:
+    """The shapes of the layers that a merge takes as matrices, for planning its memory."""
+    found = measurable_layers(model, torch.zeros(2, *input_shape))
+    return [
+        Layer(
+            name.removeprefix("network."),
+            (weight := layer.get_parameter("weight"))[0].numel(),
+            len(weight),
+            has_bias=layer.bias is not None,
+            is_convolution=weight.ndim > 2,
+            grows_with=None if weight.ndim > 2 else "image_size",
+        )
+        for name, layer in found.items()
+        if is_matrix(layer)
+    ]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.merging import layers as of_layer
 from oneshot_fl.models.layers import linear
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import Client
 
 _BATCH_VALUES = 2**18  # patches are up to 50 times as large as the maps that they come from

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from oneshot_fl.config.base import NUMBER, Integer, Real, Section
-from oneshot_fl.config.keys import Values
 from oneshot_fl.config.resolve import resolve_training
 from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import CLIENT_KEYS
 from oneshot_fl.methods.fusefl.settings import (
     FUSION_KEYS,
@@ -23,15 +23,14 @@ from oneshot_fl.methods.fusefl.settings import (
 )
 from oneshot_fl.methods.fusefl.stages import fuse_stage
 from oneshot_fl.methods.register import register_method
-from oneshot_fl.runtime.resume import Resume
 from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.cost import Cost, Work, Workload
 from oneshot_fl.stages.job import Job, Product
-from oneshot_fl.stages.method import METHODS
 from oneshot_fl.stages.planner import Planner
 from oneshot_fl.stages.server_step import as_product, call_method
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 from oneshot_fl.training.machine import FEATURE_CACHE_BYTES
 
@@ -57,12 +56,16 @@ class ProbeSettings(Section):
     """Training images that the probes learn from, drawn at random. Unset: all of them."""
 
 
-def _resolve(values: Values, config: Config) -> set[str]:
+def _is_fused(run: RunSettings) -> bool:
+    return run.of("probe", ProbeSettings).of == "fused"
+
+
+def _resolve(run: RunSettings, config: Config) -> RunSettings:
     """It depends on the settings of one of two models."""
-    check_can_be_cut("probe", values)
-    if values["probe.of"] == "fused":
-        return resolve_fusion(values, config) | (_KEYS - STAGE_KEYS - FUSION_KEYS)
-    return resolve_training(values, config) | FUSION_KEYS
+    check_can_be_cut("probe", run)
+    if _is_fused(run):
+        return resolve_fusion(run, config).without(_KEYS - STAGE_KEYS - FUSION_KEYS)
+    return resolve_training(run, config).without(FUSION_KEYS)
 
 
 def _work(load: Workload, settings: ProbeSettings) -> Work:
@@ -82,15 +85,14 @@ def _work(load: Workload, settings: ProbeSettings) -> Work:
 
 def _plan(run: Planner) -> Job:
     data = partition_dataset.plan(run)
-    if run.values["probe.of"] == "fused":
+    if _is_fused(run.settings):
         return run.add_last(data | {"fused": fuse_stage.plan(run)})
     return run.add_last(data | {"clients": train_client.plan(run)[:1]})
 
 
 def _cost(job: Job, device: str) -> Cost:
-    load, method = Workload(job), METHODS[job.settings["method"]]
-    assert method.work
-    return load.cost(method.call(method.work, job.settings, load), device)
+    load = Workload(job)
+    return load.cost(load.work_of(job.method.server), device)
 
 
 @register_stage(

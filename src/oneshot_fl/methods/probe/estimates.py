@@ -19,7 +19,7 @@ from oneshot_fl.models.build import build_model, draw_defaults
 from oneshot_fl.models.layers import BatchNorm
 from oneshot_fl.models.networks import Network
 from oneshot_fl.models.resnet import ResNet
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.frozen import Recomputed, frozen_features

@@ -46,7 +46,7 @@ def work_of_student(
     per_image = 3 * load.shape.image_size**2 + 4 * load.classes * clients
     pool = 4 * (images or epochs * batch) * per_image  # saving copies it
     activations = (clients + 2) * batch * size.activations
-    own = f"{load.values['method']}."
+    own = f"{load.settings.role.method}."
     what = "its pool of images, with each client's logits"
     fix = load.lower(f"{own}epochs", f"{own}batch_size", "image_size")
     is_pooled = isinstance(settings, PoolSettings)

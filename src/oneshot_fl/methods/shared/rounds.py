@@ -9,7 +9,7 @@ from torch import Tensor
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.shared.settings import RoundSettings, ServerAdamSettings
 from oneshot_fl.models.live_taps import full_weights
-from oneshot_fl.runtime.resume import Resume
+from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome, numbered
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.loop import Trainer, check_finite, classified

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import atomic_path
+from oneshot_fl.store.files import atomic_path
 
 _FLAGS = "-O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -mfma -shared -fPIC"
 _VECTORS = {"AVX2": "-mavx2", "AVX512": "-mavx512f -mavx512bw -mprefer-vector-width=512"}

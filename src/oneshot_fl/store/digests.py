@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import file_digest, is_stray, remember
+from oneshot_fl.store.files import file_digest, is_stray, remember
 
 
 def _walk(path: str, name: str) -> Iterator[tuple[str, str]]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from oneshot_fl.errors import DamagedFileError
-from oneshot_fl.storage.files import atomic_path, write_text
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.files import atomic_path, write_text
+from oneshot_fl.store.results import Result
 
 RESULT = "result.safetensors"
 MARKER = "done"

@@ -13,7 +13,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from oneshot_fl.errors import DamagedResultError, UserError
-from oneshot_fl.storage.files import atomic_path
+from oneshot_fl.store.files import atomic_path
 
 Arrays = Mapping[str, np.ndarray]
 

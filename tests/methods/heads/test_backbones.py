@@ -9,8 +9,9 @@ from reference import CPU
 from torchvision import transforms
 from torchvision.models.feature_extraction import create_feature_extractor
 
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.backbones import Backbone, describe_backbone
+from oneshot_fl.models.backbones import Backbone, describe_backbone
 from oneshot_fl.sites.setup import fetch_backbone
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 20, 20, 3), np.uint8)
@@ -19,7 +20,9 @@ RESNET = {"model": "resnet18", "stem": "imagenet", "width": 64}
 
 def opened(source, image_size=None):
     weights, info = fetch_backbone(str(source), "resnet18")
-    return Backbone(describe_backbone(RESNET | {"image_size": image_size}, info), weights, CPU)
+    return Backbone(
+        describe_backbone(RunSettings(RESNET, image_size=image_size), info), weights, CPU
+    )
 
 
 def plain_inputs(size, mean, deviation, *more):

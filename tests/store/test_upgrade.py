@@ -19,7 +19,7 @@ from oneshot_fl.config.registry import BUILT_IN_MODULES, REVISIONS
 from oneshot_fl.methods import METHODS
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.stage import STAGES
-from oneshot_fl.storage.results import Result
+from oneshot_fl.store.results import Result
 
 pytestmark = pytest.mark.xdist_group("upgrade")
 FIRST = "dde888131b0efca4ae365cf77f37b9ab6dbe8bcd"

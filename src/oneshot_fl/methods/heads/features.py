@@ -7,7 +7,7 @@ import numpy as np
 
 from oneshot_fl.config.heads import FeatureSettings, HeadSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
 
 BATCH_SIZE = 4096
 MAX_FEATURES = 24_000  # Σxxᵀ then takes 4.6 GB

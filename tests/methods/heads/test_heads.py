@@ -16,10 +16,10 @@ from sklearn.preprocessing import StandardScaler
 from oneshot_fl.config.heads import FeatureSettings, HeadSettings
 from oneshot_fl.data.partition import dirichlet
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.features import head_features
-from oneshot_fl.heads.linear import holdout_score, score_shrinkages, solve_shrunk
-from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.methods import gaussian_head, ridge_head
+from oneshot_fl.methods.heads.features import head_features
+from oneshot_fl.methods.heads.linear import holdout_score, score_shrinkages, solve_shrunk
+from oneshot_fl.methods.heads.statistics import Statistics
 
 FEATURES, LABELS = load_digits(return_X_y=True)  # three of its pixels are constant
 

@@ -13,9 +13,9 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 
 from oneshot_fl.config.heads import HeadSettings
-from oneshot_fl.heads.linear import ROUNDING, Fit, feature_units
-from oneshot_fl.heads.privacy import denoised, from_generator, noise_floor, noised
-from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads.linear import ROUNDING, Fit, feature_units
+from oneshot_fl.methods.heads.privacy import denoised, from_generator, noise_floor, noised
+from oneshot_fl.methods.heads.statistics import Statistics
 
 CANDIDATES = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 MAX_CLASSES, MIN_SHRINKAGE = 2000, 1e-6

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oneshot_fl.heads.statistics import Statistics, triangle_of
+from oneshot_fl.methods.heads.statistics import Statistics, triangle_of
 
 COUNT_WEIGHT = 0.25  # counts are few and large, so they need little of the budget
 SENSITIVITY = math.sqrt(COUNT_WEIGHT**2 + 2)

@@ -9,11 +9,11 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.stats import kstest, norm
 
 from oneshot_fl.config.heads import FeatureSettings, HeadSettings
-from oneshot_fl.heads import privacy
-from oneshot_fl.heads.features import direction, head_features
-from oneshot_fl.heads.privacy import SENSITIVITY, noise_deviation
-from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.methods import gaussian_head
+from oneshot_fl.methods.heads import privacy
+from oneshot_fl.methods.heads.features import direction, head_features
+from oneshot_fl.methods.heads.privacy import SENSITIVITY, noise_deviation
+from oneshot_fl.methods.heads.statistics import Statistics
 
 LARGEST = float(np.finfo(np.float32).max)
 POOLED = arrays(

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.storage.results import Result, fingerprint, save_result
+from oneshot_fl.store.results import Result, fingerprint, save_result
 
 SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 this_thread = threading.local()

@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field
 
 from oneshot_fl.config.base import Section
-from oneshot_fl.config.heads import FeatureSettings
+from oneshot_fl.config.heads import BackboneDescription, FeatureSettings
 from oneshot_fl.config.weights import weights_kind
 from oneshot_fl.data.encoding import how_to_encode
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.linear import Head
-from oneshot_fl.storage.results import (
+from oneshot_fl.methods.heads.linear import Head
+from oneshot_fl.store.results import (
     FORMAT_VERSION,
     SITE_FORMAT_VERSION,
     Result,
@@ -21,20 +21,6 @@ from oneshot_fl.storage.results import (
 )
 
 LOCAL_COPY = "a local copy"
-Colour = tuple[float, float, float]
-
-
-class BackboneDescription(Section):
-    source: str
-    """Where its weights came from, as `weights` spells it, or else `LOCAL_COPY`."""
-    digest: str | None
-    """Their fingerprint. Random ones have none."""
-    kind: Literal["resnet", "transformers"]
-    architecture: dict[str, Any]
-    """A ResNet's `model`, `stem` and `width`, or a transformers config."""
-    mean: Colour
-    deviation: Colour
-    image_size: int = Field(ge=16, le=1024)
 
 
 class Recipe(Section):

@@ -14,7 +14,7 @@ from typing import IO, Any
 from charset_normalizer import from_bytes
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.storage.files import is_stray
+from oneshot_fl.store.files import is_stray
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _PIECE_BYTES = 2**18

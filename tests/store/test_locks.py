@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from oneshot_fl.runtime import locks
-from oneshot_fl.runtime.locks import is_locked, try_lock
+from oneshot_fl.store import locks
+from oneshot_fl.store.locks import is_locked, try_lock
 
 FORK = multiprocessing.get_context("fork")
 

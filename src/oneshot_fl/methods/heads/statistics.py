@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
 
 
 def _upper(side: int) -> np.ndarray:

@@ -10,15 +10,15 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from oneshot_fl.config.heads import MAX_DEPTHS
+from oneshot_fl.config.heads import MAX_DEPTHS, BackboneDescription
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.data.images import PIXEL_STATISTICS
 from oneshot_fl.data.seeds import generator
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads import hub_backbones
-from oneshot_fl.heads.recipe import BackboneDescription
+from oneshot_fl.models import hub_backbones
 from oneshot_fl.models.build import build_model, placed
-from oneshot_fl.storage.results import Arrays
+from oneshot_fl.store.results import Arrays
 
 Depths = Callable[[Tensor], list[tuple[Tensor, Tensor]]]
 """From the last depth back: a vector for the whole image, and a map."""
@@ -26,21 +26,22 @@ _PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**23}  # on the CPU, so that the map
 
 
 def describe_backbone(
-    settings: Mapping[str, Any], weights_info: Mapping[str, Any]
+    settings: RunSettings, weights_info: Mapping[str, Any]
 ) -> BackboneDescription:
     """`weights_info` is what came with the weights. It is empty for random ones."""
     source = {"source": weights_info.get("source", "random")}
     source["digest"] = weights_info.get("fingerprint")
     if own := weights_info.get("transformers"):
-        size = {"image_size": settings["image_size"] or own["image_size"]}
+        size = {"image_size": settings.data.image_size or own["image_size"]}
         return BackboneDescription(kind="transformers", **source | own | size)
+    assert settings.data.image_size
     mean, deviation = PIXEL_STATISTICS[weights_info.get("normalize", "imagenet")]
     return BackboneDescription(
         kind="resnet",
-        architecture={key: settings[key] for key in ("model", "stem", "width")},
+        architecture=settings.model.model_dump(include={"model", "stem", "width"}),
         mean=mean,
         deviation=deviation,
-        image_size=settings["image_size"],
+        image_size=settings.data.image_size,
         **source,
     )
 

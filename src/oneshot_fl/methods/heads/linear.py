@@ -7,7 +7,7 @@ import numpy as np
 
 from oneshot_fl.config.heads import HeadSettings
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.statistics import Statistics
+from oneshot_fl.methods.heads.statistics import Statistics
 
 SHRINKAGES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6)
 ROUNDING = 1e-10  # of a second moment: any less variance is what subtracting the mean left behind

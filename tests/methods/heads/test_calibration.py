@@ -6,11 +6,11 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 from oneshot_fl.config.heads import HeadSettings
-from oneshot_fl.heads import privacy
-from oneshot_fl.heads.calibration import CANDIDATES, _Trial, calibrate, why_not
-from oneshot_fl.heads.features import direction
-from oneshot_fl.heads.statistics import Statistics
 from oneshot_fl.methods import METHODS
+from oneshot_fl.methods.heads import privacy
+from oneshot_fl.methods.heads.calibration import CANDIDATES, _Trial, calibrate, why_not
+from oneshot_fl.methods.heads.features import direction
+from oneshot_fl.methods.heads.statistics import Statistics
 
 HEADS = [METHODS["gaussian_head"], METHODS["ridge_head"]]
 
@@ -28,14 +28,16 @@ def test_the_moments_are_those_of_leaving_each_sample_out(method, standardize):
     (rows, labels), settings = blobs(150, 1), HeadSettings(shrinkage=0.2, standardize=standardize)
     total, scores = Statistics.of([(rows, labels)], 3), []
     for kept in ~np.eye(len(rows), dtype=bool):
-        head = method.run(Statistics.of([(rows[kept], labels[kept])], 3), settings)
+        head = method.server.function(Statistics.of([(rows[kept], labels[kept])], 3), settings)
         scores.append(head(rows[~kept])[0])
-    fitted = method.run(total, settings)(rows)
+    fitted = method.server.function(total, settings)(rows)
     scores, fitted = (each - np.mean(each, axis=1, keepdims=True) for each in (scores, fitted))
     means, in_sample = (
         np.array([s[labels == c].mean(0) for c in range(3)]) for s in (scores, fitted)
     )
-    ours = _Trial(total, total, 0, settings, method.has_logits).left_out(method.run, 0.2)
+    ours = _Trial(total, total, 0, settings, method.has_logits).left_out(
+        method.server.function, 0.2
+    )
     assert np.abs(ours.means - means).max() < 0.15 * np.abs(in_sample - means).max()
     spread = np.trace(np.cov((scores - means[labels]).T))
     assert np.trace(ours.covariance) == pytest.approx(spread, rel=0.15)
@@ -52,10 +54,14 @@ def test_confidence_comes_near_accuracy_where_the_head_overfits(method):
     new, gaps, gains = blobs(3000, 0), [], []
     for seed in range(1, 6):
         total = Statistics.of([blobs(100, seed)], 3)
-        chosen = calibrate(method.run, total, 0, HeadSettings(), CANDIDATES, method.has_logits)
-        head = method.run(total, HeadSettings(shrinkage=chosen[0]))
+        chosen = calibrate(
+            method.server.function, total, 0, HeadSettings(), CANDIDATES, method.has_logits
+        )
+        head = method.server.function(total, HeadSettings(shrinkage=chosen[0]))
         gap, accuracy = gap_and_accuracy(head, chosen[1], *new)
-        old_gap, old_accuracy = gap_and_accuracy(method.run(total, HeadSettings()), 1, *new)
+        old_gap, old_accuracy = gap_and_accuracy(
+            method.server.function(total, HeadSettings()), 1, *new
+        )
         assert abs(old_gap) > 0.1
         gaps.append(gap)
         gains.append(accuracy - old_accuracy)
@@ -68,7 +74,7 @@ def test_noise_is_not_taken_for_signal():
     rows, is_new = direction(rows), np.arange(len(rows)) % 3 == 0
     exact = Statistics.of([(rows[~is_new], labels[~is_new])], 10)
     noisy = privacy.noised(exact, 6, privacy.from_generator(np.random.default_rng(99)))
-    fit = HEADS[0].run
+    fit = HEADS[0].server.function
     shrinkage, temperature = calibrate(fit, noisy, 6, HeadSettings(), CANDIDATES, True)
     head = fit(privacy.denoised(noisy, 6), HeadSettings(shrinkage=shrinkage))
     gap, accuracy = gap_and_accuracy(head, temperature, rows[is_new], labels[is_new])
@@ -88,7 +94,7 @@ def test_with_many_classes_a_shrinkage_that_would_ruin_the_head_is_not_chosen():
     mixing = draw.normal(size=(64, 64)) * np.arange(1, 65)[:, None] ** -0.7
     centres, labels = 0.6 * draw.normal(size=(50, 64)), np.arange(1500) % 50
     rows, new = ((centres[labels] + draw.normal(size=(1500, 64))) @ mixing for _ in range(2))
-    fit, total = HEADS[0].run, Statistics.of([(rows, labels)], 50)
+    fit, total = HEADS[0].server.function, Statistics.of([(rows, labels)], 50)
     chosen, _ = calibrate(fit, total, 0, HeadSettings(), CANDIDATES, True)
     heads = {each: fit(total, HeadSettings(shrinkage=each)) for each in CANDIDATES}
     accuracies = {key: np.mean(head(new).argmax(1) == labels) for key, head in heads.items()}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import SplitSettings
 from oneshot_fl.data.partition import uploading
 from oneshot_fl.data.skew import KINDS, Domain, dealt, domains_of, noisy_labels
@@ -74,7 +75,7 @@ def test_each_noisy_client_has_exactly_its_share_of_wrong_labels():
 
 def test_the_absent_stay_absent_and_follow_the_seed():
     def present(absent, seed=1):
-        return set(uploading({"clients": 10, "absent_clients": absent, "seed": seed}))
+        return set(uploading(RunSettings(clients=10, absent_clients=absent, seed=seed)))
 
     assert [len(present(absent)) for absent in (0, 3, 9)] == [10, 7, 1]
     assert present(9) < present(3) != present(3, seed=2)

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_fl.config.heads import HUB_IMAGE_SIZE
+from oneshot_fl.config.heads import HUB_IMAGE_SIZE, BackboneDescription
 from oneshot_fl.config.weights import check_transformers_installed, weights_kind
 from oneshot_fl.errors import UserError
-from oneshot_fl.heads.recipe import BackboneDescription
 from oneshot_fl.models.checkpoints import check_is_no_other_file
 from oneshot_fl.models.hub import download_file
 

@@ -5,8 +5,8 @@ import pytest
 import safetensors.numpy
 
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.storage import results
-from oneshot_fl.storage.results import Result, save_result
+from oneshot_fl.store import results
+from oneshot_fl.store.results import Result, save_result
 
 ARRAYS = {
     "bytes": np.arange(7, dtype=np.uint8),

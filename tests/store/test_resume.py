@@ -15,7 +15,7 @@ from oneshot_fl.methods.fedadam import FedAdamSettings
 from oneshot_fl.methods.fens import FensSettings
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.shared.settings import RoundSettings
-from oneshot_fl.runtime.resume import Resume, Stopped
+from oneshot_fl.store.resume import Resume, Stopped
 from oneshot_fl.training.client import train_alone
 
 RUNS = {

@@ -1,1 +1,0 @@
-"""Closed-form heads on a frozen backbone. Only `backbones` and `hub_backbones` import torch."""

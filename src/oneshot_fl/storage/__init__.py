@@ -1,1 +1,0 @@
-"""Reading and writing files so that a crash never leaves half of one."""

@@ -1,0 +1,1 @@
+"""Files that appear whole or not at all: results, their checksums, locks and saved states."""
