@@ -92,12 +92,12 @@ class Executor(plugin.Executor):
         self.on_sigterm(*arguments)
 
     def run_job(self, job: Any) -> None:
-        from oneshot_fl.cluster.waiting_list import Request
+        from oneshot_fl.cluster.waiting_list import QueueRequest
 
         partitions = "".join(shlex.split(self.get_partition_arg(job))[1:])
         size = (job.threads, *map(job.resources.get, (*SHOWN, "slurm_extra")))
         with self.waiting_lock:
-            self.waiting.offer(Request(job, partitions, size, job.priority))
+            self.waiting.offer(QueueRequest(job, partitions, size, job.priority))
 
     def sbatch(self, job: Any, partitions: str) -> None:
         from oneshot_fl.cluster import slurm

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from oneshot_fl.cluster.slurm import SlurmError, read_refusal
-from oneshot_fl.cluster.waiting_list import PATIENCE, Request, WaitingList
+from oneshot_fl.cluster.waiting_list import PATIENCE, QueueRequest, WaitingList
 
 FAILED = "sbatch: error: Batch job submission failed: "
 POLICY = f"\n{FAILED}Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"  # noqa: E501
@@ -57,7 +57,7 @@ class Slurm:
 
     def offer(self, jobs, partitions="gpu"):
         for job in jobs:
-            self.list.offer(Request(job, partitions, size=job, priority=job))
+            self.list.offer(QueueRequest(job, partitions, size=job, priority=job))
 
     def rounds(self, count, busy=False, others=False, **pending):
         for _ in range(count):

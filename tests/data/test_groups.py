@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.prepare import prepare
 
 SITES, NUMBERS = np.array(["west", "east", "south"]), np.arange(60)
@@ -14,7 +14,7 @@ SITES, NUMBERS = np.array(["west", "east", "south"]), np.arange(60)
 def test_groups_follow_their_images(tmp_path, layout):
     """An image's brightness is its number, which gives its site."""
     pixels = np.broadcast_to(NUMBERS[:, None, None], (60, 16, 16)).astype(np.uint8)
-    path, reading = tmp_path / "all", Reading.pick({})
+    path, reading = tmp_path / "all", ReadOptions.pick({})
     rows = ["path,label,client" + ",group,split" * (layout == "group")]
     for n in NUMBERS:
         (file := path / SITES[n % 3] / f"c{n % 2}" / f"{n}.png").parent.mkdir(0o777, True, True)
@@ -22,7 +22,7 @@ def test_groups_follow_their_images(tmp_path, layout):
         own = f"one,{SITES[n % 3]},{'test' if n < 20 else 'train'}"
         rows.append(f"{file},c{n % 2},{own if layout == 'group' else SITES[n % 3]}")
     if layout == "levels":
-        reading = Reading.pick({"levels": ["client", "class"]})
+        reading = ReadOptions.pick({"levels": ["client", "class"]})
     elif layout == "npz":
         path = tmp_path / "all.npz"
         np.savez(path, images=pixels, labels=NUMBERS % 2, clients=SITES[NUMBERS % 3])

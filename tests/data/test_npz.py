@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.direct import vectors_in
 from oneshot_fl.data.prepare import prepare
 from oneshot_fl.data.readers import npz
@@ -20,7 +20,7 @@ def read(tmp_path):
         np.savez(path := tmp_path / "data.npz", **arrays)
         given = {"format": None, "train_size": None, "test_size": None, "image_size": 6}
         return vectors_in(path, reading or {}) or prepare(
-            "mine", path=path, reading=Reading.pick(reading or {}), **given
+            "mine", path=path, reading=ReadOptions.pick(reading or {}), **given
         )
 
     return read
@@ -76,7 +76,7 @@ def test_names_that_differ_only_in_typing_are_one(read, tmp_path, samples):
     typed = {k: np.r_[v[:50], np.char.add(np.char.upper(v[50:]), ".")] for k, v in clean.items()}
     expected, (arrays, info) = read(x=samples, **clean)[0], read(x=samples, **typed)
     assert (fingerprint(arrays), info["classes"]) == (fingerprint(expected), ["cat", "dog"])
-    assert npz.describe(tmp_path / "data.npz", Reading.pick({}))[0] == 3
+    assert npz.describe(tmp_path / "data.npz", ReadOptions.pick({}))[0] == 3
     assert len(read({"exact_labels": True}, x=samples, **typed)[1]["classes"]) == 4
 
 

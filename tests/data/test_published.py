@@ -11,7 +11,7 @@ from checkout import tiny
 from PIL import Image
 
 from oneshot_fl.config.load import parse_config
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.parts import role_within
 from oneshot_fl.data.prepare import prepare
 from oneshot_fl.errors import UserError
@@ -64,7 +64,7 @@ def planned(path, **settings):
 def read(path, **settings):
     """As the workflow does: planned first, and then prepared from what the plan says."""
     source = json.loads(json.dumps(planned(path, **settings)))
-    reading = Reading(**source.get("reading", {}))
+    reading = ReadOptions(**source.get("reading", {}))
     sizes = {"train_size": None, "test_size": None, "image_size": 4}
     arrays, info = prepare("mine", path=path, format=source["format"], reading=reading, **sizes)
     assert source.get("clients", 0) == len(info.get("clients", []))
@@ -338,7 +338,7 @@ def test_idx_files_under_other_names(tmp_path):
 
     def arrays(**settings):
         sizes = {"train_size": None, "test_size": None, "image_size": 32}
-        return prepare("mine", path=root, format="idx", reading=Reading(**settings), **sizes)[0]
+        return prepare("mine", path=root, format="idx", reading=ReadOptions(**settings), **sizes)[0]
 
     add("")
     assert_same(arrays(), stored)

@@ -9,8 +9,8 @@ from PIL import Image
 
 from oneshot_fl.config.datasets import BUILT_IN, DatasetFacts
 from oneshot_fl.data.direct import open_directly, vectors_in
-from oneshot_fl.data.glance import glance
 from oneshot_fl.data.partition import held_out, iid
+from oneshot_fl.data.preview import preview
 from oneshot_fl.data.subset import stratified_split
 from oneshot_fl.data.summary import summarize_arrays
 from oneshot_fl.data.units import are_tied, copied_rows, first_equal, joined_units
@@ -144,11 +144,11 @@ def test_a_benchmark_keeps_its_copies(tmp_path, monkeypatch, name, is_whole):
 
 @pytest.mark.parametrize("decoded", [3000, 10])
 def test_inspect_tells_what_a_run_does(tmp_path, monkeypatch, decoded):
-    monkeypatch.setattr("oneshot_fl.data.glance._MOST_DECODED", decoded)
+    monkeypatch.setattr("oneshot_fl.data.preview._MOST_DECODED", decoded)
     numbers = np.r_[:40, :20]
     path = written(tmp_path, "images.csv", *cases(numbers))
     with open_directly(path, {}) as (source, format):
-        seen = glance("mine", "it", source, format).summary
+        seen = preview("mine", "it", source, format).summary
     run = summarize_arrays(*read(path)[:2])
     assert "copies" in run["notes"][0]
     assert all(seen[key] == run[key] for key in ("class_counts", "notes", "warnings"))

@@ -16,7 +16,7 @@ from oneshot_fl.plan.cluster import load_cluster
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures, state_of
 from oneshot_fl.plan.submissions import GROUP, TOGETHER, plan_submissions
-from oneshot_fl.stages import in_turn
+from oneshot_fl.stages import sequence
 from oneshot_fl.stages.job import Job
 
 CLUSTER = load_cluster(ROOT / "profiles/slurm/cluster.yaml")
@@ -86,12 +86,12 @@ def test_a_target_runs_just_the_jobs_that_it_needs_each_once_and_in_order(
         group, results = submitted.makers[path], submitted.results(path)
         assert group.seconds <= seconds
         earlier = {r for one in submitted.behind(path) - {path} for r in submitted.results(one)}
-        turn_of = {result: m["turn"] for result, m in zip(results, group.job, strict=True)}
+        task_of = {result: m["task"] for result, m in zip(results, group.job, strict=True)}
         for result, member in zip(results, group.job, strict=True):
             assert set(group.gpus) <= set(member["job"]["execution"]["gpus"] or group.gpus)
             for one in jobs[result].after:
-                assert one.marker in earlier or turn_of[one.marker] in member["needs"]
-            assert all(turn < member["turn"] for turn in member["needs"])
+                assert one.marker in earlier or task_of[one.marker] in member["needs"]
+            assert all(task < member["task"] for task in member["needs"])
         assert (
             bool(group.job[0]["job"]["execution"]["gpus"])
             == bool(group.job[-1]["job"]["execution"]["gpus"])
@@ -148,10 +148,10 @@ def test_a_member_that_dies_is_named_and_loses_no_other(tmp_path, monkeypatch, h
             signal.pause()
         folder.result.touch()
 
-    monkeypatch.setattr(in_turn, "run_job", run_job)
+    monkeypatch.setattr(sequence, "run_job", run_job)
     log = tmp_path / "group.log"
     fork = multiprocessing.get_context("fork")
-    group = fork.Process(target=in_turn.run_in_turn, args=(members, log))
+    group = fork.Process(target=sequence.run_sequence, args=(members, log))
     group.start()
     group.join()
     assert group.exitcode == 1

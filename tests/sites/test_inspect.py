@@ -47,7 +47,7 @@ def test_a_dataset_its_job_and_its_result_give_the_same_notes(flawed, tmp_path, 
 
 
 def test_a_large_dataset_is_sampled_and_says_so(flawed, tmp_path, monkeypatch):
-    monkeypatch.setattr("oneshot_fl.data.glance._MOST_DECODED", 6)
+    monkeypatch.setattr("oneshot_fl.data.preview._MOST_DECODED", 6)
     text = said("inspect", flawed, "--levels", "client,class", "--sheet", tmp_path / "a.png")
     assert all(words in text for words in ("in a sample of", "of its 54 images", NOTE))
 

@@ -47,11 +47,11 @@ class Report(BaseModel):
     is_whole: bool = False
 
 
-def report_beside(request: Path) -> Path:
+def report_path(request: Path) -> Path:
     return request.with_suffix(".report")
 
 
-def log_beside(request: Path) -> Path:
+def log_path(request: Path) -> Path:
     return request.with_suffix(".log")
 
 

@@ -20,8 +20,8 @@ from oneshot_fl.cluster.checks import (
     Findings,
     NodeRequest,
     Report,
-    log_beside,
-    report_beside,
+    log_path,
+    report_path,
 )
 from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.root import Config
@@ -70,7 +70,7 @@ def _command(request: Path) -> list[str]:
 
 
 def run_here(request: Path) -> None:
-    with log_beside(request).open("wb") as log:
+    with log_path(request).open("wb") as log:
         subprocess.run(_command(request), stdout=log, stderr=log, check=False)
 
 
@@ -108,7 +108,7 @@ def watch(numbers: list[str], seconds: float) -> Iterator[dict[str, str]]:
 
 
 def _report(request: Path) -> Report:
-    path = report_beside(request)
+    path = report_path(request)
     return Report.model_validate_json(path.read_bytes()) if path.exists() else Report()
 
 
@@ -136,7 +136,7 @@ class _Visit:
         return path
 
     def answers(self, request: Path, gpu: str | None) -> Findings:
-        report, log = _report(request), log_beside(request)
+        report, log = _report(request), log_path(request)
         yield from report.findings
         if gpu and report.speeds and any(report.speeds.images_per_second.values()):
             self.speeds[gpu] = report.speeds
@@ -209,7 +209,7 @@ class _Visit:
         try:
             for gpu, request in requests.items():
                 try:
-                    numbers[gpu] = submit(profile, gpu, _command(request), log_beside(request))
+                    numbers[gpu] = submit(profile, gpu, _command(request), log_path(request))
                     queued[numbers[gpu]] = "PENDING"
                 except UserError as error:
                     refusals[gpu] = str(error)

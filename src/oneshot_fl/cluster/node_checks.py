@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from oneshot_fl.cluster.checks import Finding, Findings, NodeRequest, Report, report_beside
+from oneshot_fl.cluster.checks import Finding, Findings, NodeRequest, Report, report_path
 from oneshot_fl.cluster.checkup import PathCheck, check_paths
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.speeds import Measurement
@@ -119,9 +119,9 @@ def answer(request: Path) -> None:
     report = Report()
     for finding in _checks(request, report):
         report.findings.append(finding)
-        write_text(report_beside(request), report.model_dump_json())
+        write_text(report_path(request), report.model_dump_json())
     report.is_whole = True
-    write_text(report_beside(request), report.model_dump_json())
+    write_text(report_path(request), report.model_dump_json())
 
 
 if __name__ == "__main__":

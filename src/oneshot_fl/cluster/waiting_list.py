@@ -13,7 +13,7 @@ PATIENCE = {"full": 12, "unknown": 3}
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class QueueRequest:
     job: Any
     partitions: str
     """As `sbatch -p` takes them."""
@@ -29,13 +29,13 @@ class WaitingList:
         self, sbatch: Callable[[Any, str], None], give_up: Callable[[Any, Refusal], None]
     ) -> None:
         self._sbatch, self._give_up = sbatch, give_up
-        self._waiting: list[Request] = []
+        self._waiting: list[QueueRequest] = []
         self._refused: dict[Hashable, Refusal] = {}  # in this round, to spare the controller
         self._pending = Counter[str]()
         self._idle_rounds, self._takes_lists = Counter[str](), True
         self._said: set[str] = set()
 
-    def offer(self, request: Request) -> None:
+    def offer(self, request: QueueRequest) -> None:
         if not (refusal := self._submit(request)):
             self._idle_rounds.clear()
         elif refusal.verdict == "wait" or (
@@ -66,7 +66,7 @@ class WaitingList:
             self._said.add(message)
             say(message)
 
-    def _submit(self, request: Request) -> Refusal | None:
+    def _submit(self, request: QueueRequest) -> Refusal | None:
         """Where a list of partitions is refused, the one with our shortest queue goes first."""
         names, of_list = request.partitions.split(","), None
         if self._takes_lists or len(names) == 1:
@@ -84,7 +84,7 @@ class WaitingList:
             return None
         return min(refusals, key=lambda r: get_args(Verdict).index(r.verdict))
 
-    def _ask(self, request: Request, partitions: str) -> Refusal | None:
+    def _ask(self, request: QueueRequest, partitions: str) -> Refusal | None:
         alike = partitions, request.size
         if known := self._refused.get(partitions) or self._refused.get(alike):
             return known

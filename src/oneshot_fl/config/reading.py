@@ -31,7 +31,7 @@ class Columns(Section):
     """What test samples are also scored by. `null` ignores a column named `group`."""
 
 
-class Reading(Section):
+class ReadOptions(Section):
     levels: Annotated[list[Level], BeforeValidator(_listed)] | None = Field(None, min_length=1)
     """What each level of folders names, from the top, as in `[client, class]`."""
     label_files: Names | None = Field(None, min_length=1)

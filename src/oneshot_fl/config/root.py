@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
 from oneshot_fl.config.base import Integer, Real, Section
 from oneshot_fl.config.figures import FigureSettings
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 
 PLACEHOLDER = r"[{}]|<[a-z][a-z0-9_]*>"
 """What Snakemake fills in wherever it stands in a path: a wildcard, or a path variable."""
@@ -24,7 +24,7 @@ def _number_as_name(value: Any) -> Any:
 TypedPath = Annotated[Path, BeforeValidator(_number_as_name)]
 
 
-class DatasetSource(Reading):
+class DatasetSource(ReadOptions):
     path: TypedPath
     """A file or folder, relative to the working directory."""
     format: (

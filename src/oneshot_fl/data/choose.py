@@ -38,13 +38,13 @@ def choose(name: str, tree: Tree, found: list[Layout], format: str | None) -> La
         return not is_named_one, not is_at_path, bool(layout.missing), layout.archived
 
     best = min(fitting, key=rank)
-    beside = [
+    rivals = [
         one for one in fitting if one.format == best.format == "idx" and one.root == best.root
     ]
-    if len(beside) > 1 and best.dataset != name:
+    if len(rivals) > 1 and best.dataset != name:
         train, test = idx_part_names(best)
         raise UserError(
-            f"{tree.path} holds several datasets: {_describe(beside)}.\n"
+            f"{tree.path} holds several datasets: {_describe(rivals)}.\n"
             f"Pick one, as in `datasets.{name}.splits: {{train: {train}, test: {test}}}`."
         )
     # A guess is safe only if all else that was found is a copy of the same dataset.

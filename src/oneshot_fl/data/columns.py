@@ -29,7 +29,7 @@ _FIELD = re.compile(r"\{([^{}]+)\}")
 
 
 @dataclass(frozen=True)
-class Row:
+class LabelRow:
     """`client` and `split` are None without such a column, and `label` too."""
 
     line: int
@@ -209,7 +209,7 @@ class _Picker:
 
 def read_rows(
     name: str, text: Text, columns: Columns, is_image: Callable[[str], bool], needs_label: bool
-) -> tuple[list[Row], list[str]]:
+) -> tuple[list[LabelRow], list[str]]:
     """The rows, and what a reader should know about the columns that were taken."""
     table = find_table(text, columns, is_image)
     if not table:
@@ -237,7 +237,7 @@ def read_rows(
         label = _hot_name(label_names, chosen) if len(labels) > 1 else next(iter(chosen), None)
         is_list = bool(label and labels[0] in table.nested and re.fullmatch(r"\[.*,.*\]", label))
         rows.append(
-            Row(
+            LabelRow(
                 line,
                 "".join(fixed + cell for fixed, cell in zip(around, filled, strict=True)),
                 label,

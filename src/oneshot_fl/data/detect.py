@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from posixpath import join
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.catalog import BUILT_IN
 from oneshot_fl.data.choose import FORMATS, check_layout, choose, contents, is_doubtful
 from oneshot_fl.data.columns import has_usual_header
@@ -44,7 +44,7 @@ _SETTINGS = {
     "folders": {"levels", "splits", "pixel_range"},
     "manifest": {"levels", "label_files", "columns", "splits", "encoding", "pixel_range"},
     "npz": {"pixel_range"},
-    "table": set(Reading.model_fields) - {"levels", "label_files", "pixel_range"},
+    "table": set(ReadOptions.model_fields) - {"levels", "label_files", "pixel_range"},
 }
 
 
@@ -54,7 +54,7 @@ def detect_format(name: str, path: Path, format: str | None) -> str:
         return layout.format
 
 
-def is_vectors(path: Path, format: str | None, reading: Reading) -> bool:
+def is_vectors(path: Path, format: str | None, reading: ReadOptions) -> bool:
     """Whether it is a table of features, or an .npz file of vectors."""
     if _single_file_format(path, format) == "npz":
         from oneshot_fl.data.readers.npz import holds_vectors  # imports NumPy
@@ -63,7 +63,7 @@ def is_vectors(path: Path, format: str | None, reading: Reading) -> bool:
     return format == "table" or (not format and _is_table(path, reading))
 
 
-def _is_table(path: Path, reading: Reading) -> bool:
+def _is_table(path: Path, reading: ReadOptions) -> bool:
     return (bool(reading.label) and path.suffix.lower() != ".npz") or is_leaf(path)
 
 
@@ -72,12 +72,12 @@ def open_dataset(
     name: str,
     path: Path,
     format: str | None,
-    reading: Reading | None = None,
+    reading: ReadOptions | None = None,
     *,
     open_official: bool = True,
 ) -> Iterator[tuple[Tree, Layout]]:
     """Yield the folder or archive that holds the dataset, and where in it the dataset is."""
-    reading = reading or Reading.pick({})
+    reading = reading or ReadOptions.pick({})
     format = format or ("table" if _is_table(path, reading) else None)
     _check_request(name, path, format)
     with _opened(name, path, format, reading, open_official) as (tree, layout):
@@ -95,7 +95,7 @@ def open_dataset(
 
 @contextmanager
 def _opened(
-    name: str, path: Path, format: str | None, reading: Reading, open_official: bool
+    name: str, path: Path, format: str | None, reading: ReadOptions, open_official: bool
 ) -> Iterator[tuple[Tree, Layout]]:
     if path.is_file() and (single := _single_file_format(path, format)):
         check_head(path)
@@ -132,7 +132,7 @@ def _opened(
 
 
 def _resolve(
-    name: str, tree: Tree, found: list[Layout], format: str | None, reading: Reading
+    name: str, tree: Tree, found: list[Layout], format: str | None, reading: ReadOptions
 ) -> Layout:
     """The settings decide. Without them the files do, if they have only one reading."""
     top = top_folder(tree)
@@ -151,8 +151,8 @@ def _resolve(
     if (reading.levels or reading.splits) and (format == "folders" or not (format or others)):
         notes = unread_label_files(discover(tree, top, reading))
         return replace(_by_levels(name, tree, found, reading), notes=tuple(notes))
-    beside = [] if found or format == "folders" else tree.listing("")[1]
-    singles = [file for file in beside if _is_dataset(tree, file)]
+    top_files = [] if found or format == "folders" else tree.listing("")[1]
+    singles = [file for file in top_files if _is_dataset(tree, file)]
     is_labelled = len(singles) > 1 or not (singles or others or _has_class_folders(tree, found))
     if (
         is_labelled
@@ -189,12 +189,12 @@ def _has_class_folders(tree: Tree, found: list[Layout]) -> bool:
     return len(list(islice(folders_with_images(tree, top_folder(tree)), 2))) == 2
 
 
-def _picked_idx(found: list[Layout], reading: Reading) -> list[Layout]:
+def _picked_idx(found: list[Layout], reading: ReadOptions) -> list[Layout]:
     wanted = [(reading.splits or {}).get(role, [""])[0] for role in ("train", "test")]
     return [one for one in found if one.format == "idx" and idx_part_names(one) == wanted]
 
 
-def _by_levels(name: str, tree: Tree, found: list[Layout], reading: Reading) -> Layout:
+def _by_levels(name: str, tree: Tree, found: list[Layout], reading: ReadOptions) -> Layout:
     """Where folders for training and testing are found, `levels` may start below them."""
     levels = reading.levels or ["split", "class"]
     if "class" not in levels:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from oneshot_fl.config.base import checked_section
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.detect import is_vectors, open_dataset
 from oneshot_fl.data.prepare import open_source
 from oneshot_fl.data.readers.vectors import prepare_vectors
@@ -34,8 +34,8 @@ def speaking_of_flags() -> Iterator[None]:
         raise UserError(_SETTING.sub(_as_flag, str(error))) from None
 
 
-def _reading(settings: Mapping[str, Any]) -> Reading:
-    return checked_section(Reading, **{k: v for k, v in settings.items() if k != "format"})
+def _reading(settings: Mapping[str, Any]) -> ReadOptions:
+    return checked_section(ReadOptions, **{k: v for k, v in settings.items() if k != "format"})
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from functools import cache, partial
 from posixpath import dirname, join, normpath
 from typing import TYPE_CHECKING
 
-from oneshot_fl.config.reading import Columns, Reading
+from oneshot_fl.config.reading import Columns, ReadOptions
 from oneshot_fl.data.columns import (
     columns_setting,
     find_table,
@@ -57,7 +57,7 @@ def _candidates(tree: Tree, root: str) -> list[str]:
     return tables(root) + (below if len(below) <= _MOST_TABLES else [])
 
 
-def discover(tree: Tree, root: str, reading: Reading) -> list[LabelFile]:
+def discover(tree: Tree, root: str, reading: ReadOptions) -> list[LabelFile]:
     """The tables in `root` and in its folders that list images."""
     finder, found = Finder(tree, root), list[LabelFile]()
     columns = reading.columns or Columns.pick({})
@@ -75,7 +75,7 @@ def discover(tree: Tree, root: str, reading: Reading) -> list[LabelFile]:
     return sorted(found, key=lambda one: one.file)
 
 
-def choose_label_files(name: str, tree: Tree, root: str, reading: Reading) -> tuple[str, ...]:
+def choose_label_files(name: str, tree: Tree, root: str, reading: ReadOptions) -> tuple[str, ...]:
     """Those that `label_files` names, or the only one, or one for each part. Empty if none."""
     if reading.label_files:
         each = map(partial(_matching, name, tree, root), reading.label_files)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from posixpath import basename, join
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.damage import cut_off
 from oneshot_fl.data.parts import role_of, role_within
 from oneshot_fl.data.trees import Tree, named_as_image, top_folder
@@ -40,7 +40,9 @@ class Layout:
     inferred: bool = False  # whether its parts or files were found by more than a plain name
     name: str = "NAME"  # under `datasets`, for messages
     notes: tuple[str, ...] = ()
-    reading: Reading = field(default_factory=lambda: Reading.pick({}))  # what is left to apply
+    reading: ReadOptions = field(
+        default_factory=lambda: ReadOptions.pick({})
+    )  # what is left to apply
 
 
 ONE_OF_EACH = "one folder for each part"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from posixpath import join
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.entries import Entry, Listing, merged_listing, without_sidecars
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.parts import assign_roles, composed, role_of
@@ -12,7 +12,7 @@ from oneshot_fl.data.trees import Tree, named_as_image
 from oneshot_fl.errors import UserError
 
 
-def list_by_levels(tree: Tree, parts: dict[str, str], reading: Reading) -> Listing:
+def list_by_levels(tree: Tree, parts: dict[str, str], reading: ReadOptions) -> Listing:
     """`levels` describes what is inside each of the `parts`, which are folders by role."""
     levels: Sequence[str] = reading.levels or []
     found, shallow = [], []

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from posixpath import basename, dirname
 
-from oneshot_fl.config.reading import Columns, Reading
-from oneshot_fl.data.columns import Row, read_rows
+from oneshot_fl.config.reading import Columns, ReadOptions
+from oneshot_fl.data.columns import LabelRow, read_rows
 from oneshot_fl.data.entries import Entry, Listing, merged_listing
 from oneshot_fl.data.finder import Finder, role_by_folder
 from oneshot_fl.data.layouts import Layout
@@ -32,7 +32,7 @@ class _Found:
     """A row, with the images that it may mean and the name that gives its role."""
 
     where: str
-    row: Row
+    row: LabelRow
     files: list[str]
     named: dict[str, str]
     """Its `class`, `client`, `group` and `split`, as far as it has them."""
@@ -47,7 +47,9 @@ def split_name(file: str) -> str:
 
 
 def read_manifest(path: Path, content: bytes) -> Listing:
-    return _listing("NAME", Finder(Folder(path.parent), ""), {path.name: content}, Reading.pick({}))
+    return _listing(
+        "NAME", Finder(Folder(path.parent), ""), {path.name: content}, ReadOptions.pick({})
+    )
 
 
 def read_label_files(tree: Tree, layout: Layout) -> Listing:
@@ -67,7 +69,7 @@ def _listing(
     name: str,
     finder: Finder,
     contents: dict[str, bytes],
-    reading: Reading,
+    reading: ReadOptions,
     follows_folders: bool = False,
 ) -> Listing:
     found: list[_Found] = []
@@ -123,7 +125,7 @@ def _listing(
     return merged_listing(entries, problems, list(dict.fromkeys(notes)), reading.exact_labels)
 
 
-def _labelled(found: list[_Found], reading: Reading, notes: list[str]) -> list[_Found]:
+def _labelled(found: list[_Found], reading: ReadOptions, notes: list[str]) -> list[_Found]:
     if "class" in (reading.levels or ()):
         return found
     none = no_label((one.row.label or "" for one in found), bool(reading.exact_labels))
@@ -138,7 +140,7 @@ def _found_in(
     finder: Finder,
     file: str,
     content: bytes,
-    reading: Reading,
+    reading: ReadOptions,
     is_one_of_several: bool,
     notes: list[str],
 ) -> list[_Found]:
@@ -176,7 +178,7 @@ def _found_in(
     return found
 
 
-def _check_encoding(name: str, path: Path, rows: list[Row]) -> list[str]:
+def _check_encoding(name: str, path: Path, rows: list[LabelRow]) -> list[str]:
     names = {cell for row in rows for cell in (row.label, row.client) if cell}
     accented = sorted(cell for cell in names if not cell.isascii())
     if garbled := list(filter(_GARBLED.search, accented)):

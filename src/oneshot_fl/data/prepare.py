@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oneshot_fl.config.datasets import BUILT_IN
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.catalog import check_class_count
 from oneshot_fl.data.decode import UnreadableImagesError
 from oneshot_fl.data.depth import check_depth, depth_of_files
@@ -44,7 +44,7 @@ def prepare(
     train_size: int | None,
     test_size: int | None,
     image_size: int,
-    reading: Reading | None = None,
+    reading: ReadOptions | None = None,
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Read a dataset, or a stratified subset of it, as square RGB images and int64 labels."""
     with open_source(name, path, format, reading) as (source, detected):
@@ -139,7 +139,7 @@ def refuse_problems(what: str, problems: list[str], unreadable: list[str]) -> No
 
 @contextmanager
 def open_source(
-    name: str, path: Path | None, format: str | None, reading: Reading | None = None
+    name: str, path: Path | None, format: str | None, reading: ReadOptions | None = None
 ) -> Iterator[tuple[Source, str]]:
     if path is None:
         if name != "digits":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from oneshot_fl.config.base import suggest
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.cells import decimal_marks, is_missing, number, numbers, vector
 from oneshot_fl.data.grid import Table
 from oneshot_fl.data.messages import some_of
@@ -34,7 +34,7 @@ _MOST_SAMPLED = 500
 class Sheet:
     """`known` has names of which the header holds one. Case does not matter in a column's name."""
 
-    def __init__(self, path: Path, reading: Reading, *known: str) -> None:
+    def __init__(self, path: Path, reading: ReadOptions, *known: str) -> None:
         self.path, self.reading, self.notes = path, reading, list[str]()
         with path.open("rb") as stream:
             text = read_text(path, stream, reading.encoding)

@@ -26,7 +26,7 @@ def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
     return Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     """A basic block of two convolutions or, with an expansion, a bottleneck of three."""
 
     def __init__(
@@ -70,7 +70,7 @@ class ResNet(Network):
         self.groups = [nn.Sequential() for _ in architecture.blocks]
         side = strided(image_size, 4) if self.large_stem else image_size
         for group, inputs, channels, stride in architecture.block_shapes(settings.width):
-            block = Block(inputs, channels, stride, architecture.expansion, settings)
+            block = ResidualBlock(inputs, channels, stride, architecture.expansion, settings)
             self.groups[group - 1].append(block)
             side = strided(side, stride)
         for index, blocks in enumerate(self.groups, 1):
@@ -98,7 +98,7 @@ class ResNet(Network):
         A shortcut belongs to the last layer of its block, so ResNet-18 has 18.
         """
         layers = [[self.conv1, self.bn1]]
-        for block in (module for module in self.modules() if isinstance(module, Block)):
+        for block in (module for module in self.modules() if isinstance(module, ResidualBlock)):
             for index in range(1, block.depth + 1):
                 layers.append([getattr(block, f"conv{index}"), getattr(block, f"bn{index}")])
             layers[-1].extend(block.downsample or [])

@@ -45,7 +45,7 @@ class Cluster(Section):
             )
         return gpus
 
-    def placement(self, gpus: list[str], turn: int) -> dict[str, Any]:
+    def placement(self, gpus: list[str], rotation: int) -> dict[str, Any]:
         """The plugin's resources for a job that takes any one of `gpus`, or none."""
         resources: dict[str, Any] = {
             "slurm_account": self.account,
@@ -58,7 +58,7 @@ class Cluster(Section):
             return resources | {"slurm_partition": ",".join(gpus)}
         if self.select_by == "constraint":
             return resources | {"constraint": "|".join(gpus)}
-        return resources | {"gpu_model": gpus[turn % len(gpus)]}  # Slurm takes one type per job
+        return resources | {"gpu_model": gpus[rotation % len(gpus)]}  # Slurm takes one type per job
 
 
 def load_cluster(path: Path) -> Cluster:

@@ -13,7 +13,7 @@ from oneshot_fl.stages.job import Job
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
+class Task:
     """One job, or the clients that train at once."""
 
     jobs: list[Job]
@@ -23,24 +23,24 @@ class Turn:
 
 @dataclass(frozen=True, eq=False)
 class Siblings:
-    """Turns that do the same work for different clients. Most jobs are their own only sibling."""
+    """Tasks that do the same work for different clients. Most jobs are their own only sibling."""
 
-    turns: list[Turn]
+    tasks: list[Task]
     may_group: bool
 
     @property
     def jobs(self) -> list[Job]:
-        return [job for turn in self.turns for job in turn.jobs]
+        return [job for task in self.tasks for job in task.jobs]
 
 
-def plan_groups(work: list[Siblings], most_seconds: float) -> list[list[Turn]]:
-    """Each group lists its turns in an order in which they can run."""
+def plan_groups(work: list[Siblings], most_seconds: float) -> list[list[Task]]:
+    """Each group lists its tasks in an order in which they can run."""
     pieces = (piece for chain in _chains(work) for piece in _cut(chain, most_seconds))
     return [group for piece in pieces for group in _without_idle_gpu(piece) if len(group) > 1]
 
 
-def common_gpus(turns: Iterable[Turn]) -> list[str]:
-    first, *others = [turn.gpus for turn in turns if turn.gpus] or [[]]
+def common_gpus(tasks: Iterable[Task]) -> list[str]:
+    first, *others = [task.gpus for task in tasks if task.gpus] or [[]]
     return [gpu for gpu in first if all(gpu in gpus for gpus in others)]
 
 
@@ -69,32 +69,32 @@ def _chains(work: list[Siblings]) -> list[list[Siblings]]:
     return list(by_last.values())
 
 
-def _cut(chain: list[Siblings], most_seconds: float) -> list[list[Turn]]:
-    def fits(turns: list[Turn]) -> bool:
+def _cut(chain: list[Siblings], most_seconds: float) -> list[list[Task]]:
+    def fits(tasks: list[Task]) -> bool:
         return (
-            sum(turn.seconds for turn in turns) <= most_seconds
-            and len({turn.jobs[0].threads for turn in turns}) == 1  # they can change the numbers
-            and (bool(common_gpus(turns)) or not any(turn.gpus for turn in turns))
+            sum(task.seconds for task in tasks) <= most_seconds
+            and len({task.jobs[0].threads for task in tasks}) == 1  # they can change the numbers
+            and (bool(common_gpus(tasks)) or not any(task.gpus for task in tasks))
         )
 
-    pieces: list[list[Turn]] = [[]]
+    pieces: list[list[Task]] = [[]]
     for siblings in chain:
-        if fits(pieces[-1] + siblings.turns):
-            pieces[-1] += siblings.turns
-        elif fits(siblings.turns):
-            pieces.append([*siblings.turns])
+        if fits(pieces[-1] + siblings.tasks):
+            pieces[-1] += siblings.tasks
+        elif fits(siblings.tasks):
+            pieces.append([*siblings.tasks])
         else:  # these pieces run side by side, so nothing before or after may join one
             pieces.append([])
-            for turn in siblings.turns:
-                if not fits([*pieces[-1], turn]):
+            for task in siblings.tasks:
+                if not fits([*pieces[-1], task]):
                     pieces.append([])
-                pieces[-1].append(turn)
+                pieces[-1].append(task)
             pieces.append([])
     return pieces
 
 
-def _without_idle_gpu(turns: list[Turn]) -> Iterator[list[Turn]]:
+def _without_idle_gpu(tasks: list[Task]) -> Iterator[list[Task]]:
     """A step that needs no GPU holds one only between two that do."""
-    on_gpu = [index for index, turn in enumerate(turns) if turn.gpus]
+    on_gpu = [index for index, task in enumerate(tasks) if task.gpus]
     start, stop = (on_gpu[0], on_gpu[-1] + 1) if on_gpu else (0, 0)
-    yield from (turns[:start], turns[start:stop], turns[stop:])
+    yield from (tasks[:start], tasks[start:stop], tasks[stop:])

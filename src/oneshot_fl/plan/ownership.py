@@ -12,7 +12,7 @@ from oneshot_fl.config.identity import digest
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.job import Job
-from oneshot_fl.stages.reports import stamp_of, written_by
+from oneshot_fl.stages.reports import fingerprint_file, written_by
 from oneshot_fl.store.files import write_text
 
 
@@ -67,11 +67,11 @@ def claim_outputs(plan: Plan, jobs: Iterable[Job], *, force: bool = False) -> No
         claimed = set(json.loads(ledger.read_bytes()))
     new, foreign = set[str](), list[str]()
     for job in jobs:
-        is_stamped = stamp_of(job).exists()
+        has_run = fingerprint_file(job).exists()
         for file in written_by(job):
             if (name := os.path.relpath(file, plan.root)) not in claimed:
                 new.add(name)
-                foreign += [file] * (os.path.lexists(file) and not is_stamped)
+                foreign += [file] * (os.path.lexists(file) and not has_run)
     if foreign and not force:
         more = f" and {len(foreign) - 3} more" * (len(foreign) > 3)
         raise UserError(

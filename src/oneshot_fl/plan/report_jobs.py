@@ -52,7 +52,7 @@ def outdated_reports(
         if (
             forced.isdisjoint([job.rule, *job.outputs])
             and all(earlier in current or earlier in freshness.finished for earlier in job.after)
-            and reports.matches_stamp(job, headers, digest_of)
+            and reports.matches_fingerprint(job, headers, digest_of)
         ):
             current.add(job)
     return set(jobs) - current

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from oneshot_fl.plan.cluster import Cluster
-from oneshot_fl.plan.groups import Siblings, Turn, common_gpus, plan_groups
+from oneshot_fl.plan.groups import Siblings, Task, common_gpus, plan_groups
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plugins_to_load
 from oneshot_fl.stages.cost import PROCESS_BYTES, estimate
@@ -142,8 +142,8 @@ def plan_submissions(
     steps = _steps(pending, plan.config.clients_per_job)
     packs = {
         f"{jobs[0].name}-of{len(jobs)}": jobs
-        for turns in steps
-        for jobs in turns
+        for tasks in steps
+        for jobs in tasks
         if plan.config.clients_per_job > 1 and jobs[0].is_per_client
     }
     together = {name: _together(jobs, of, plan.root) for name, jobs in packs.items()}
@@ -169,10 +169,10 @@ def plan_submissions(
         of |= dict.fromkeys(jobs, together[name])
     groups = _groups(steps, of, plan, cluster, ungrouped) if cluster else []
     submissions[GROUP] = {}
-    for turns in groups:
-        jobs = [job for turn in turns for job in turn.jobs]
+    for tasks in groups:
+        jobs = [job for task in tasks for job in task.jobs]
         name = f"{jobs[0].name}-and{len(jobs) - 1}"
-        submissions[GROUP][name] = _in_turn(turns, of, plan.root)
+        submissions[GROUP][name] = _sequence(tasks, of, plan.root)
         markers |= {job.marker: f"{scratch}/groups/{name}.done" for job in jobs}
     # Snakemake knows no member's marker, so later jobs wait for the whole pack or group.
     for each in (each for named in submissions.values() for each in named.values()):
@@ -201,7 +201,7 @@ def _groups(
     plan: Plan,
     cluster: Cluster,
     ungrouped: Collection[str],
-) -> list[list[Turn]]:
+) -> list[list[Task]]:
     reported = {row.job for study in plan.studies.values() for row in study.rows}
 
     def stays_apart(job: Job) -> bool:
@@ -211,10 +211,10 @@ def _groups(
 
     work = [
         Siblings(
-            [Turn(jobs, of[jobs[0]].seconds, of[jobs[0]].gpus) for jobs in turns],
-            may_group=not any(stays_apart(job) for jobs in turns for job in jobs),
+            [Task(jobs, of[jobs[0]].seconds, of[jobs[0]].gpus) for jobs in tasks],
+            may_group=not any(stays_apart(job) for jobs in tasks for job in jobs),
         )
-        for turns in steps
+        for tasks in steps
     ]
     minutes = min(cluster.group_minutes, (cluster.max_hours * 60 - SPARE_MINUTES) / TIME_MARGIN)
     return plan_groups(work, 60 * minutes)
@@ -250,23 +250,23 @@ def _together(jobs: list[Job], of: dict[Job, Submission], root: Path) -> Submiss
     )
 
 
-def _in_turn(turns: list[Turn], of: dict[Job, Submission], root: Path) -> Submission:
+def _sequence(tasks: list[Task], of: dict[Job, Submission], root: Path) -> Submission:
     """`of` gives a packed job's pack."""
-    parts = [of[turn.jobs[0]] for turn in turns]
-    turn_of = {job: number for number, turn in enumerate(turns) for job in turn.jobs}
+    parts = [of[task.jobs[0]] for task in tasks]
+    task_of = {job: number for number, task in enumerate(tasks) for job in task.jobs}
     members = []
-    for number, (turn, part) in enumerate(zip(turns, parts, strict=True)):
-        needs = {turn_of[one] for job in turn.jobs for one in job.after if one in turn_of}
-        own = part.job if isinstance(part.job, list) else [_member(turn.jobs[0], part, root)]
-        members += [member | {"turn": number, "needs": sorted(needs)} for member in own]
+    for number, (task, part) in enumerate(zip(tasks, parts, strict=True)):
+        needs = {task_of[one] for job in task.jobs for one in job.after if one in task_of}
+        own = part.job if isinstance(part.job, list) else [_member(task.jobs[0], part, root)]
+        members += [member | {"task": number, "needs": sorted(needs)} for member in own]
     return Submission(
-        _all_inputs(parts, {job.marker for job in turn_of}),
+        _all_inputs(parts, {job.marker for job in task_of}),
         members,
         threads=max(each.threads for each in parts),
         seconds=sum(each.seconds for each in parts),
         memory_mb=max(each.memory_mb for each in parts),
         gpu=max(each.gpu for each in parts),
-        gpus=common_gpus(turns),
+        gpus=common_gpus(tasks),
         priority=min(each.priority for each in parts),
-        function="oneshot_fl.stages.in_turn:run_in_turn",
+        function="oneshot_fl.stages.sequence:run_sequence",
     )

@@ -18,7 +18,7 @@ from oneshot_fl.config.heads import (
     FeatureSettings,
     PrivacySettings,
 )
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import DataSettings, ModelSettings, TrainingSettings
 from oneshot_fl.config.weights import is_transformers_model, named_resnet
@@ -150,7 +150,7 @@ def contribute(
     own |= {"exact_labels": 1} if exact_labels else {}
     origin = next((old.origin for old in earlier if old.data == place), secrets.token_hex(16))
     header = {"kind": kind, "classes": names, "recipe": recipe.without_path(), "options": own}
-    header |= {"origin": origin, "pixel_range": Reading.pick(reading).pixel_range}
+    header |= {"origin": origin, "pixel_range": ReadOptions.pick(reading).pixel_range}
     sharing = [old for old in earlier if not old.images.isdisjoint(images)]
     if privacy:
         header |= {"privacy": privacy}
@@ -191,7 +191,7 @@ def _save_with_receipt(site: Contribution, place: str, images: frozenset[bytes])
 
 def _place(data: Path, reading: dict[str, Any]) -> str:
     """Says where the images came from, and depends on none of them."""
-    part = Reading.pick(reading).model_dump(include={"splits", "label_files"})
+    part = ReadOptions.pick(reading).model_dump(include={"splits", "label_files"})
     return json.dumps([os.path.realpath(data), part], sort_keys=True)
 
 

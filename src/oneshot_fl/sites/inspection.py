@@ -14,9 +14,9 @@ from PIL import Image
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.weights import weights_file
 from oneshot_fl.data.direct import NAME, open_directly, vectors_in
-from oneshot_fl.data.glance import glance
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.names import printable
+from oneshot_fl.data.preview import preview
 from oneshot_fl.data.summary import sample_sheet, summarize, summarize_arrays
 from oneshot_fl.data.trees import named_as_image
 from oneshot_fl.errors import UserError
@@ -89,7 +89,7 @@ def _dataset_files(path: Path, sheet: Path | None, reading: Mapping[str, Any]) -
         yield from _vectors(summarize_arrays(*prepared), sheet)
         return
     with open_directly(path, reading) as (source, format):
-        seen = glance(NAME, str(path), source, format)
+        seen = preview(NAME, str(path), source, format)
     yield f"{path} is a dataset in the format {format}."
     total, pixels = sum(seen.summary["counts"].values()), ""
     if source.depth.highest is not None:

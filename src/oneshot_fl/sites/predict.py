@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from oneshot_fl.config.base import checked_section
-from oneshot_fl.config.reading import PixelRange, Reading
+from oneshot_fl.config.reading import PixelRange, ReadOptions
 from oneshot_fl.data.decode import file_split
 from oneshot_fl.data.depth import check_depth, depth_of_files
 from oneshot_fl.data.direct import NAME, speaking_of_flags
@@ -67,7 +67,7 @@ def _label_images(
     model: Classifier, paths: list[Path], pixel_range: PixelRange, exact: bool
 ) -> pd.DataFrame:
     files = _image_files(paths)
-    here, limits = Folder(Path()), checked_section(Reading, pixel_range=pixel_range).pixel_range
+    here, limits = Folder(Path()), checked_section(ReadOptions, pixel_range=pixel_range).pixel_range
     depth = depth_of_files(here, list(files))
     limits = limits or carried_range(model, is_deep=depth.highest is not None)
     with speaking_of_flags():

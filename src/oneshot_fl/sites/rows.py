@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.encoding import Categorical, Columns, Encoding
 from oneshot_fl.data.messages import note, some_of
 from oneshot_fl.data.names import matched_names, no_label
@@ -66,7 +66,7 @@ def label_rows(model: Classifier, paths: list[Path]) -> pd.DataFrame:
 
 
 def _table(path: Path, trained: Mapping[str, Any], encoding: Encoding) -> _Read:
-    reading = Reading(**trained["reading"])
+    reading = ReadOptions(**trained["reading"])
     # A feature such as `x[3]` is a column's own name, or a place in the vectors of the column `x`.
     sources = {column.name: re.sub(r"\[\d+\]$", "", column.name) for column in encoding.columns}
     sheet = Sheet(path, reading, *next(iter(sources.items())))

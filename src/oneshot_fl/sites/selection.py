@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.entries import without_sidecars
 from oneshot_fl.data.finder import role_by_folder
 from oneshot_fl.data.label_files import discover
@@ -71,7 +71,7 @@ def per_sample(
     The readers work out a layout from all the files, so one image can change how all are read.
     A reading is accepted only where it equals a rule that looks at one image at a time.
     """
-    reading, tree = Reading.pick(settings), source.tree
+    reading, tree = ReadOptions.pick(settings), source.tree
     assert tree
 
     def refusal(what: str, fix: str) -> UserError:
@@ -115,7 +115,7 @@ def per_sample(
     return labels
 
 
-def _by_own_path(tree: Tree, reading: Reading, agreed: list[str]) -> dict[str, str]:
+def _by_own_path(tree: Tree, reading: ReadOptions, agreed: list[str]) -> dict[str, str]:
     """The class of each training image, from its own path and the flags alone."""
     if reading.levels or reading.splits:
         levels = {"levels": reading.levels or ["split", "class"]}

@@ -104,12 +104,12 @@ def _same_table(settings: RunSettings) -> dict[str, Any]:
 
 def dataset_behind(file: Path) -> Result | None:
     """The dataset of the job whose folder holds `file`, if it is in the same store."""
-    if not (beside := file.with_name(RESULT)).exists():
+    if not (result_file := file.with_name(RESULT)).exists():
         return None
-    result, stages = open_stored(beside), (prepare_dataset.folder, skew_dataset.folder)
+    result, stages = open_stored(result_file), (prepare_dataset.folder, skew_dataset.folder)
     if not (fingerprint := result.info.get("made_from", {}).get("dataset")):
         return None
-    return find_result(beside, stages, fingerprint, **_same_table(settings_of(result)))
+    return find_result(result_file, stages, fingerprint, **_same_table(settings_of(result)))
 
 
 def _encoding_behind(weights: Result) -> dict[str, Any]:

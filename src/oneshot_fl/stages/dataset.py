@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from oneshot_fl.config.identity import result_name
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.config.settings import DATA_KEYS
 from oneshot_fl.data.catalog import OFFICIAL_FORMATS
 from oneshot_fl.data.messages import note
@@ -54,7 +54,7 @@ def prepare_dataset(job: Job, resume: Resume) -> Product:
         "format": job.source.get("format"),
         "train_size": settings.train_size,
         "test_size": settings.test_size,
-        "reading": Reading(**job.source.get("reading", {})),
+        "reading": ReadOptions(**job.source.get("reading", {})),
     }
     if "vectors" in job.source:
         arrays, info = prepare_vectors(settings.dataset, **given)

@@ -1,7 +1,7 @@
 """The stages that write tables, figures and the page.
 
-Their paths are fixed, so each job leaves a stamp: digests of its recipe, of what it read and of
-what it wrote. It is current while its stamp matches. File times play no part in that.
+Their paths are fixed, so each job leaves a fingerprint: digests of its recipe, of what it read
+and of what it wrote. It is current while they match. File times play no part in that.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ def written_by(job: Job) -> list[str]:
     return job.outputs + (job.drawing.side_outputs if job.drawing else [])
 
 
-def stamp_of(job: Job) -> Path:
+def fingerprint_file(job: Job) -> Path:
     return job.store / job.stage.folder / f"{job.rule}.{job.name}"
 
 
@@ -42,23 +42,23 @@ def _products(job: Job, digest_of: Digests) -> str:
     return digest([digest_of(Path(path)) for path in written_by(job)])
 
 
-def matches_stamp(job: Job, headers: Sequence[str | None], digest_of: Digests) -> bool:
+def matches_fingerprint(job: Job, headers: Sequence[str | None], digest_of: Digests) -> bool:
     """`headers` are the digests of its results' headers, which planning has already read."""
     try:
         now = f"{_sources(job, headers, digest_of)} {_products(job, digest_of)}"
-        return stamp_of(job).read_bytes() == now.encode()
+        return fingerprint_file(job).read_bytes() == now.encode()
     except FileNotFoundError:
         return False
 
 
 def _stage(rule: str, *files: str) -> Stage:
     def run(job: Job, resume: Resume) -> Product:
-        stamp_of(job).unlink(missing_ok=True)
+        fingerprint_file(job).unlink(missing_ok=True)
         # A header holds the fingerprint of its arrays, and numbers of its own, such as the time.
         headers = [digest(Result(path).info) for path in job.inputs["results"]]
         sources = _sources(job, headers, file_digest)  # first, so that a change meanwhile shows
         draw(job)
-        write_text(stamp_of(job), f"{sources} {_products(job, file_digest)}")
+        write_text(fingerprint_file(job), f"{sources} {_products(job, file_digest)}")
         return Product({}, {})
 
     run.__name__ = rule

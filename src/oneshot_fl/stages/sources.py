@@ -15,7 +15,7 @@ import numpy as np
 from oneshot_fl.config.code import source_digest
 from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.identity import digest
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.weights import weights_file, weights_kind
 from oneshot_fl.data.catalog import check_class_count
@@ -51,7 +51,7 @@ def dataset_source(name: str, config: Config, cache: Path) -> dict[str, Any]:
     if name not in config.datasets:
         return {}
     given = config.datasets[name]
-    path, reading = given.path.expanduser(), Reading.of(given)
+    path, reading = given.path.expanduser(), ReadOptions.of(given)
     settings = reading.model_dump(mode="json", exclude_unset=True)
     with open_dataset(name, path, given.format, reading, open_official=False) as (tree, layout):
         if is_vectors(path, given.format, reading):

@@ -9,7 +9,7 @@ from torch import Tensor
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.training.devices import free_gpu_bytes
-from oneshot_fl.training.loop import Samples, forward
+from oneshot_fl.training.loop import LabelledInputs, forward
 from oneshot_fl.training.machine import FEATURE_CACHE_BYTES
 
 Encoder = Callable[[Tensor], Tensor]
@@ -60,7 +60,7 @@ class Cached:
             yield self._maps.index_select(0, chosen).permute(0, 3, 1, 2), self.labels[chosen]
 
 
-def frozen_features(encoder: Encoder, images: Images, settings: StepSettings) -> Samples:
+def frozen_features(encoder: Encoder, images: Images, settings: StepSettings) -> LabelledInputs:
     """`images` as the feature maps that `encoder` makes of them."""
     source = Recomputed(images, encoder, settings.precision)
     if settings.augment != "none":

@@ -29,7 +29,7 @@ Objective = Callable[[Tensor, Tensor], Tensor]
 """Of a batch's inputs and labels. It runs the model itself, and may be a module."""
 
 
-class Samples(Protocol):
+class LabelledInputs(Protocol):
     """Labelled inputs on the device: `Images`, or what a frozen network makes of them."""
 
     labels: Tensor
@@ -85,7 +85,7 @@ class Trainer:
 
     def train_epoch(
         self,
-        images: Samples,
+        images: LabelledInputs,
         lr: float,
         generator: np.random.Generator,
         before_step: Callable[[], None] = lambda: None,
@@ -131,10 +131,10 @@ class Trainer:
             "loss_sum": self._loss_sum,
         }
 
-    def predict(self, images: Samples) -> Tensor:
+    def predict(self, images: LabelledInputs) -> Tensor:
         return predict(self.model.eval(), images, self.settings.precision)
 
-    def accuracy(self, images: Samples, lr_key: str = "lr") -> float:
+    def accuracy(self, images: LabelledInputs, lr_key: str = "lr") -> float:
         return scored(self.model.eval(), images, self.settings.precision, lr_key)
 
 
@@ -178,12 +178,12 @@ def forward(model: Function, inputs: Tensor, precision: str) -> Tensor:
 
 
 @torch.no_grad()
-def predict(model: Function, samples: Samples, precision: str) -> Tensor:
+def predict(model: Function, samples: LabelledInputs, precision: str) -> Tensor:
     return torch.cat([forward(model, inputs, precision) for inputs in samples.in_order()])
 
 
 def classified(
-    model: Function, samples: Samples, precision: str, lr_key: str
+    model: Function, samples: LabelledInputs, precision: str, lr_key: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """The predicted and the true classes, for a model that is in evaluation mode."""
     logits = predict(model, samples, precision)
@@ -191,7 +191,7 @@ def classified(
     return logits.argmax(-1).cpu().numpy(), samples.labels.cpu().numpy()
 
 
-def scored(model: Function, samples: Samples, precision: str, lr_key: str) -> float:
+def scored(model: Function, samples: LabelledInputs, precision: str, lr_key: str) -> float:
     predicted, true = classified(model, samples, precision, lr_key)
     return 100 * int((predicted == true).sum()) / len(true)
 

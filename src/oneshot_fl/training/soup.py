@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oneshot_fl.config.settings import OneShotSettings, StepSettings
 from oneshot_fl.models.networks import Network
-from oneshot_fl.training.loop import Loss, Samples, Trainer
+from oneshot_fl.training.loop import LabelledInputs, Loss, Trainer
 
 
 class SoupTrainer(Trainer):
@@ -46,7 +46,7 @@ class SoupTrainer(Trainer):
 
     def train_epoch(
         self,
-        images: Samples,
+        images: LabelledInputs,
         lr: float,
         generator: np.random.Generator,
         before_step: Callable[[], None] = lambda: None,

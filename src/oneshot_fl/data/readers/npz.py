@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from oneshot_fl.config.reading import PixelRange, Reading
+from oneshot_fl.config.reading import PixelRange, ReadOptions
 from oneshot_fl.data.damage import cut_off
 from oneshot_fl.data.decode import array_split
 from oneshot_fl.data.depth import depth_of_values
@@ -99,7 +99,7 @@ def _flattened(values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), max(values.shape[1:])) if _is_flat(values.shape) else values
 
 
-def read_vectors(path: Path, reading: Reading) -> Samples:
+def read_vectors(path: Path, reading: ReadOptions) -> Samples:
     content = _content(path, reading, "vectors")
     vectors = [_flattened(np.asarray(part.samples)) for part in content.parts]
     trained, width = vectors[0].shape
@@ -134,7 +134,7 @@ def vectors_to_label(path: Path, width: int) -> tuple[np.ndarray, list[str] | No
 
 def _content(
     path: Path,
-    reading: Reading,
+    reading: ReadOptions,
     things: str,
     wanted: Collection[str] = _ALL,
     needs_training: bool = True,
@@ -199,7 +199,7 @@ def _check_vectors(path: Path, values: np.ndarray, width: int) -> None:
         )
 
 
-def describe(path: Path, reading: Reading) -> tuple[int, list[str]]:
+def describe(path: Path, reading: ReadOptions) -> tuple[int, list[str]]:
     """The number of clients, and what is not read as it is stored. It reads no image."""
     content = _content(path, reading, "images", tuple(_KINDS))
     clients = content.parts[0].clients

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oneshot_fl.config.reading import Columns, Reading
+from oneshot_fl.config.reading import Columns, ReadOptions
 from oneshot_fl.data.messages import progress, some_of
 from oneshot_fl.data.names import (
     matched_names,
@@ -62,7 +62,7 @@ def _compact(values: np.ndarray) -> tuple[np.ndarray, int]:
     return values, 1
 
 
-def label_column(reading: Reading) -> str:
+def label_column(reading: ReadOptions) -> str:
     columns = reading.columns or Columns()
     given = [*filter(None, [reading.label]), *(columns.label or ())]
     if columns.path or len(set(given)) > 1:
@@ -73,7 +73,7 @@ def label_column(reading: Reading) -> str:
     return given[0] if given else "label"
 
 
-def read(path: Path, reading: Reading) -> Samples:
+def read(path: Path, reading: ReadOptions) -> Samples:
     sheet = Sheet(path, reading, label_column(reading))
     special = {"label": sheet.named("`label`", label_column(reading))}
     columns = reading.columns or Columns()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oneshot_fl.config.reading import Reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.catalog import BUILT_IN, check_class_count
 from oneshot_fl.data.encoding import Categorical, Encoding, fitted
 from oneshot_fl.data.messages import some_of
@@ -25,7 +25,7 @@ def prepare_vectors(
     name: str,
     path: Path,
     format: str,
-    reading: Reading,
+    reading: ReadOptions,
     train_size: int | None = None,
     test_size: int | None = None,
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -35,7 +35,7 @@ def prepare_vectors(
     return arrays, info | {"format": format}
 
 
-def read_samples(name: str, path: Path, format: str, reading: Reading) -> Samples:
+def read_samples(name: str, path: Path, format: str, reading: ReadOptions) -> Samples:
     if name in BUILT_IN:
         raise UserError(f"{name} is a dataset of images, and {path} is not. Give it another name.")
     samples = table.read(path, reading) if format == "table" else npz.read_vectors(path, reading)
@@ -47,7 +47,7 @@ def encoded(
     name: str,
     path: Path,
     samples: Samples,
-    reading: Reading,
+    reading: ReadOptions,
     train_size: int | None = None,
     test_size: int | None = None,
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -91,7 +91,7 @@ def _check_classes(path: Path, samples: Samples) -> None:
         )
 
 
-def _fit(path: Path, samples: Samples, train: np.ndarray, reading: Reading) -> Encoding:
+def _fit(path: Path, samples: Samples, train: np.ndarray, reading: ReadOptions) -> Encoding:
     scale = reading.scale != "none"
     each = (fitted(name, values[train], scale=scale) for name, values in samples.columns.items())
     encoding = Encoding([column for column in each if column])

@@ -23,7 +23,7 @@ MOMENTUM, SQUARES_DECAY, DAMPING = 0.9, 0.99, 0.01
 
 
 @dataclass(frozen=True)
-class Block:
+class WeightGroup:
     """Weights whose part of the objective depends on no others."""
 
     weights: Tensor
@@ -40,7 +40,7 @@ def _factors(sent: Tensor) -> list[Tensor]:
     return [from_triangle(sent)] if sent.ndim == 1 else [sent, sent.T.contiguous()]
 
 
-def _kronecker_block(server: Server, name: str) -> Block:
+def _kronecker_block(server: Server, name: str) -> WeightGroup:
     layer = server.student.get_submodule(name)
     targets = [as_matrix(model.get_submodule(name)) for model in server.teachers.models]
     inputs = [_factors(sent[f"inputs/{name}"]) for sent in server.uploads]
@@ -55,14 +55,14 @@ def _kronecker_block(server: Server, name: str) -> Block:
             total.add_(reduce(linear, widening, narrow.T), alpha=share)
         return total
 
-    return Block(as_matrix(layer), gradient, partial(set_matrix, layer))
+    return WeightGroup(as_matrix(layer), gradient, partial(set_matrix, layer))
 
 
-def blocks_of(server: Server) -> Iterator[Block]:
+def blocks_of(server: Server) -> Iterator[WeightGroup]:
     """They start at the weights of the server's model."""
     for weight, fisher, pull in diagonal_sums(server):
         gradient = partial(_diagonal_gradient, fisher.to(weight), pull.to(weight))
-        yield Block(weight.clone(), gradient, weight.copy_)
+        yield WeightGroup(weight.clone(), gradient, weight.copy_)
     for name in measured(server, "inputs"):
         yield _kronecker_block(server, name)
 

@@ -27,7 +27,7 @@ from oneshot_fl.store.results import Arrays, Result
 from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.frozen import frozen_features
-from oneshot_fl.training.loop import Samples, Trainer, check_finite, placed, predict
+from oneshot_fl.training.loop import LabelledInputs, Trainer, check_finite, placed, predict
 from oneshot_fl.training.optimizers import scheduled
 
 
@@ -222,7 +222,7 @@ def train_branch(
     settings = federation.settings.training
     blueprint = Blueprint.of(federation.settings, federation.classes)
     images = federation.training_set(client)
-    samples: Samples = images
+    samples: LabelledInputs = images
     if stage == 0:
         branch = blueprint.first_branch(cast(ResNet, federation.starting_model(client)))
     else:

@@ -26,7 +26,7 @@ _SPLITS, _SPLIT_SHARE = 8, 0.5
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class LeftOutMoments:
     """Moments of a head's scores on samples that it was not fitted on."""
 
     shares: np.ndarray
@@ -112,7 +112,7 @@ class _Trial:
             freedom = min(freedom, 1 / (self.floor + ridge))
         return float(self.is_centred + freedom) / samples
 
-    def left_out(self, fit: Fit, shrinkage: float) -> LeftOut:
+    def left_out(self, fit: Fit, shrinkage: float) -> LeftOutMoments:
         head = fit(self.fitted, self.settings.model_copy(update={"shrinkage": shrinkage}))
         weight, bias = head.weight - head.weight.mean(axis=0), head.bias - head.bias.mean()
         means, shares = self.means @ weight.T, self.shares
@@ -124,7 +124,7 @@ class _Trial:
         targets -= targets.mean(axis=1, keepdims=True)
         stretch = 1 / (1 - self._leverage(shrinkage))  # of each residual
         means = targets + stretch * (means + bias - targets)
-        return LeftOut(shares, means, stretch**2 * covariance, targets)
+        return LeftOutMoments(shares, means, stretch**2 * covariance, targets)
 
 
 def why_not(statistics: Statistics, shrinkages: Sequence[float]) -> str | None:
@@ -158,7 +158,7 @@ def _seeded(seed: int, share: float) -> Callable[[np.ndarray, float], np.ndarray
     return lambda vector, deviation: vector + share * (noising(vector, deviation) - vector)
 
 
-def _temperature(estimates: Sequence[LeftOut], samples: int) -> float:
+def _temperature(estimates: Sequence[LeftOutMoments], samples: int) -> float:
     draw = np.random.default_rng(0)
     each = [estimate.simulated(_DRAWS // len(estimates), draw) for estimate in estimates]
     scores, labels = map(np.concatenate, zip(*each, strict=True))
@@ -191,7 +191,7 @@ def calibrate(
 
     `is_centred` tells the Gaussian head from the ridge head. `advance` gets the share just done.
     """
-    estimates, samples = {shrinkage: list[LeftOut]() for shrinkage in shrinkages}, 0
+    estimates, samples = {shrinkage: list[LeftOutMoments]() for shrinkage in shrinkages}, 0
     for trial in _trials(total, deviation, settings, is_centred):
         samples = trial.fitted.samples
         for shrinkage, own in estimates.items():

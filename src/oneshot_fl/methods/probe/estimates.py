@@ -23,7 +23,7 @@ from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.exchange import Outcome
 from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.frozen import Recomputed, frozen_features
-from oneshot_fl.training.loop import Loss, Samples, Trainer, check_finite, named, predict
+from oneshot_fl.training.loop import LabelledInputs, Loss, Trainer, check_finite, named, predict
 
 CURVES = ("input_information", "label_information", "separability")
 _STEP = {"augment": "none", "momentum": 0.9, "weight_decay": 1e-4}
@@ -156,7 +156,7 @@ def _intensities(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def _estimate(trainers: list[Trainer], maps: Samples, train: Images, test: Images) -> Tensor:
+def _estimate(trainers: list[Trainer], maps: LabelledInputs, train: Images, test: Images) -> Tensor:
     """On the test set: I(H;X) in nats per pixel and channel, I(H;Y) in nats, and accuracy in %."""
     networks = [trainer.model.eval() for trainer in trainers]
     outputs = predict(

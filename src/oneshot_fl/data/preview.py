@@ -21,14 +21,14 @@ _HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Glance:
+class Preview:
     summary: dict[str, Any]
     sheet: Image.Image
     decoded: int
     """How many of the images the pixel range comes from."""
 
 
-def glance(name: str, what: str, source: Source, format: str) -> Glance:
+def preview(name: str, what: str, source: Source, format: str) -> Preview:
     if source.test is None and len(source.classes) < 2:  # one class is enough for a site
         source = replace(source, test=source.train.part(np.arange(0)))
     total = len(source.train.labels) + (len(source.test.labels) if source.test else 0)
@@ -49,7 +49,7 @@ def glance(name: str, what: str, source: Source, format: str) -> Glance:
 
     decoded = sum(len(sample[f"{part}_labels"]) for part in splits)
     summary = summarize_arrays(sample | arrays, info)
-    return Glance(summary, sheet_of(sample, source.classes), decoded)
+    return Preview(summary, sheet_of(sample, source.classes), decoded)
 
 
 def _affordable(source: Source) -> int:

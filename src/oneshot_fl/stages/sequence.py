@@ -16,18 +16,18 @@ from oneshot_fl.stages.together import run_together
 from oneshot_fl.store.resume import SIGNALS
 
 Member = dict[str, Any]
-"""A frozen `job`, its `log`, the number of its `turn`, and the turns that it `needs`."""
+"""A frozen `job`, its `log`, the number of its `task`, and the tasks that it `needs`."""
 
 
-class _Turns:
-    """Starts each turn's process, and passes signals on to it."""
+class _Tasks:
+    """Starts each task's process, and passes signals on to it."""
 
     def __init__(self) -> None:
         self.stopped_by: str | None = None
         self._process: multiprocessing.process.BaseProcess | None = None
         self._handlers = {number: signal.signal(number, self._on_signal) for number in SIGNALS}
 
-    def take(self, members: list[Member], log: str) -> int:
+    def run(self, members: list[Member], log: str) -> int:
         """Return the exit code."""
         fork = multiprocessing.get_context("fork")  # safe, as CUDA and torch's threads start later
         self._process = fork.Process(target=self._run, args=(members, log))
@@ -51,27 +51,27 @@ class _Turns:
                 os.kill(self._process.pid, number)
 
 
-def run_in_turn(members: list[Member], log: str) -> None:
+def run_sequence(members: list[Member], log: str) -> None:
     """A member that fails holds up only those that need it. A retry redoes no finished one."""
     with logged(log):
         if any(member["job"]["execution"]["gpus"] for member in members):
             import_module("oneshot_fl.stages.federation")  # with torch, once for them all
-        turns, unfinished, failed = _Turns(), set[int](), list[str]()
-        for number, found in groupby(members, lambda member: member["turn"]):
-            turn = list(found)
-            logs = ", ".join(member["log"] for member in turn)
-            if turns.stopped_by or not unfinished.isdisjoint(turn[0]["needs"]):
+        tasks, unfinished, failed = _Tasks(), set[int](), list[str]()
+        for number, found in groupby(members, lambda member: member["task"]):
+            task = list(found)
+            logs = ", ".join(member["log"] for member in task)
+            if tasks.stopped_by or not unfinished.isdisjoint(task[0]["needs"]):
                 unfinished.add(number)
                 continue
             print(f"Started {logs}", flush=True)
-            if code := turns.take(turn, log):
+            if code := tasks.run(task, log):
                 unfinished.add(number)
                 failed.append(logs)
                 if code < 0:
-                    _note_kill(turn, signal.Signals(-code).name)
+                    _note_kill(task, signal.Signals(-code).name)
         if unfinished:
-            stop = f"Stopped by {turns.stopped_by}. " if turns.stopped_by else ""
-            left = sum(member["turn"] in unfinished for member in members)
+            stop = f"Stopped by {tasks.stopped_by}. " if tasks.stopped_by else ""
+            left = sum(member["task"] in unfinished for member in members)
             raise UserError(
                 f"{stop}{left} of this group's {len(members)} jobs did not finish; the others are "
                 f"kept.{''.join(f' See {logs}.' for logs in failed)}"
