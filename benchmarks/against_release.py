@@ -21,7 +21,7 @@ def demo(folder: Path) -> Measured:
 
 
 def tiny(folder: Path) -> Measured:
-    """A hundred jobs: a dataset, a table, and for each of 7 seeds a split, 10 clients and 3 more."""
+    """A hundred jobs: a dataset, a table, and 14 for each seed, of which 10 are clients."""
     data = {"dataset": "digits", "train_size": 400, "test_size": 50, "image_size": 16}
     study = {
         "set": data | {"model": "cnn", "weights": "random", "clients": 10, "alpha": 1, "epochs": 1},

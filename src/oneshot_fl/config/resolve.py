@@ -84,10 +84,7 @@ def pretraining_settings(name: str, config: Config) -> RunSettings:
         raise UserError(f"{where}.model is {own.model.model}. Name one of the built-in ResNets.")
     check_dataset(f"{where}.dataset", own.data.dataset, config)
     own = resolve_model(_resolve_data(own), config).only(_PRETRAINING_KEYS)
-    # This whole mapping enters results' names, so a setting that is added must stay out until set.
-    if own.training.optimizer == "sgd":
-        own = own.without({"optimizer"})
-    else:
+    if own.training.optimizer != "sgd":
         own = own.reset(["momentum"]).changed(lr=own.training.lr if "lr" in given else ADAM_LR)
     check_sizes(own, config)
     return own
