@@ -7,12 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import track
 
 from oneshot_fl.cli.arguments import config_from_arguments
 from oneshot_fl.cli.project import default_config
+from oneshot_fl.data.messages import track
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan import cleaning
 from oneshot_fl.plan.cleaning import NO_STUDY, Needs, Verdicts
@@ -126,7 +125,7 @@ def _list_or_remove(verdicts: Verdicts, store: Path, count: int, remove: bool) -
     size = decimal(_list("To remove:", doomed, verdicts, store))
     total = f"{len(doomed):,} of the {count:,} jobs in {store}"
     if remove:
-        for job in track(doomed, "Removing", console=Console(stderr=True), transient=True):
+        for job in track(doomed, "Removing"):
             cleaning.remove(job)
         for record in verdicts.dropped_records:
             record.unlink()

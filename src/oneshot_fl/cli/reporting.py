@@ -8,16 +8,13 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rich.console import Console
-from rich.progress import track
-
 from oneshot_fl.cli.project import config_file
 from oneshot_fl.cli.redraw import redraw
 from oneshot_fl.config.base import suggest
 from oneshot_fl.config.load import read_entry
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.typed_yaml import read_yaml
-from oneshot_fl.data.messages import some_of
+from oneshot_fl.data.messages import some_of, track
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers.catalog import CHOICES, read_choices
 from oneshot_fl.plan.plan import Plan
@@ -140,5 +137,5 @@ def _deliver(new: Mapping[str, Path], folder: Path, *, force: bool, is_own: bool
 
 
 def _run(steps: Sequence[Callable[[], object]]) -> None:
-    for step in track(steps, "Tables and figures", console=Console(stderr=True), transient=True):
+    for step in track(steps, "Tables and figures"):
         step()

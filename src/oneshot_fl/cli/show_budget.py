@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import track
 
 from oneshot_fl.cli.show_plan import check_fits, hours, plain_console, table_of
 from oneshot_fl.config.root import Config
+from oneshot_fl.data.messages import Progress, track
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.budget import Budget, Choice
 from oneshot_fl.plan.claim_goals import ClaimGoals, claims_of
@@ -44,12 +44,12 @@ def show_budget(
         raise UserError(f"--budget is {budget_hours:g}. Give GPU-hours, as in `--budget 100`.")
     plan, promised = _whole_plan(config)
     forecast = Forecast(plan.reused(), "cuda", Speeds(profile, config.clients_per_job))
-    finder, progress = ClaimGoals(plan), Console(stderr=True)
+    finder = ClaimGoals(plan)
     goals = [finder.checked(goal) for goal in figure_goals(plan)]
-    claims = track(claims_of(plan), "Finding each claim's runs", console=progress, transient=True)
+    claims = track(claims_of(plan), "Finding each claim's runs")
     goals += map(finder.of, claims)
     budget = Budget(plan, goals, forecast.gpu_seconds, least_seeds, promised)
-    with progress.status("Choosing"):
+    with Progress("Choosing"):
         choice = budget.choose(budget_hours)
 
     console = plain_console()

@@ -25,6 +25,7 @@ from oneshot_fl.cluster.checks import (
 )
 from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.root import Config
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.plan.plan import Plan
@@ -116,7 +117,6 @@ class _Visit:
     def __init__(self, plan: Plan, profile: Profile | None, folder: Path) -> None:
         self.plan, self.profile, self.folder = plan, profile, folder
         self.console = Console(markup=False, highlight=False, emoji=False)
-        self.progress = Console(stderr=True, markup=False)
         self.counts = Counter[str]()
         self.speeds: dict[str, Measurement] = {}
         self.uses = {(job.gpu_load, job.precision) for job in plan.jobs() if job.gpu_load}
@@ -177,7 +177,7 @@ class _Visit:
             findings.append(Finding("note", "GPU", f"{text} --profile checks a cluster's GPUs."))
             wanted["train_on"] = "cpu"
         request = self.ask("here", **wanted)
-        with self.progress.status("Checking torch on this machine"):
+        with Progress("Checking torch on this machine"):
             run_here(request)
         self.show(HERE, [*findings, *self.answers(request, HERE)])
 
@@ -213,9 +213,9 @@ class _Visit:
                     queued[numbers[gpu]] = "PENDING"
                 except UserError as error:
                     refusals[gpu] = str(error)
-            with self.progress.status("Waiting for Slurm") as status:
+            with Progress("Waiting for Slurm jobs", len(numbers)) as progress:
                 for queued in watch([*numbers.values()], 60 * wait_minutes):
-                    status.update(f"Waiting for {len(queued)} of {len(numbers)} Slurm jobs")
+                    progress.update(len(numbers) - len(queued))
         finally:
             slurm.cancel(*queued)
         # A file that a node wrote may take a while to show here.

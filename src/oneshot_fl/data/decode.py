@@ -9,7 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from oneshot_fl.config.datasets import MAX_PIXELS
 from oneshot_fl.config.reading import PixelRange
-from oneshot_fl.data.messages import progress
+from oneshot_fl.data.messages import track
 from oneshot_fl.data.pixels import (
     FULL_RANGE,
     fits_8_bits,
@@ -103,13 +103,11 @@ def file_split(
         rows = {files[index]: row for row, index in enumerate(indices)}
         images = np.empty((len(indices), size, size, 3), np.uint8)
         failures = []
-        with progress(f"Decoding {len(rows):,} images", len(rows)) as advance:
-            for file in tree.in_reading_order(rows):
-                try:
-                    images[rows[file]] = decode_image(tree.read(file), size, pixel_range)
-                except UserError as error:
-                    failures.append(f"{file}: {error}")
-                advance(1)
+        for file in track(tree.in_reading_order(rows), "Decoding images"):
+            try:
+                images[rows[file]] = decode_image(tree.read(file), size, pixel_range)
+            except UserError as error:
+                failures.append(f"{file}: {error}")
         if failures:
             raise UnreadableImagesError(sorted(failures))
         return images
@@ -124,10 +122,8 @@ def array_split(pixels: np.ndarray, labels: np.ndarray) -> Split:
         if pixels.shape[1:] == (size, size, 3):
             return np.ascontiguousarray(pixels[indices])
         images = np.empty((len(indices), size, size, 3), np.uint8)
-        with progress(f"Resizing {len(indices):,} images", len(indices)) as advance:
-            for row, index in enumerate(indices):
-                images[row] = _resized(_as_rgb(Image.fromarray(pixels[index])), size)
-                advance(1)
+        for row, index in enumerate(track(indices, "Resizing images")):
+            images[row] = _resized(_as_rgb(Image.fromarray(pixels[index])), size)
         return images
 
     return Split(np.asarray(labels, np.int64), load, pixels)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from oneshot_fl.config.datasets import MIN_CLIENT_SAMPLES
 from oneshot_fl.config.run_settings import RunSettings
-from oneshot_fl.data.messages import progress
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.units import redrawn_whole
 from oneshot_fl.errors import UserError
@@ -85,7 +85,7 @@ def dirichlet(
     classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     shorts: list[int] = []
     trial = max(_FEWEST_DRAWS, _FEWEST_DEALS // len(classes))
-    with progress("Drawing a split", max_draws) as advance:
+    with Progress("Drawing a split", max_draws) as progress:
         while len(shorts) < max_draws:
             owners, short = _draw_owners(classes, clients, alpha, min_size, draw)
             if owners is not None:
@@ -93,7 +93,7 @@ def dirichlet(
             shorts.append(short)
             if len(shorts) == trial and max_draws * chance_of_none(shorts) < _NEGLIGIBLE_CHANCE:
                 break
-            advance(1)
+            progress.advance()
     raise UserError(
         f"No split gave each of {clients} clients {min_size} samples in {len(shorts):,} draws "
         f"at alpha {alpha}; the best left {min(shorts, default=clients)} with fewer. "

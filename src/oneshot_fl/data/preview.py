@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from oneshot_fl.data.decode import UnreadableImagesError
-from oneshot_fl.data.messages import progress
+from oneshot_fl.data.messages import track
 from oneshot_fl.data.prepare import divided, find_copies, is_kept_as_given, refuse_problems
 from oneshot_fl.data.source import Source
 from oneshot_fl.data.summary import SHEET_CLASSES, SHEET_COLUMNS, evenly, sheet_of, summarize_arrays
@@ -74,10 +74,8 @@ def _stored_copies(source: Source) -> np.ndarray:
 
     def equal(among: list[str], read: Callable[[str], bytes]) -> np.ndarray:
         digests = {}
-        with progress("Looking for copies", len(among)) as advance:
-            for file in tree.in_reading_order(among):
-                digests[file] = hashlib.sha1(read(file)).digest()
-                advance(1)
+        for file in track(tree.in_reading_order(among), "Looking for copies"):
+            digests[file] = hashlib.sha1(read(file)).digest()
         return first_equal(map(digests.get, files))
 
     heads = equal(files, lambda file: tree.head(file, _HEAD_BYTES))
