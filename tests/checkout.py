@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import psutil
 import yaml
+from planning import command
 
 from oneshot_fl.config.load import merge
 from oneshot_fl.store.results import Result
@@ -51,6 +53,7 @@ class Checkout:
     def __init__(self, path, copy_of=None):
         self.path, self.env = Path(path), dict(os.environ)
         self.env["PATH"] = f"{BIN}{os.pathsep}{self.env['PATH']}"
+        self.has_own_source = False
         if copy_of:
             shutil.copytree(copy_of.path, path, dirs_exist_ok=True)
             return
@@ -69,10 +72,10 @@ class Checkout:
     def start(self, config, *arguments, targets=()):
         config = self.save(config)
         cores = [] if {"--cores", "--profile"} & set(arguments) else ["--cores", "2"]
-        command = [BIN / "snakemake", *targets, *cores, "--configfile", config, *arguments]
+        words = [BIN / "snakemake", *targets, *cores, "--configfile", config, *arguments]
         with (self.path / "console.txt").open("w") as console:
             return subprocess.Popen(
-                command, cwd=self.path, env=self.env, stdout=console, stderr=console,
+                words, cwd=self.path, env=self.env, stdout=console, stderr=console,
                 stdin=subprocess.DEVNULL, start_new_session=True,
             )  # fmt: skip
 
@@ -93,17 +96,32 @@ class Checkout:
         return job_counts(self.run(config, "--dry-run", *arguments, targets=targets))
 
     def cli(self, *arguments):
-        """Run `oneshot-fl` on the last config that was given to Snakemake."""
-        command = [sys.executable, "-m", "oneshot_fl.cli", *arguments, "--configfile", "mine.yaml"]
-        env = self.env | {"PYTHONPATH": str(self.path / "src"), "COLUMNS": "120"}
-        done = subprocess.run(command, cwd=self.path, env=env, capture_output=True, text=True)
+        """Call `oneshot-fl` on the last config that was saved."""
+        words = [*arguments, "--configfile", "mine.yaml"]
+        if self.has_own_source:
+            return self.python("-m", "oneshot_fl.cli", *words)
+        with chdir(self.path):
+            return command(*words)
+
+    def python(self, *arguments):
+        """What a new process prints, which imports this copy of the package."""
+        paths = os.pathsep.join(map(str, [self.path / "src", ROOT / "tests"]))
+        env = self.env | {"PYTHONPATH": paths, "COLUMNS": "200"}
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=self.path, env=env, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def edit(self, name, old, new):
-        path = self.path / name
-        assert old in path.read_text(), f"{name} no longer has {old!r}"
-        path.write_text(path.read_text().replace(old, new))
+    def append(self, module, code):
+        """A user's edit to a file of the package."""
+        path = self.path / "src/oneshot_fl" / module
+        path.write_text(f"{path.read_text()}\n{code}\n")
+        self.has_own_source = True
+
+    def set_cluster(self, **keys):
+        path = self.path / "profiles/slurm/cluster.yaml"
+        path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | keys))
 
     def stored(self, pattern):
         return sorted((self.path / "results" / "store").glob(pattern))

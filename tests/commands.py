@@ -5,7 +5,8 @@ import signal
 import sys
 import time
 import traceback
-from contextlib import suppress
+from collections import Counter
+from contextlib import chdir, suppress
 from itertools import count
 from pathlib import Path
 
@@ -27,12 +28,26 @@ def _die_at(operation):
     sys.addaudithook(hook)
 
 
-def _schedule(force, kill):
+def _plan(force=None):
     invocation = Invocation(load_config([Path("config/config.yaml"), Path("mine.yaml")]), None)
     invocation.follow_flags(forced={force} if force else set(), ungrouped=set())
-    tables = [job for job in invocation.report_jobs if job.rule == "collect_metrics"]
     outdated = set(invocation.outdated_files())
-    jobs = [*invocation.plan.pending(), *(job for job in tables if job.outputs[0] in outdated)]
+    reports = [job for job in invocation.report_jobs if job.outputs[0] in outdated]
+    return invocation, [*invocation.plan.pending(), *reports]
+
+
+def would_run(checkout, config):
+    """The number of jobs per rule that a run would hand to Snakemake."""
+    checkout.save(config)
+    if checkout.has_own_source:
+        return Counter(checkout.python(__file__).split())
+    with chdir(checkout.path):
+        return Counter(job.rule for job in _plan()[1])
+
+
+def _schedule(force, kill):
+    invocation, jobs = _plan(force)
+    jobs = [job for job in jobs if not job.drawing or job.rule == "collect_metrics"]
     invocation.start((job.rule, job.name) for job in jobs)
     if kill is not None:
         _die_at(kill)
@@ -75,3 +90,7 @@ def snakemake(checkout, force=None, kill=None, touch=False):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL if kill % 2 else signal.SIGINT)
     return process.wait() == 0
+
+
+if __name__ == "__main__":
+    print(*(job.rule for job in _plan()[1]))

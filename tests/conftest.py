@@ -1,4 +1,6 @@
 import os
+import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -30,4 +32,34 @@ def own_state_folder(tmp_path_factory):
     """No test reads or adds to the user's receipts."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@contextmanager
+def _restoring_registries():
+    from oneshot_fl import methods
+    from oneshot_fl.config import keys, plugins, registry
+
+    tables = [methods.METHODS, keys.DEFAULTS, keys.METHOD_GROUPS, keys._OWNERS, plugins._loaded]
+    tables += [registry.MODELS, registry.PARTITIONS, registry.PLUGINS]
+    before, path, modules = [dict(table) for table in tables], list(sys.path), set(sys.modules)
+    yield
+    sys.path[:] = path
+    for name in sys.modules.keys() - modules:
+        if name.startswith("own_"):
+            del sys.modules[name]
+    for table, content in zip(tables, before, strict=True):
+        table.clear()
+        table.update(content)
+
+
+@pytest.fixture(autouse=True)
+def a_tests_plug_ins_end_with_it():
+    with _restoring_registries():
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def a_shared_fixtures_plug_ins_end_with_its_file():
+    with _restoring_registries():
         yield

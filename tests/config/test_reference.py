@@ -31,17 +31,24 @@ def test_the_links_of_a_page_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
+@pytest.fixture(scope="module")
+def validator():
+    published = json.loads(schema())
+    jsonschema.Draft202012Validator.check_schema(published)
+    return jsonschema.Draft202012Validator(published)
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.name)
-def test_every_shipped_config_is_valid(path):
-    jsonschema.validate(yaml.safe_load(path.read_text()), json.loads(schema()))
+def test_every_shipped_config_is_valid(path, validator):
+    validator.validate(yaml.safe_load(path.read_text()))
     under = [ROOT / "config/beyond.yaml"] * path.stem.endswith("_beyond")
     assert expand_studies(load_config([ROOT / "config/config.yaml", *under, path]))
 
 
 @pytest.mark.parametrize("config", [{"override": {"epocs": 1}}, {"defaults": {"alpha": 0}}])
-def test_the_schema_lets_no_mistake_through(config):
+def test_the_schema_lets_no_mistake_through(config, validator):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(config, json.loads(schema()))
+        validator.validate(config)
 
 
 def test_every_default_is_listed_as_first_shipped():

@@ -12,6 +12,7 @@ from checkout import ROOT, tiny
 from oneshot_fl.config.code import PACKAGE, source_files
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.config.settings import SKEW_KEYS
+from oneshot_fl.config.syntax import canonical, without_planning
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import DEFAULTS, METHODS
 from oneshot_fl.papers import PAPER_TARGETS
@@ -143,16 +144,46 @@ def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name)
     code = "from oneshot_fl.config.code import *; print(edits('oneshot_fl.stages.client'))"
 
-    def digest(name="group_norm.c", old="", new=""):
+    def edits_after(addition, name="group_norm.c"):
         file = copy / "models/kernels" / name
-        assert old in file.read_text()
-        file.write_text(file.read_text().replace(old, new))
+        file.write_text(file.read_text() + addition)
         return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
 
-    first = digest()
-    assert digest(old="total = 0;", new="total=0; /* a\nnote */ // another") == first
-    second = digest(old="+ eps", new="- eps")
-    assert len({first, second, digest("linked_products.c", "ROWS = 6", "ROWS = 5")}) == 3
+    first = edits_after("")
+    assert edits_after("  /* a\nnote */ // another\n") == first
+    second = edits_after("int edited;")
+    assert len({first, second, edits_after("int edited;", "linked_products.c")}) == 3
+
+
+STAGE = """
+RATE = 0.4
+
+def _cost(job):
+    return job.epochs + 1
+
+@register_stage("clients", cost=_cost)
+def train(job):
+    'Trains.'
+    if job.loss > 9:
+        raise UserError("Training diverged")
+    return RATE * job.lr
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("RATE = 0.4", "# why\n\nRATE = (\n    0.40\n)", False),
+        ("Trains.", "Other words.", False),
+        ("Training diverged", "It diverged", False),
+        ("epochs + 1", "epochs + 2", False),
+        ("0.4", "0.5", True),
+        ("> 9", "> 8", True),
+    ],
+)
+def test_formatting_docstrings_messages_and_costs_are_no_edit(old, new, counts):
+    before, after = (without_planning(ast.parse(s)) for s in (STAGE, STAGE.replace(old, new)))
+    assert (canonical(before) != canonical(after)) == counts
 
 
 @pytest.mark.parametrize(
@@ -251,11 +282,16 @@ def test_only_methods_and_papers_name_a_method():
 
 
 def test_no_file_spells_a_stages_rule():
-    assert [pair for pair in texts_outside() if pair[1] in STAGES] == []
+    """A stage is named by its function, or where it is declared. `report` is also a plain word."""
+    spelt = [pair for pair in texts_outside() if pair[1] in STAGES.keys() - {"report"}]
+    assert [(file, rule) for file, rule in spelt if not STAGES[rule].files] == []
+    assert {file for file, _ in spelt} <= {"stages/reports.py"}
 
 
 def test_the_workflow_has_a_rule_for_each_stage_with_its_folder():
     text = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
     rules = re.findall(r"as (\w+) with:\n( +localrule)?(?:(?!use rule).)*?done\(.(\w+)", text, re.S)
-    expected = {rule: (stage.local, stage.folder) for rule, stage in STAGES.items()}
+    expected = {rule: (one.local, one.folder) for rule, one in STAGES.items() if not one.files}
     assert {rule: (bool(local), folder) for rule, local, folder in rules} == expected
+    drawing = re.findall(r"use rule summary as (\w+) with:\n +localrule", text)
+    assert set(drawing) == STAGES.keys() - expected.keys()

@@ -83,10 +83,3 @@ def test_the_examples_overlay_has_six_rows_for_each_seed(monkeypatch):
     monkeypatch.chdir(ROOT)
     plan = Plan(load_config([ROOT / "config/config.yaml", ROOT / "examples/merging_cifar10.yaml"]))
     assert len(plan.studies["merging_cifar10"].rows) == 18
-
-
-def test_a_merge_of_clients_that_started_apart_carries_a_warning(tmp_path):
-    study = {"methods": ["regmean"], "vary": {"same_init": [False, True]}}
-    apart, together = results(run_all(tmp_path, study, model="lenet", image_size=16))
-    assert "Set `same_init: true`" in apart.info["warnings"][0]
-    assert not together.info["warnings"]

@@ -29,4 +29,4 @@ def test_nothing_is_scored_on_a_patient_that_was_fitted(tmp_path):
     assert nn["samples"] == ridge["samples"] and nn["samples"] % 4 == 0
     tested = [nn["result"]["accuracy"], ridge["result"]["accuracy"], gaussian["accuracy"]]
     assert max(*nn["scores"], *ridge["scores"], *tested) < 80
-    assert gaussian["holdout_score"] < 0.2
+    assert gaussian["holdout_score"] < 10  # per cent of the variance

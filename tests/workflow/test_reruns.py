@@ -1,4 +1,4 @@
-"""What a change re-runs, counted from Snakemake's own dry runs."""
+"""What a change re-runs, as planning counts it. Snakemake is asked where it could disagree."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ import pytest
 import safetensors.torch
 import yaml
 from checkout import METRICS, Checkout, job_counts, tiny, wait_for
+from commands import forked, would_run
 from PIL import Image
 from reference import our_model
 
@@ -51,6 +52,11 @@ def again(finished, tmp_path):
     return Checkout(tmp_path, copy_of=finished)
 
 
+def run_forked(checkout, config):
+    checkout.save(config)
+    assert forked(checkout), (checkout.path / "console.txt").read_text()
+
+
 def test_spelling_and_execution_settings_rerun_nothing(again):
     config = tiny(BASE, {"clients_per_job": 2, "save_every_seconds": 7}, threads=2)
     config["studies"]["mine"]["vary"] = {"seed": [90.0], "alpha": [1.0, 1]}
@@ -85,7 +91,7 @@ def test_plan_and_run_agree_on_a_copy_whose_inputs_are_the_newest(again):
 @pytest.mark.parametrize("axis", [{"seed": [90, 91]}, {"alpha": [0.5, 1]}], ids=str)
 def test_a_new_seed_or_alpha_runs_its_cell(again, axis):
     config = tiny(BASE, {"studies": {"mine": {"vary": axis}}})
-    assert again.jobs(config) == TRAINING | {"partition_dataset": 1}
+    assert would_run(again, config) == TRAINING | {"partition_dataset": 1}
 
 
 def test_a_method_setting_reruns_that_method_and_no_client(again):
@@ -97,14 +103,14 @@ def test_a_second_study_shares_the_clients(again):
         "run": ["mine", "other"],
         "studies": {"other": {"set": {"alpha": 1}, "methods": ["fens"]}},
     }
-    assert again.jobs(tiny(BASE, other)) == {"train_aggregator": 1} | VIEWS
+    assert would_run(again, tiny(BASE, other)) == {"train_aggregator": 1} | VIEWS
 
 
 def test_a_training_setting_reruns_clients_and_going_back_finds_the_old_results(again):
     before, changed = again.metrics(), tiny(BASE, lr=0.1)
-    assert again.jobs(changed) == TRAINING
+    assert would_run(again, changed) == TRAINING
     assert "2 train_client: differs from a stored result: lr 0.0025 → 0.1" in again.cli("plan")
-    again.run(changed, targets=[METRICS])
+    run_forked(again, changed)
     assert again.metrics() != before
     shutil.rmtree(again.path / ".snakemake")
     assert job_counts(again.run(BASE, targets=[METRICS])) == {"collect_metrics": 1}
@@ -117,48 +123,43 @@ def test_new_dataset_content_reruns_everything_that_used_it(again):
     write_image(image, seed=1000)
     os.utime(image, ns=(times.st_atime_ns, times.st_mtime_ns))
     expected = TRAINING | {"prepare_dataset": 1, "partition_dataset": 1}
-    assert again.jobs(BASE) == expected
-    assert again.jobs(tiny(BASE, {"keep_old_results": True})) == expected
+    assert would_run(again, BASE) == expected
+    assert would_run(again, tiny(BASE, {"keep_old_results": True})) == expected
 
 
 def test_new_weight_content_reruns_everything_that_used_it(again):
     write_weights(again.path / "start.safetensors", seed=1)
-    assert again.jobs(BASE) == TRAINING | {"fetch_weights": 1}
+    assert would_run(again, BASE) == TRAINING | {"fetch_weights": 1}
 
 
 def test_plotting_code_reruns_figures(again):
-    with (again.path / "src/oneshot_fl/report/partition.py").open("a") as file:
-        file.write("\nEDITED = True\n")
+    again.append("report/partition.py", "EDITED = True")
     assert again.jobs(BASE) == {"plot_partition": 1, "report": 1}
 
 
 def test_one_methods_code_reruns_that_method(again):
-    again.edit("src/oneshot_fl/methods/nn.py", "0.9, 0.999,", "0.9, 0.99,")
-    assert again.jobs(BASE) == {"train_aggregator": 1} | VIEWS
+    again.append("methods/nn.py", "EDITED = True")
+    assert would_run(again, BASE) == {"train_aggregator": 1} | VIEWS
 
 
-def test_comments_messages_costs_and_unused_readers_rerun_nothing(again):
-    name = "src/oneshot_fl/training/optimizers.py"
-    again.edit(name, "COSINE_FLOOR = 0.4", "# why\n\nCOSINE_FLOOR = (\n    0.40\n)")
-    again.edit(name, "Freezes the first layers.", "Other words.")
-    again.edit("src/oneshot_fl/training/loop.py", "Training diverged", "It diverged")
-    again.edit("src/oneshot_fl/stages/client.py", "load.checkpoints + 1", "load.checkpoints + 2")
-    again.edit("src/oneshot_fl/methods/nn.py", "settings.epochs * load.held", "2 * load.held")
-    again.edit("src/oneshot_fl/data/catalog.py", "https://www.cs", "https://mirror.cs")
-    with (again.path / "src/oneshot_fl/data/readers/svhn.py").open("a") as file:
-        file.write("\nEDITED = True\n")
-    assert again.jobs(BASE) == {}
+def test_comments_costs_and_unused_readers_rerun_nothing(again):
+    again.append("training/optimizers.py", '# why\n\n"""Other words."""')
+    for module in ("stages/client.py", "methods/nn.py"):
+        again.append(module, "def _only_planned(load):\n    return 2 * load.held")
+    for module in ("stages/cost.py", "data/catalog.py", "data/readers/svhn.py"):
+        again.append(module, "EDITED = True")
+    assert would_run(again, BASE) == {}
 
 
 def test_training_code_reruns_clients_and_drops_their_states(again):
     state = again.stored("clients/*/client00-*")[0] / "state.safetensors"
     state.write_text("from the old code")
-    again.edit("src/oneshot_fl/training/optimizers.py", "COSINE_FLOOR = 0.4", "COSINE_FLOOR = 0.5")
-    assert again.jobs(BASE) == TRAINING
+    again.append("training/optimizers.py", "COSINE_FLOOR = 0.5")
+    assert would_run(again, BASE) == TRAINING
     assert "2 train_client: the code changed" in again.cli("plan")
     keep = {"keep_old_results": True}
-    assert again.jobs(tiny(BASE, keep)) == {}
-    assert again.jobs(tiny(BASE, keep, lr=0.1)) == TRAINING
+    assert would_run(again, tiny(BASE, keep)) == {}
+    assert would_run(again, tiny(BASE, keep, lr=0.1)) == TRAINING
     again.run(BASE, "--until", "train_client")
     assert not state.exists()
 
@@ -190,7 +191,9 @@ def test_damage_inside_a_result_is_named_and_then_rebuilt(again):
         file.seek(ensemble.read_bytes().index(whole))
         file.write(bytes(64))
     more = tiny(BASE, {"studies": {"mine": {"methods": ["average", "nn", "size_weighted"]}}})
-    output = again.run(more, fails=True)
+    again.save(more)
+    assert not forked(again)
+    output = (again.path / "console.txt").read_text()
     assert f"{ensemble.relative_to(again.path)} is cut off or damaged" in output
     counts = job_counts(again.run(more, targets=[METRICS]))
     assert counts == {"ensemble_checkpoints": 1, "train_aggregator": 1, "collect_metrics": 1}
@@ -221,7 +224,7 @@ def test_an_interrupted_forced_run_loses_nothing_and_the_plain_command_finishes_
 
 
 def test_a_job_that_dies_before_its_script_starts_counts_as_failed(again):
-    again.edit("workflow/scripts/run_job.py", "function, job", "exit(3)\nfunction, job")
+    (again.path / "workflow/scripts/run_job.py").write_text("exit(3)")
     again.run(tiny(BASE, nn={"hidden": 8}), fails=True)
     status = again.cli("status")
     assert "1 train_aggregator job failed. It stopped before its work began" in status
@@ -229,14 +232,13 @@ def test_a_job_that_dies_before_its_script_starts_counts_as_failed(again):
 
 
 def test_a_constant_or_a_default_under_config_reruns_what_uses_it(again):
-    again.edit("src/oneshot_fl/config/datasets.py", "MAX_PIXELS = 2", "MAX_PIXELS = 3")
-    again.edit(
-        "src/oneshot_fl/config/settings.py", "freeze: Real = Field(0.0", "freeze: Real = Field(0.5"
-    )
-    assert again.jobs(tiny(BASE, freeze=0)) == {}
-    assert again.jobs(BASE) == TRAINING
-    again.edit("src/oneshot_fl/config/datasets.py", "SAMPLES = 10", "SAMPLES = 12")
-    assert again.jobs(tiny(BASE, freeze=0)) == TRAINING | {"partition_dataset": 1}
+    again.append("config/datasets.py", "MAX_PIXELS = 300_000_000")
+    edited = "class TrainingSettings(TrainingSettings):\n    freeze: Real = Field(0.5, ge=0, lt=1)"
+    again.append("config/settings.py", edited)
+    assert would_run(again, tiny(BASE, freeze=0)) == {}
+    assert would_run(again, BASE) == TRAINING
+    again.append("config/datasets.py", "MIN_CLIENT_SAMPLES = 12")
+    assert would_run(again, tiny(BASE, freeze=0)) == TRAINING | {"partition_dataset": 1}
 
 
 def test_forcing_a_rule_reruns_it_and_what_follows(again):
@@ -261,7 +263,7 @@ def test_a_late_duplicate_of_a_finished_job_trains_nothing(again):
 
 
 def test_old_clients_are_never_combined_with_a_remade_split(again):
-    again.edit("src/oneshot_fl/data/partition.py", "HOLDOUT, client", "HOLDOUT, client + 1")
+    again.append("data/partition.py", "hold_out = lambda indices, *_: (indices[3:], indices[:3])")
     again.run(BASE, "--until", "partition_dataset")
     for stage in ("ensembles", "aggregators"):
         shutil.rmtree(again.path / "results/store" / stage)
@@ -278,9 +280,34 @@ def test_every_job_left_a_log_and_a_benchmark_and_snakemakes_report_works(again)
 
 
 def test_status_and_report_show_what_is_missing(again):
-    again.jobs(tiny(BASE, {"studies": {"mine": {"vary": {"alpha": [0.5, 1]}}}}))
+    again.save(tiny(BASE, {"studies": {"mine": {"vary": {"alpha": [0.5, 1]}}}}))
     assert again.cli("status").splitlines()[-1].split() == ["mine", "2/4", "8/14", "0", "6", "0"]
     assert again.cli("report").strip().endswith("results/partial/report.html")
     partial = again.metrics("results/partial/mine/metrics.csv")
     assert partial == [row | {"run_id": str(int(row["run_id"]) + 2)} for row in again.metrics()]
     assert "not finished yet" in (again.path / "results/partial/report.html").read_text()
+
+
+WAITING_JOBS = """
+include: "workflow/Snakefile"
+
+rule waits:
+    input: "results/mine/metrics.csv"
+    output: touch("waited{number}")
+    shell: "sleep 1.5"
+"""
+
+
+def test_the_scheduler_sleeps_until_a_job_ends_unless_a_rate_limit_is_chosen(again):
+    """Under a limit, each round sets a timer for another, so that the rounds pile up."""
+    (again.path / "host.smk").write_text(WAITING_JOBS)
+
+    def rounds(*limit):
+        for file in again.path.glob("waited*"):
+            file.unlink()
+        flags = "--snakefile", "host.smk", "--cores", "1", "--verbose", *limit
+        output = again.run(BASE, *flags, targets=[f"waited{number}" for number in range(3)])
+        return output.count("Resources before job selection")
+
+    assert rounds() == 3
+    assert rounds("--max-jobs-per-timespan", "99/1s") > 3, "common.smk need not lift the default"

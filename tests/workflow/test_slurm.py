@@ -80,7 +80,7 @@ def strict(slurm, checkout):
     checkout.env["PATH"] = f"{STRICT}:{checkout.env['PATH']}"
     paths = [str(STRICT), *filter(None, [checkout.env.get("PYTHONPATH")])]
     checkout.env["PYTHONPATH"] = os.pathsep.join(paths)
-    checkout.edit("profiles/slurm/cluster.yaml", "account: ", "account: lab")
+    checkout.set_cluster(account="lab")
     return notes
 
 
@@ -110,7 +110,7 @@ def test_a_study_on_a_strict_cluster_whose_nodes_fail_equals_a_local_run(
     wait_for(lambda: refusals.exists() and refusals.read_text().count("Submit") > 5, "refusals")
     (strict / "full").unlink()  # after more of them than a job has attempts
     (checkout.path / "mine.yaml").write_text("studies: [not even valid")
-    checkout.edit("config/config.yaml", "lr: 0.0025", "lr: 0.5")
+    (checkout.path / "config/config.yaml").write_text("override: {lr: 0.5}")
 
     def fail_the_node(job):
         node = slurm("squeue", "-h", "-j", job, "-o", "%N").strip()
@@ -164,14 +164,14 @@ def test_a_study_on_a_strict_cluster_whose_nodes_fail_equals_a_local_run(
 
 
 def test_a_wrong_account_stops_the_run_at_the_first_refusal(slurm, strict, checkout):
-    checkout.edit("profiles/slurm/cluster.yaml", "account: lab", "account: typo")
+    checkout.set_cluster(account="typo")
     output = checkout.run(tiny(), *PROFILE, fails=True)
     assert re.search(r"slurm_account typo.*Invalid account.*Set `account` in cluster.yaml", output)
     assert len((strict / "refusals").read_text().splitlines()) == 1
 
 
 def test_a_submit_limit_with_nothing_queued_stops_the_run(slurm, strict, checkout):
-    checkout.edit("profiles/slurm/cluster.yaml", "account: lab", "account: ")
+    checkout.set_cluster(account=None)
     output = checkout.run(tiny(), *PROFILE, fails=True)
     assert re.search(r"Error: Slurm refused .*AssocMaxSubmitJobLimit.*set `account`", output)
     assert len((strict / "refusals").read_text().splitlines()) == 1 + PATIENCE["full"]
@@ -282,7 +282,7 @@ def test_packed_clients_take_one_gpu_on_other_kinds_of_cluster(slurm, hidden, ch
 
 
 def test_a_torch_build_that_lacks_a_gpu_stops_the_run_before_any_submission(slurm, checkout):
-    checkout.edit("profiles/slurm/cluster.yaml", "v100: 7.0", "v100: 3.0")  # no build has this
+    checkout.set_cluster(gpus={"h100": 9.0, "a100": 8.0, "v100": 3.0})  # no build has 3.0
     output = checkout.run(tiny({"device": "auto"}), *PROFILE, fails=True)
     assert re.search(r"has no code for these GPUs: .*v100.*make install-cuda", output)
     assert slurm.records() == []

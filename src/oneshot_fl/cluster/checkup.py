@@ -128,7 +128,7 @@ def _images(server: Server, federation: Federation) -> DenseImages:
     sizes = {"batch_size": server.step.batch_size, "generator_steps": 10**6, "epochs": 1}
     width = 2 * federation.settings.model.width
     settings = PoolSettings.pick(sizes | {"generator_width": width, "generator_lr": 1e-5})
-    return DenseImages(server, settings, "dense")
+    return DenseImages(server, settings, "checkup")
 
 
 def _aggregator(federation: Federation) -> Training:
