@@ -36,7 +36,7 @@ def test_candidates_share_clients_and_keep_the_names_of_untuned_runs(tmp_path):
     assert sorted(job.rule for job in added) == ["choose_candidate", *["train_aggregator"] * 4]
     assert len(tuned.jobs()) == len(varied.jobs()) + 5
     assert [row.run.columns["nn.lr"] for row in tuned.studies["mine"].rows] == [None, "tuned"]
-    assert needs_of(tuned.config).paths >= {job.folder.path for job in added}
+    assert needs_of(tuned.config).studies["mine"] >= {job.folder.path for job in added}
 
 
 def test_clients_that_choose_on_their_holdout_are_trained_again_for_validation(tmp_path):

@@ -96,9 +96,10 @@ def test_the_scaling_is_counted(outcomes, plan):
 def test_the_report_and_inspect_show_the_columns(plan, dataset):
     make_figures(plan, *(rule for rule in REPORT_RULES if "plot" in rule))
     page = (plan.root / "report.html").read_text(encoding="utf-8")
-    for text in (page, "\n".join(describe(dataset.path, None, {}))):
-        assert "categories: chêne, clay, steel" in text
-        assert "training samples" in text
+    inspected = "\n".join(describe(dataset.path, None, {}))
+    assert "categories: chêne, clay, steel" in inspected
+    assert "categories" in page and "chêne" not in page  # which is shared, so it shows no cell
+    assert "training samples" in page and "training samples" in inspected
     table = (plan.root / "mine/comparison.md").read_text(encoding="utf-8")
     assert "wine, mlp at width 16, 118 training samples" in table
 

@@ -57,6 +57,7 @@ def call(function: str, *arguments: Any, shared_imports: Sequence[str]) -> None:
         connection = None
     if not connection:
         return resolve_name(function)(*arguments)
+    worker = None
     try:
         connection.send((shared_imports, function, arguments))
         worker = connection.recv()
@@ -64,6 +65,9 @@ def call(function: str, *arguments: Any, shared_imports: Sequence[str]) -> None:
             signal.signal(number, lambda number, _: os.kill(worker, number))
         sys.exit(connection.recv())
     except (EOFError, OSError, KeyboardInterrupt):  # it was killed, or stopped before it began
+        if worker:
+            with suppress(ProcessLookupError):
+                os.killpg(worker, signal.SIGKILL)  # the processes that it started
         sys.exit(1)
 
 
