@@ -27,6 +27,7 @@ def inspect(
     encoding: reading.Encoding = None,
     pixel_range: reading.PixelRange = None,
     label: reading.Label = None,
+    text: reading.Text = None,
     ignore: reading.Ignore = None,
     numeric: reading.Numeric = None,
     categorical: reading.Categorical = None,

@@ -11,7 +11,7 @@ _PANEL = "How to read the data"
 _BRACKETS = {"levels": "[]", "label_files": "[]", "pixel_range": "[]"}
 _BRACKETS |= {"columns": "{}", "splits": "{}", "format": "", "encoding": ""}
 _BRACKETS |= dict.fromkeys(["ignore", "numeric", "categorical", "missing"], "[]")
-_BRACKETS |= {"label": "", "decimal": "", "scale": "", "exact_labels": ""}
+_BRACKETS |= {"label": "", "text": "", "decimal": "", "scale": "", "exact_labels": ""}
 
 
 def _option(text: str) -> Any:
@@ -26,6 +26,7 @@ Splits = Annotated[str | None, _option("The names of each part, as in train=a,te
 Encoding = Annotated[str | None, _option("That of the label files, such as cp1251.")]
 PixelRange = Annotated[str | None, _option("The values of black and white, as in 0,4095.")]
 Label = Annotated[str | None, _option("The column of classes, which makes it a table of features.")]
+Text = Annotated[str | None, _option("The column of texts, which makes it a table of texts.")]
 Ignore = Annotated[str | None, _option("A table's columns that are no features.")]
 Numeric = Annotated[str | None, _option("A table's columns to read as numbers.")]
 Categorical = Annotated[str | None, _option("A table's columns to read as categories.")]

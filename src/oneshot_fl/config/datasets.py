@@ -10,6 +10,8 @@ class DatasetFacts:
     classes: int
     augment: str = "none"
     image_size: int = 32
+    text_columns: dict[str, str] | None = None
+    """For a dataset of texts, its `text` and `label`."""
 
 
 BUILT_IN = {
@@ -20,6 +22,7 @@ BUILT_IN = {
     "cifar100": DatasetFacts(50_000, 10_000, 100, "crop_flip"),
     "svhn": DatasetFacts(73_257, 26_032, 10),
     "tiny_imagenet": DatasetFacts(100_000, 10_000, 200, "rotate_flip", 64),
+    "banking77": DatasetFacts(10_003, 3080, 77, text_columns={"text": "text", "label": "category"}),
 }
 # For a user's dataset the sizes only feed estimates of time and memory.
 OWN_DATASET = DatasetFacts(50_000, 10_000, 10)

@@ -46,6 +46,8 @@ class ReadOptions(Section):
     """The stored values that become black and white, as in `[0, 4095]` for 12 bits."""
     label: str | None = None
     """The column of classes in a table of features. Setting it reads `path` as such a table."""
+    text: str | None = None
+    """The column of texts. Setting it reads `path` as a table of texts, or a folder of them."""
     ignore: Names | None = None
     """A table's columns that are no features."""
     numeric: Names | None = None

@@ -60,6 +60,17 @@ BUILT_IN = {
         ("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/"),
         {"tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"},
     ),
+    "banking77": BuiltIn(
+        77,
+        (
+            "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/"
+            "57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data/",
+        ),
+        {
+            "train.csv": "cec64185f4197906aabce0781ef9a19b",
+            "test.csv": "8dcd9dc31b686c75ec1f24bf23c140cb",
+        },
+    ),
 }
 OFFICIAL_FORMATS = {
     "mnist": "idx",
@@ -68,6 +79,7 @@ OFFICIAL_FORMATS = {
     "cifar100": "cifar",
     "svhn": "svhn",
     "tiny_imagenet": "tiny_imagenet",
+    "banking77": "text",
 }
 
 

@@ -56,6 +56,8 @@ def detect_format(name: str, path: Path, format: str | None) -> str:
 
 def is_vectors(path: Path, format: str | None, reading: ReadOptions) -> bool:
     """Whether it is a table of features, or an .npz file of vectors."""
+    if reading.text:
+        return False
     if _single_file_format(path, format) == "npz":
         from oneshot_fl.data.readers.npz import holds_vectors  # imports NumPy
 

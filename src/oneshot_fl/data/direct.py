@@ -11,6 +11,7 @@ from oneshot_fl.config.base import checked_section
 from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.detect import is_vectors, open_dataset
 from oneshot_fl.data.prepare import open_source
+from oneshot_fl.data.readers import text
 from oneshot_fl.data.readers.vectors import prepare_vectors
 from oneshot_fl.data.source import Source
 from oneshot_fl.errors import UserError
@@ -47,8 +48,10 @@ def open_directly(path: Path, settings: Mapping[str, Any]) -> Iterator[tuple[Sou
 
 
 def vectors_in(path: Path, settings: Mapping[str, Any]) -> tuple[Arrays, dict[str, Any]] | None:
-    """The prepared arrays and header, if it holds a table or vectors."""
+    """The prepared arrays and header, if it holds a table, vectors or texts."""
     reading, format = _reading(settings), settings.get("format")
+    if reading.text:
+        return text.divided_texts(NAME, path, text.read(path, reading), {})[1:]
     if not is_vectors(path, format, reading):
         return None
     with speaking_of_flags(), open_dataset(NAME, path, format, reading) as (_, layout):

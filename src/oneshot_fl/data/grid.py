@@ -46,6 +46,7 @@ class Table:
     _places: np.ndarray
     nested: frozenset[int] = frozenset()
     """The columns in which JSON or Parquet has lists."""
+    delimiter: str = ""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -118,7 +119,12 @@ def from_rows(names: list[str] | None, rows: Iterable[tuple[int, list[str]]]) ->
 
 
 def from_lines(
-    path: Path, names: list[str] | None, lines: Iterable[str], delimiter: str, above: int
+    path: Path,
+    names: list[str] | None,
+    lines: Iterable[str],
+    delimiter: str,
+    above: int,
+    is_prose: bool,
 ) -> Table:
     """From the lines of a delimited file, which come after `above` others."""
     blocks: list[_Block] = []
@@ -127,13 +133,14 @@ def from_lines(
         held += more
         groups = _parsed(path, held, delimiter)
         if groups is not None:  # otherwise a quoted cell goes on in the next lines
-            blocks += _numbered(path, groups, delimiter, above)
+            blocks += _numbered(path, groups, delimiter, above, is_prose)
             above, held = above + len(held), []
     if held:
         closed = _parsed(path, [*held, '"\n'], delimiter) or []
-        ends = sorted(end for b in _numbered(path, closed, delimiter, above) for end in b.lines)
+        blocks = _numbered(path, closed, delimiter, above, is_prose)
+        ends = sorted(end for block in blocks for end in block.lines)
         raise _open_quote(path, [above, *ends][-2] + 1)
-    return from_blocks(names, blocks)
+    return replace(from_blocks(names, blocks), delimiter=delimiter)
 
 
 def _take(lines: Iterator[str], size: int) -> list[str]:
@@ -223,7 +230,9 @@ def packed_block(cells: "pa.Array", lines: np.ndarray) -> _Block:
     return _Block(columns, lines, _filled(np.diff(starts).reshape(-1, len(lines)) > 0))
 
 
-def _numbered(path: Path, groups: _Groups, delimiter: str, above: int) -> list[_Block]:
+def _numbered(
+    path: Path, groups: _Groups, delimiter: str, above: int, is_prose: bool
+) -> list[_Block]:
     spans = np.ones(sum(len(places) for places, _ in groups), np.int64)
     cells = [
         joined(chunk for column in rows.columns for chunk in column.chunks) for _, rows in groups
@@ -233,7 +242,7 @@ def _numbered(path: Path, groups: _Groups, delimiter: str, above: int) -> list[_
         broken = np.searchsorted(starts, np.flatnonzero(content == ord("\n")), "right") - 1
         np.add.at(spans, places[broken % len(places)], 1)
     ends, suspects = above + np.cumsum(spans), []
-    for places, rows in groups:
+    for places, rows in [] if is_prose else groups:
         for index in np.flatnonzero(spans[places] > 1).tolist():
             row = [column[index].as_py() for column in rows.columns]
             later = delimiter.join(row).split("\n")[1:]

@@ -1,10 +1,12 @@
 """What a reader of vectors or of a table returns."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from oneshot_fl.data.encoding import Columns
+from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
 
 MAX_FEATURES = 20_000
@@ -28,6 +30,18 @@ class Samples:
     """With those that are no features."""
     vector_widths: dict[str, int] = field(default_factory=dict)
     """Of a table's columns that hold vectors."""
+
+
+def check_parts(path: Path, samples: Samples) -> None:
+    train, test = samples.train, np.arange(0) if samples.test is None else samples.test
+    trained = set(samples.labels[train].tolist())
+    if len(trained) < 2:
+        raise UserError(f"The training samples of {path} have one class or none. Check the labels.")
+    if unseen := sorted(set(samples.labels[test].tolist()) - trained):
+        raise UserError(
+            f"{path} has test classes that are not among the training classes: "
+            f"{some_of([samples.classes[label] for label in unseen])}. Check their spelling."
+        )
 
 
 def check_width(what: object, features: int) -> None:

@@ -37,7 +37,7 @@ class Sheet:
     def __init__(self, path: Path, reading: ReadOptions, *known: str) -> None:
         self.path, self.reading, self.notes = path, reading, list[str]()
         with path.open("rb") as stream:
-            text = read_text(path, stream, reading.encoding)
+            text = replace(read_text(path, stream, reading.encoding), is_prose=bool(reading.text))
         table = _without_repeated_header(_find_table(text, known))
         if not len(table):
             raise UserError(f"{path} has no rows below its header.")
@@ -52,6 +52,7 @@ class Sheet:
         if twice := [name for name, n in Counter(map(str.casefold, names)).items() if n > 1]:
             raise UserError(f"{path} has two columns named {twice[0]!r}. Rename one.")
         self.has_header, self.is_guess, self._table = table.has_header, text.is_guess, table
+        self.delimiter = table.delimiter
         # Spreadsheets write those where a comma marks decimals, and so a point thousands.
         self._has_semicolons = ";" in next(text.lines(table.lines[0] - 1), "")
         self.columns = {name: place for place, name in enumerate(names) if place >= first}
@@ -91,6 +92,15 @@ class Sheet:
         cells = self._cells(name)
         spelt = {cell: _WHOLE.sub(r"\1", composed(cell)) for cell in set(cells)}
         return np.array([spelt[cell] for cell in cells], object)
+
+    def prose(self, name: str) -> np.ndarray:
+        """Free text, as it was written. Only `missing` marks a gap, since `None` is a word too."""
+        if self.columns[name] in self._table.nested:
+            raise UserError(
+                f"{self.path} has lists in the column {name!r}. Give each row one text."
+            )
+        cells = (composed(cell.strip()) for cell in self._cells(name))
+        return np.array(["" if cell in self._markers else cell for cell in cells], object)
 
     def categories(self, name: str) -> np.ndarray:
         """Empty where one is missing. A list is no category."""

@@ -30,11 +30,14 @@ def summarize(dataset: Result) -> dict[str, Any]:
 def summarize_arrays(arrays: Arrays, info: Mapping[str, Any]) -> dict[str, Any]:
     classes, clients = list(info["classes"]), list(info.get("clients", []))
     labels = {part: arrays[f"{part}_labels"] for part in _PARTS}
-    images = [arrays[f"{part}_images"] for part in _PARTS]
     by_client = np.zeros((len(clients), len(classes)), np.int64)
     if clients:
         np.add.at(by_client, (arrays["train_clients"], labels["train"]), 1)
-    own, warnings = (_of_vectors(info), []) if "encoding" in info else _of_images(images)
+    own, warnings = {"noun": "text"}, list[str]()
+    if "encoding" in info:
+        own = _of_vectors(info)
+    elif info.get("format") != "text":
+        own, warnings = _of_images([arrays[f"{part}_images"] for part in _PARTS])
     return own | {
         "classes": classes,
         "clients": clients,

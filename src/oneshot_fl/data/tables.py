@@ -46,6 +46,8 @@ class Text:
     """In UTF-8, unless it is Parquet."""
     is_guess: bool = False
     """Whether it was read as Windows-1252, which nearly any bytes can be."""
+    is_prose: bool = False
+    """Whether its cells hold free text, in which any line may look like a row."""
 
     @property
     def is_parquet(self) -> bool:
@@ -111,8 +113,11 @@ def _top_lines(text: Text, delimiters: str = _DELIMITERS) -> Iterator[tuple[int,
 def _rows(text: Text, names: list[str] | None, first: int, delimiter: str) -> Table:
     from oneshot_fl.data.grid import from_lines
 
-    lines = (_tidied(line, delimiter) for line in text.lines(first))
-    return from_lines(text.path, names, lines, delimiter, first)
+    lines = text.lines(first)
+    # In free text a space before a quote is text, unless the header is spaced like that too.
+    if not text.is_prose or delimiter == " " or f"{delimiter} " in text.top[max(first - 1, 0)]:
+        lines = (_tidied(line, delimiter) for line in lines)
+    return from_lines(text.path, names, lines, delimiter, first, text.is_prose)
 
 
 def _usual_size(lines: list[str], delimiter: str) -> int:

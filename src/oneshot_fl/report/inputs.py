@@ -52,12 +52,12 @@ def _dataset(stored: Result) -> Description:
 
 
 def _with_samples(stored: Result) -> Description:
-    if "encoding" in stored.info:  # vectors have nothing to look at
-        return _dataset(stored)
+    if "noun" in (described := _dataset(stored)):  # no row and no text is ever shown
+        return described
     sheet, file = sample_sheet(stored), io.BytesIO()
     sheet.save(file, "JPEG", quality=85)
     image = {"data": base64.b64encode(file.getvalue()).decode(), "kind": "jpeg"}
-    return _dataset(stored) | {"samples": image | {"width": sheet.width, "height": sheet.height}}
+    return described | {"samples": image | {"width": sheet.width, "height": sheet.height}}
 
 
 def _weights(stored: Result) -> Description:

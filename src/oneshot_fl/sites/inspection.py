@@ -105,7 +105,13 @@ def _dataset_files(path: Path, sheet: Path | None, reading: Mapping[str, Any]) -
 
 def _vectors(summary: Mapping[str, Any], sheet: Path | None) -> Iterator[str]:
     if sheet:
-        raise UserError("--sheet shows images, and this dataset holds vectors. Remove it.")
+        raise UserError("--sheet shows images, and this dataset has none. Remove it.")
+    if "columns" in summary:
+        yield from _columns(summary)
+    yield from _dataset(summary, "")
+
+
+def _columns(summary: Mapping[str, Any]) -> Iterator[str]:
     columns = summary["columns"]
     yield f"{len(columns):,} columns, which give {summary['features']:,} features:"
     width = max(len(printable(name)) for name, *_ in columns[:_MOST_ROWS])
@@ -114,7 +120,6 @@ def _vectors(summary: Mapping[str, Any], sheet: Path | None) -> Iterator[str]:
         yield f"  {printable(name):{width}}  {printable(holds)}{lacking}"
     if len(columns) > _MOST_ROWS:
         yield f"  and {len(columns) - _MOST_ROWS:,} more"
-    yield from _dataset(summary, "")
 
 
 def _dataset(summary: Mapping[str, Any], about_pixels: str) -> Iterator[str]:
@@ -171,8 +176,8 @@ def _stored(stored: Result, sheet: Path | None) -> Iterator[str]:
         yield from describe_model(info)
     elif info.get("kind") == "vector_head":
         yield f"{path} is a model for `oneshot-fl predict`: the {info['method']}, on vectors."
-    elif "encoding" in info:
-        yield f"{path} is a prepared dataset of vectors."
+    elif "encoding" in info or info.get("format") == "text":
+        yield f"{path} is a prepared dataset of {'vectors' if 'encoding' in info else 'texts'}."
         yield from _provenance(info)
         yield from _vectors(summarize(stored), sheet)
         return

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import chain
@@ -27,8 +27,9 @@ from oneshot_fl.data.levels import list_by_levels
 from oneshot_fl.data.manifest import read_label_files
 from oneshot_fl.data.parts import composed, tested_part
 from oneshot_fl.data.pixels import FULL_RANGE
-from oneshot_fl.data.readers import npz, vectors
+from oneshot_fl.data.readers import npz, text, vectors
 from oneshot_fl.data.readers.folders import merged_classes
+from oneshot_fl.data.samples import Samples
 from oneshot_fl.data.source import Depth
 from oneshot_fl.data.subset import TEST_SHARE
 from oneshot_fl.data.trees import Folder, Tree
@@ -53,6 +54,10 @@ def dataset_source(name: str, config: Config, cache: Path) -> dict[str, Any]:
     given = config.datasets[name]
     path, reading = given.path.expanduser(), ReadOptions.of(given)
     settings = reading.model_dump(mode="json", exclude_unset=True)
+    if holds_text(name, config):
+        if given.format not in (None, "table"):
+            raise UserError(f"{name} holds texts, which come as tables. Remove its `format`.")
+        return _text_source(name, path, text.options_of(name, settings), cache)
     with open_dataset(name, path, given.format, reading, open_official=False) as (tree, layout):
         if is_vectors(path, given.format, reading):
             return _vectors_source(path, layout, cache) | {"reading": settings}
@@ -72,36 +77,69 @@ def dataset_source(name: str, config: Config, cache: Path) -> dict[str, Any]:
     return source | {"format": layout.format} | ({"reading": settings} if settings else {})
 
 
+def holds_text(name: str, config: Config) -> bool:
+    is_built_in = name in BUILT_IN and BUILT_IN[name].text_columns
+    return bool(is_built_in or (name in config.datasets and config.datasets[name].text))
+
+
 def holds_vectors(name: str, config: Config) -> bool:
-    given = config.datasets.get(name)
+    given = None if holds_text(name, config) else config.datasets.get(name)
     return bool(given and is_vectors(given.path.expanduser(), given.format, given))
 
 
 def _vectors_source(path: Path, layout: Layout, cache: Path) -> dict[str, Any]:
-    """Named by what the rows say, so that saving the file in another way re-runs nothing."""
     source, reading = _source(path, [path], cache), layout.reading
-    code = source_digest(__name__, vectors.__name__)
-    key = [source["digest"], layout.name, reading.model_dump(exclude_unset=True), code]
-    entry = cache / f"{digest(key, 64)}.vectors"
+
+    def facts() -> dict[str, Any]:
+        samples = vectors.read_samples(layout.name, path, layout.format, reading)
+        arrays, info = vectors.encoded(layout.name, path, samples, reading)
+        sizes = {"features": arrays["train_images"].shape[1], "classes": len(samples.classes)}
+        own = {"format": layout.format, "vectors": sizes | info["available"]}
+        return _of_rows(samples, info) | own
+
+    key = [layout.name, reading.model_dump(exclude_unset=True), vectors.__name__]
+    return _remembered(source, key, facts)
+
+
+def _text_source(name: str, path: Path, reading: ReadOptions, cache: Path) -> dict[str, Any]:
+    files, settings = text.files_in(path, reading), reading.model_dump(exclude_unset=True)
+
+    def facts() -> dict[str, Any]:
+        samples = text.read(path, reading)
+        parts, _, info = text.divided_texts(name, path, samples, {})
+        sizes = {"classes": len(samples.classes)} | info["available"]
+        own = {"format": "text", "sizes": sizes, "text": text.likely_tokens(parts["train"])}
+        return _of_rows(samples, info) | own
+
+    source = _source(path, [*files], cache) | {"reading": settings}
+    return _remembered(source, [name, [*files.values()], settings, text.__name__], facts)
+
+
+def _remembered(
+    source: dict[str, Any], key: list[Any], facts: Callable[[], dict[str, Any]]
+) -> dict[str, Any]:
+    """The source with its facts, for which every row is read. `key` ends in the reader's module."""
+    code = source_digest(__name__, key[-1])
+    entry = Path(source["cache"]) / f"{digest([source['digest'], key, code], 64)}.rows"
     with suppress(OSError, ValueError):
         return source | dict(json.loads(entry.read_text()))
-    samples = vectors.read_samples(layout.name, path, layout.format, reading)
-    arrays, info = vectors.encoded(layout.name, path, samples, reading)
+    remember(entry, json.dumps(found := facts()))
+    return source | found
+
+
+def _of_rows(samples: Samples, info: dict[str, Any]) -> dict[str, Any]:
+    """Named by what the rows say, so that saving the file in another way re-runs nothing."""
     content = {f"column/{i}": _hashed(values) for i, values in enumerate(samples.columns.values())}
     content |= {key: _hashed(getattr(samples, key)) for key in _OF_EACH_ROW}
     content["clients"] = _hashed(
         None if samples.clients is None else samples.clients[samples.train]
     )
-    sizes = {"features": arrays["train_images"].shape[1], "classes": len(samples.classes)}
-    facts = {
-        "format": layout.format,
-        "identity": digest([content, [*samples.columns], samples.classes, info["encoding"]], 64),
+    named = [content, [*samples.columns], samples.classes, info.get("encoding")]
+    return {
+        "identity": digest(named, 64),
         "clients": len(info.get("clients", ())),
         "preparation": digest(_hashed(samples.groups)),
-        "vectors": sizes | info["available"],
     }
-    remember(entry, json.dumps(facts))
-    return source | facts
 
 
 def _hashed(values: np.ndarray | None) -> str:

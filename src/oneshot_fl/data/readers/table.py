@@ -1,7 +1,9 @@
 """A table with a row per sample: its label, and columns of numbers, vectors and categories."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -75,52 +77,73 @@ def label_column(reading: ReadOptions) -> str:
 
 def read(path: Path, reading: ReadOptions) -> Samples:
     sheet = Sheet(path, reading, label_column(reading))
-    special = {"label": sheet.named("`label`", label_column(reading))}
-    columns = reading.columns or Columns()
-    listed = (*(reading.numeric or ()), *(reading.categorical or ()), *(reading.ignore or ()))
-    taken = {None, special["label"], *(sheet.find(n) for n in listed if n.casefold() == "group")}
-    for key in ("client", "split", "group"):
-        if given := getattr(columns, key):
-            special[key] = sheet.named(f"`columns.{key}`", given)
-        elif key not in columns.model_fields_set and sheet.find(key) not in taken:
-            special[key] = sheet.named(key, key)
-    notes = sheet.notes + _drop_unlabelled(sheet, special["label"])
-    own = {key: sheet.names(name, key) for key, name in special.items()}
+    samples, special = labelled_rows(path, [sheet])
+    fitting = stratified_split(samples.labels)[0] if samples.test is None else samples.train
+    features, left_out = _features(sheet, special, fitting)
+    notes = samples.notes + [
+        f"The column {name!r} looks like a split, and is a feature. Name it as `split` under "
+        "`columns`, or list it under `ignore`."
+        for name, values in features.items()
+        if values.dtype == object and {"train"} < set(map(role_of, set(values))) - {None}
+    ]
+    return replace(
+        samples, columns=features, notes=notes + left_out, vector_widths=features.vector_widths
+    )
+
+
+def labelled_rows(
+    path: Path, sheets: Sequence[Sheet], parts: Sequence[str] = ()
+) -> tuple[Samples, Collection[str]]:
+    """The sheets' rows without features, and the columns that gave their labels, clients and so on.
+
+    `parts` names the part that each sheet holds, if there are several.
+    """
+    reading, notes, each = sheets[0].reading, list[str](), []
+    roles = assign_roles(parts, reading.splits) if parts else {}
+    for sheet, part in zip_longest(sheets, parts):
+        special = _special_columns(sheet, is_tested=roles.get(part, "train") != "train")
+        notes += sheet.notes + _drop_unlabelled(sheet, special["label"])
+        each.append({key: sheet.names(name, key) for key, name in special.items()})
+        each[-1] |= {"split": np.full(len(sheet.lines), part, object)} if part else {}
+    own = {
+        key: np.concatenate([one.get(key, np.full(len(one["label"]), "", object)) for one in each])
+        for key in {key: None for one in each for key in one}
+    }
     for key in (key for key in _KINDS if key in own):
         merged = merged_names(own[key].tolist(), bool(reading.exact_labels))
         own[key] = _respelt(own[key], merged)
         notes += merge_notes(_KINDS[key], merged)
     classes, labels = np.unique(own["label"], return_inverse=True)
     _check_classes(path, special["label"], classes.tolist(), len(labels))
-    train, test, said = _parts(sheet, own.get("split", own.get("client")), "split" in own)
-    fitting = stratified_split(labels)[0] if test is None else train
-    features, left_out = _features(sheet, special.values(), fitting)
-    notes += said + [
-        f"The column {name!r} looks like a split, and is a feature. Name it as `split` under "
-        "`columns`, or list it under `ignore`."
-        for name, values in features.items()
-        if values.dtype == object and {"train"} < set(map(role_of, set(values))) - {None}
-    ]
-    if "group" in special and not columns.group:
+    train, test, said = _parts(path, reading, own)
+    notes += said
+    if "client" in own and "" in own["client"][train]:
+        raise UserError(f"Only some tables in {path} name clients. Name them in all training rows.")
+    if "group" in special and not (reading.columns and reading.columns.group):
         notes.append(f"The column {special['group']!r} names groups to score, and is no feature.")
     names = sorted({name for values in own.values() for name in values if not name.isascii()})
-    if sheet.is_guess and names:
-        notes.append(
-            f"It is read as Windows-1252. If {names[0]!r:.60} is misspelt, set `encoding`."
-        )
+    if any(sheet.is_guess for sheet in sheets) and (names or reading.text):
+        doubtful = f"{names[0]!r:.60}" if names else "a text"
+        notes.append(f"It is read as Windows-1252. If {doubtful} is misspelt, set `encoding`.")
     clients, groups = own.get("client"), own.get("group", own.get("client"))
-    return Samples(
-        features,
-        classes.tolist(),
-        labels,
-        train,
-        test,
-        clients,
-        groups,
-        notes + left_out,
-        len(sheet.columns),
-        features.vector_widths,
-    )
+    given = classes.tolist(), labels, train, test, clients, groups
+    return Samples({}, *given, notes, len(sheets[0].columns)), special.values()
+
+
+def _special_columns(sheet: Sheet, is_tested: bool) -> dict[str, str]:
+    """A table that is only tested on needs no clients."""
+    reading, columns = sheet.reading, sheet.reading.columns or Columns()
+    special = {"label": sheet.named("`label`", label_column(reading))}
+    listed = (*(reading.numeric or ()), *(reading.categorical or ()), *(reading.ignore or ()))
+    taken = {None, special["label"], *(sheet.find(n) for n in listed if n.casefold() == "group")}
+    taken.add(sheet.find(reading.text or ""))
+    for key in ("client", "split", "group"):
+        if given := getattr(columns, key):
+            if sheet.find(given) or not (is_tested and key == "client"):
+                special[key] = sheet.named(f"`columns.{key}`", given)
+        elif key not in columns.model_fields_set and sheet.find(key) not in taken:
+            special[key] = sheet.named(key, key)
+    return special
 
 
 def _drop_unlabelled(sheet: Sheet, column: str) -> list[str]:
@@ -148,21 +171,21 @@ def _check_classes(path: Path, column: str, classes: list[str], rows: int) -> No
 
 
 def _parts(
-    sheet: Sheet, names: np.ndarray | None, is_split: bool
+    path: Path, reading: ReadOptions, own: Mapping[str, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """Without a column for the split, `splits` names clients."""
-    if not (is_split or sheet.reading.splits):
-        return np.arange(len(sheet.lines)), None, []
-    cells = [] if names is None else names.tolist()
-    known = assign_roles(cells, sheet.reading.splits)
+    if not ("split" in own or reading.splits):
+        return np.arange(len(own["label"])), None, []
+    cells = [*own.get("split", own.get("client", ()))]
+    known = assign_roles(cells, reading.splits)
     if unknown := sorted(set(cells) - known.keys()):
         raise UserError(
-            f"{sheet.path} has the splits {some_of(unknown)}. Use train, val and test, or say "
+            f"{path} has the splits {some_of(unknown)}. Use train, val and test, or say "
             "which is which, as in `splits: {train: [0, 1], test: 2}`."
         )
     roles = np.array([known[cell] for cell in cells])
     if "train" not in roles:
-        raise UserError(f"{sheet.path} has no training rows. Check its splits.")
+        raise UserError(f"{path} has no training rows. Check its splits.")
     tested, notes = tested_part(set(known.values()), "rows")
     test = np.flatnonzero(roles == tested) if tested else None
     return np.flatnonzero(roles == "train"), test, notes
@@ -215,7 +238,7 @@ def _features(
             advance(1)
     return columns, notes + [
         f"These columns look like ids or free text, and are not used: {some_of(ids, 30)}. To use "
-        "one, list it under `numeric` or `categorical`."
+        "one, list it under `numeric` or `categorical`, or name it as `text`."
     ] * bool(ids)
 
 

@@ -13,7 +13,7 @@ from oneshot_fl.data.catalog import BUILT_IN, check_class_count
 from oneshot_fl.data.encoding import Categorical, Encoding, fitted
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.readers import npz, table
-from oneshot_fl.data.samples import MAX_CATEGORIES, Samples, check_width
+from oneshot_fl.data.samples import MAX_CATEGORIES, Samples, check_parts, check_width
 from oneshot_fl.data.subset import Rows, divide
 from oneshot_fl.data.units import copied_rows
 from oneshot_fl.errors import UserError
@@ -51,7 +51,7 @@ def encoded(
     train_size: int | None = None,
     test_size: int | None = None,
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    _check_classes(path, samples)
+    check_parts(path, samples)
     used = np.concatenate([part for part in (samples.train, samples.test) if part is not None])
     copies = np.arange(len(samples.labels))
     columns = (values[used] for values in samples.columns.values())
@@ -77,18 +77,6 @@ def encoded(
         "vector_widths": samples.vector_widths,
         "notes": samples.notes + info["notes"] + _notes(samples, encoding, rows["test"]),
     }
-
-
-def _check_classes(path: Path, samples: Samples) -> None:
-    train, test = samples.train, np.arange(0) if samples.test is None else samples.test
-    trained = set(samples.labels[train].tolist())
-    if len(trained) < 2:
-        raise UserError(f"The training samples of {path} have one class or none. Check the labels.")
-    if unseen := sorted(set(samples.labels[test].tolist()) - trained):
-        raise UserError(
-            f"{path} has test classes that are not among the training classes: "
-            f"{some_of([samples.classes[label] for label in unseen])}. Check their spelling."
-        )
 
 
 def _fit(path: Path, samples: Samples, train: np.ndarray, reading: ReadOptions) -> Encoding:
