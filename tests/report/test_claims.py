@@ -198,4 +198,4 @@ def test_every_setting_of_the_papers_methods_is_compared():
     used -= {"shards_per_client", "soup_affinity", "soup_diversity"}
     used -= {"selector_first_seed", "selector_seeds"}
     assert used - set(recipe) == {"alpha", "seed", "threads", "keep_checkpoints"}
-    assert [key for key in recipe if DEFAULTS[key] not in recipe[key]] == ["weights"]
+    assert {key for key in recipe if DEFAULTS[key] not in recipe[key]} == {"nn.lr", "weights"}

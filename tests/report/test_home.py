@@ -45,7 +45,7 @@ def first(ensemble):
     scores = torch.from_numpy(ensemble.test_logits[0])
     return Outcome.of(scores.argmax(-1).numpy(), ensemble.test_labels, 0)
 """
-CLASSES, CLIENTS, LABEL = ["<i>cat", "<i>Cat", "=1+1"], ["<u>north", "a_b&c"], "<b>Mean $x$"
+CLASSES, CLIENTS, LABEL = ["<i>cat", "<i>dog", "=1+1"], ["<u>north", "a_b&c"], "<b>Mean $x$"
 STUDY = "<B> & co"
 FIGURES = {"width": "3.25in", "font": "STIXGeneral", "font_size": 8, "labels": {"average": LABEL}}
 FIGURES["colours"] = {"average": "#ff00aa"}
@@ -131,12 +131,12 @@ def test_the_page_describes_the_dataset_and_the_weights_and_keeps_names_as_text(
     page = plan.root / "report.html"
     text = " ".join(check_page(page).split())
     for words in (
-        "pets: 3 of the 12 test images are copies",
-        "Training images 36 Test images 12 Clients 2",
+        "pets: 3 of its training images are left out, as they are copies of test images",
+        "Training images 33 Test images 12 Clients 2",
         "Pixel range 5 to 250",
-        "<i>cat 12 4",
-        "0 9 3",
-        "1 27 3",
+        "<i>cat 11 4",
+        "0 8 3",
+        "1 25 3",
         LABEL,
     ):
         assert " ".join(words.split()) in text

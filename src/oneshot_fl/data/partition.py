@@ -174,7 +174,9 @@ def held_out(
         held[hold_out(indices, share, seed, client)[1]] = True
     if units is None:
         return held
-    return redrawn_whole(held, units, owners, generator(seed, "held units").permutation(len(held)))
+    whole = redrawn_whole(held, units, owners, generator(seed, "held units").permutation(len(held)))
+    has_ties = np.isin(owners, owners[np.bincount(units)[units] > 1])
+    return np.where(has_ties, whole, held)  # so that one client's copies move no other's hold-out
 
 
 def units_of(dataset: Result, among: np.ndarray | slice = slice(None)) -> np.ndarray | None:
