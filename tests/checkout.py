@@ -1,5 +1,6 @@
 """A private copy of the project, driven through the real `snakemake` command."""
 
+import atexit
 import csv
 import os
 import re
@@ -7,14 +8,15 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import chdir
+import traceback
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import psutil
 import yaml
 from planning import command
 
-from oneshot_fl.config.load import merge
+from oneshot_fl.config.load import merge, parse_config
 from oneshot_fl.store.results import Result
 
 ROOT = Path(__file__).parents[1]
@@ -49,10 +51,49 @@ def wait_for(condition, what, seconds=300):
     return found
 
 
+def _environment():
+    inherited = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
+    return inherited | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+def _fork_snakemake(words, folder, console):
+    """The command, in a fork of this process. That spares it three seconds of imports."""
+    from snakemake.cli import main
+
+    from oneshot_fl.plan.invocation import Invocation
+
+    with chdir(folder):
+        Invocation(parse_config(tiny()), None)  # which leaves the package's source parsed
+    if pid := os.fork():
+        return psutil.Process(pid)
+    code = 1
+    try:
+        atexit._clear()
+        os.setsid()
+        os.chdir(folder)
+        os.environ.update(_environment())
+        for number, file in enumerate([os.open(os.devnull, os.O_RDONLY), *[console.fileno()] * 2]):
+            os.dup2(file, number)
+        sys.stdin, sys.argv = sys.__stdin__, [*map(str, words)]
+        sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8")
+        main()
+    except SystemExit as stop:
+        code = stop.code or 0
+        if not isinstance(code, int):
+            print(code)
+            code = 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        atexit._run_exitfuncs()
+        os._exit(code)
+
+
 class Checkout:
+    """Snakemake starts afresh once a test has changed the source or `env`, and else as a fork."""
+
     def __init__(self, path, copy_of=None):
-        self.path, self.env = Path(path), dict(os.environ)
-        self.env["PATH"] = f"{BIN}{os.pathsep}{self.env['PATH']}"
+        self.path, self.env = Path(path), _environment()
         self.has_own_source = False
         if copy_of:
             shutil.copytree(copy_of.path, path, dirs_exist_ok=True)
@@ -74,6 +115,8 @@ class Checkout:
         cores = [] if {"--cores", "--profile"} & set(arguments) else ["--cores", "2"]
         words = [BIN / "snakemake", *targets, *cores, "--configfile", config, *arguments]
         with (self.path / "console.txt").open("w") as console:
+            if not self.has_own_source and self.env == _environment():
+                return _fork_snakemake(words, self.path, console)
             return subprocess.Popen(
                 words, cwd=self.path, env=self.env, stdout=console, stderr=console,
                 stdin=subprocess.DEVNULL, start_new_session=True,
@@ -83,7 +126,8 @@ class Checkout:
         try:
             code = process.wait(timeout=3600)  # only to end a hang
         finally:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         output = (self.path / "console.txt").read_text()
         assert (code != 0) == fails, output[-6000:]
         return output

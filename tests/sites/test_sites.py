@@ -107,7 +107,7 @@ def test_an_ensembles_confidence_is_near_its_accuracy(tmp_path):
     for start, digits in ((0, [0, 1, 2, 3]), (20, [0, 1, 2, 3])):
         data = write_digits(tmp_path / str(start), digits, 20, start)
         files.append(
-            api.contribute(data, f"{data}.st", exact=True, epochs=2, lr=3e-4, **options).path
+            api.contribute(data, f"{data}.st", exact=True, epochs=4, lr=3e-4, **options).path
         )
     new, gaps = write_digits(tmp_path / "new", range(4), 30, 40), []
     for temperature in (None, 1):

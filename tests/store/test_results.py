@@ -68,8 +68,11 @@ def test_a_released_result_is_checked_against_its_fingerprint(tmp_path):
         Result(path)["scalar"]
 
 
-@pytest.mark.parametrize(("info", "version"), [({}, 2), (results.sealed(ARRAYS, {}), 3)])
+@pytest.mark.parametrize(
+    ("info", "version"),
+    [({}, results.FORMAT_VERSION), (results.sealed(ARRAYS, {}), results.SITE_FORMAT_VERSION)],
+)
 def test_a_newer_format_is_refused(tmp_path, info, version):
-    save_result(tmp_path / "r", ARRAYS, info, version)
+    save_result(tmp_path / "r", ARRAYS, info, version + 1)
     with pytest.raises(UserError, match="newer oneshot-fl"):
         Result(tmp_path / "r")

@@ -238,7 +238,8 @@ def test_a_constant_or_a_default_under_config_reruns_what_uses_it(again):
     assert would_run(again, tiny(BASE, freeze=0)) == {}
     assert would_run(again, BASE) == TRAINING
     again.append("config/datasets.py", "MIN_CLIENT_SAMPLES = 12")
-    assert would_run(again, tiny(BASE, freeze=0)) == TRAINING | {"partition_dataset": 1}
+    data = {"prepare_dataset": 1, "partition_dataset": 1}  # both use constants of that file
+    assert would_run(again, tiny(BASE, freeze=0)) == TRAINING | data
 
 
 def test_forcing_a_rule_reruns_it_and_what_follows(again):

@@ -32,10 +32,8 @@ def _plan(run: Planner) -> Job:
     )
 
 
-_cost = partial(cost_of_gathering, copies=6)  # final and best, each listed, stacked and saved
-
-
-@register_stage("ensembles", revision=1, plan=_plan, cost=_cost)
+# The copies are the final and the best checkpoint, each listed, stacked and saved.
+@register_stage("ensembles", revision=1, plan=_plan, cost=partial(cost_of_gathering, copies=6))
 def ensemble_checkpoints(job: Job, resume: Resume) -> Product:
     dataset, whole = data_of(job)
     split = split_of_uploading(whole, job.settings)
