@@ -45,7 +45,8 @@ def would_run(checkout, config):
         return Counter(job.rule for job in _plan()[1])
 
 
-def _schedule(force, kill):
+def run_here(force=None, kill=None):
+    """Our own part of a run, up to the metrics. It takes over this process's output."""
     invocation, jobs = _plan(force)
     jobs = [job for job in jobs if not job.drawing or job.rule == "collect_metrics"]
     invocation.start((job.rule, job.name) for job in jobs)
@@ -70,7 +71,7 @@ def forked(checkout, force=None, kill=None, touch=False):
         os.dup2(os.open("console.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
         sys.stdout, sys.stderr = os.fdopen(1, "w"), os.fdopen(2, "w")
         sys.dont_write_bytecode = True
-        _schedule(force, kill)
+        run_here(force, kill)
         os._exit(0)
     except Exception:
         traceback.print_exc()

@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import ModelSettings
-from oneshot_fl.methods import DEFAULTS, METHODS
+from oneshot_fl.methods import DEFAULTS
 from oneshot_fl.methods.fusefl.networks import Blueprint, Fused
 from oneshot_fl.methods.probe import PROBED
 from oneshot_fl.methods.probe.estimates import fused_features, isolated_features
@@ -17,6 +17,10 @@ from oneshot_fl.models.sizes import Shape, model_size
 from oneshot_fl.papers.fusefl.design import published
 from oneshot_fl.plan.resolve import resolve
 from oneshot_fl.report.metrics import model_costs
+
+
+def resolved(cell):
+    return resolve(cell | {"method": "fusefl"}, Config(), clients_in=lambda dataset: 0)
 
 
 def empty_fused(settings):
@@ -33,9 +37,7 @@ def counted(model, side=32):
 @pytest.mark.parametrize("row", published("table 4").to_dict("records"), ids=lambda r: r["variant"])
 def test_the_fused_model_has_the_papers_size(row):
     cell = {"stem": "cifar", "norm": "batch", "clients": int(row["clients"])}
-    settings = resolve(
-        cell | {"fusefl.stages": int(row["fusefl.stages"])}, METHODS["fusefl"], Config()
-    )
+    settings = resolved(cell | {"fusefl.stages": int(row["fusefl.stages"])})
     assert f"width {settings['width']}" in row["variant"]
     parameters = sum(p.numel() for p in empty_fused(settings).parameters())
     assert round(4 * parameters / 2**20, 2) == row["accuracy"]
@@ -54,7 +56,7 @@ def test_all_twelve_sizes_are_there():
     ids=str,
 )
 def test_a_fused_models_counted_size_is_torchs(cell):
-    settings = resolve({"stem": "cifar", "clients": 3} | cell, METHODS["fusefl"], Config())
+    settings = resolved({"stem": "cifar", "clients": 3} | cell)
     ours = model_costs("fusefl", settings, np.ones((3, 10)), {})
     assert (ours["parameters"], ours["inference_macs"]) == counted(empty_fused(settings))
 

@@ -1,9 +1,9 @@
 import re
-from pathlib import Path
 
 import pytest
 import yaml
 from checkout import METRICS, ROOT, tiny
+from commands import would_run
 
 
 @pytest.mark.parametrize(
@@ -38,11 +38,10 @@ def test_a_nan_loss_names_its_cause_and_fix(checkout):
 
 
 def test_both_papers_are_planned_but_not_even_one_study_starts_on_a_cpu(checkout):
-    checkout.env["CUDA_VISIBLE_DEVICES"] = ""
-    papers = Path("config/config.yaml")
-    jobs = checkout.jobs(papers)
+    jobs = would_run(checkout, "device: cpu")
     assert (jobs["plot_figure"], jobs["tabulate_table"]) == (6 + 3, 5 + 4)
     assert f"{sum(jobs.values()):,} jobs" in (ROOT / "docs/config.md").read_text()
+    checkout.env["CUDA_VISIBLE_DEVICES"] = ""
     output = checkout.run({"run": ["affinity"]}, fails=True)
     assert re.search(r"no GPU, and the plan has [\d,]+ jobs.*config/demo.yaml", output, re.DOTALL)
     assert not (checkout.path / "results").exists()
@@ -50,7 +49,7 @@ def test_both_papers_are_planned_but_not_even_one_study_starts_on_a_cpu(checkout
 
 def test_the_reports_studies_share_their_clients(checkout):
     report = {"run": yaml.safe_load((ROOT / "config/laptop.yaml").read_text())["run"]}
-    jobs = checkout.jobs(report)
+    jobs = would_run(checkout, report)
     # 36 federations by size, 6 of ResNet-8, 27 regularized and 9 with affinity. The rest share.
     assert jobs["train_client"] == 20 * (36 + 6 + 27 + 9)
     assert f"{sum(jobs.values()):,} jobs" in (ROOT / "docs/pretraining.md").read_text()

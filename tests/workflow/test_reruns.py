@@ -134,7 +134,7 @@ def test_new_weight_content_reruns_everything_that_used_it(again):
 
 def test_plotting_code_reruns_figures(again):
     again.append("report/partition.py", "EDITED = True")
-    assert again.jobs(BASE) == {"plot_partition": 1, "report": 1}
+    assert would_run(again, BASE) == {"plot_partition": 1, "report": 1}
 
 
 def test_one_methods_code_reruns_that_method(again):
@@ -146,9 +146,11 @@ def test_comments_costs_and_unused_readers_rerun_nothing(again):
     again.append("training/optimizers.py", '# why\n\n"""Other words."""')
     for module in ("stages/client.py", "methods/nn.py"):
         again.append(module, "def _only_planned(load):\n    return 2 * load.held")
-    for module in ("stages/cost.py", "data/catalog.py", "data/readers/svhn.py"):
+    for module in ("data/catalog.py", "data/readers/svhn.py"):
         again.append(module, "EDITED = True")
     assert would_run(again, BASE) == {}
+    again.append("stages/cost.py", "EDITED = True")
+    assert would_run(again, BASE) == VIEWS  # which show each method's costs
 
 
 def test_training_code_reruns_clients_and_drops_their_states(again):
@@ -160,7 +162,8 @@ def test_training_code_reruns_clients_and_drops_their_states(again):
     keep = {"keep_old_results": True}
     assert would_run(again, tiny(BASE, keep)) == {}
     assert would_run(again, tiny(BASE, keep, lr=0.1)) == TRAINING
-    again.run(BASE, "--until", "train_client")
+    again.save(BASE)
+    again.python("-c", "import commands; commands.run_here()")
     assert not state.exists()
 
 
