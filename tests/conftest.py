@@ -7,10 +7,8 @@ import pytest
 # Set before torch loads. Tests run side by side, on one thread each.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-LONGEST_FIRST = ("test_whole_runs", "test_slurm", "test_installed", "test_reruns", "workflow")
-SLOW = ("tests/workflow/", "tests/report/", "tests/sites/", "test_upgrade", "test_every_shipped")
-SLOW += ("test_fast_path", "test_staged", "test_distillation", "test_students_learn")
-SLOW += ("test_rounds.py", "stages/test_fusefl", "cluster/test_doctor", "test_histories")
+LONGEST_FIRST = ("test_slurm", "test_installed", "test_whole_runs", "test_students", "workflow")
+SLOW_FOLDERS = {"workflow", "report", "sites"}  # elsewhere, a file or a test has the mark itself
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -23,7 +21,7 @@ def pytest_collection_modifyitems(items):
 
     items.sort(key=rank)
     for item in items:
-        if any(name in item.nodeid for name in SLOW):
+        if item.path.parent.name in SLOW_FOLDERS:
             item.add_marker("slow")
 
 

@@ -22,6 +22,8 @@ from oneshot_fl.plan.speeds import ALONE, LARGE, TOGETHER, Speeds, speeds_file
 from oneshot_fl.stages.cost import START_SECONDS
 from oneshot_fl.training import devices
 
+pytestmark = pytest.mark.slow
+
 CLUSTER = {"gpus": {"a100": 8.0, "v100": 7.0}, "heavy": ["a100"], "light": ["a100", "v100"]}
 PARTITIONS = "cpu* up infinite 200000\na100 up 2-00:00:00 200000\nv100 up 1-00:00:00 200000"
 RUN_HERE, SUBMIT, ONES = doctor.run_here, doctor.submit, torch.ones

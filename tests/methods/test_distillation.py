@@ -30,6 +30,8 @@ from oneshot_fl.training.distillation import (
     student_sgd,
 )
 
+pytestmark = pytest.mark.slow
+
 _GENERATOR = {"noise": 8, "generator_width": 4}
 TINY = {
     feddf: {"steps": 4},

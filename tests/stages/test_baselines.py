@@ -9,6 +9,8 @@ from oneshot_fl.api import UserError, load_model, load_plugins
 from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.store.results import Result
 
+pytestmark = pytest.mark.slow
+
 MERGES = ["fisher_merge", "regmean", "fedfisher"]
 METHODS = [*MERGES, "fedov", "fafi"]
 EXAMPLE = str(ROOT / "examples/fedfisher_cnn.py")

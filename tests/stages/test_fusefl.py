@@ -15,6 +15,8 @@ from oneshot_fl.methods.fusefl.networks import load_fused
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.store.results import Result, save_result
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"stem": "cifar", "norm": "batch", "width": 4, "image_size": 16, "holdout": 0}
 SMALL |= {"normalize": "none", "fusefl.stages": 2, "fusefl.calibration_samples": 50}
 SMALL |= {"probe": {"epochs": 1, "linear_epochs": 1}, "clients": 3}

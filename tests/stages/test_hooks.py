@@ -32,6 +32,8 @@ from oneshot_fl.store.results import Result
 from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import train_alone
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = (ROOT / "examples/prototypes.py").read_text()
 SMALL = {"model": "cnn", "image_size": 16, "lr": 0.01, "epochs": 5, "train_size": 200}
 OPEN_SET = """

@@ -14,6 +14,8 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.store.results import Result
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["<script>", "=1+1", "a_b&c%"]
 SIZES = [60, 25, 15]
 

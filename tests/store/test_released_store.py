@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import Path
 
+import pytest
 from checkout import tiny
 from digit_files import write_digits
 from pipeline import make_figures, results, run_plan
@@ -11,6 +12,8 @@ from oneshot_fl import api
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.report.csvfile import read_csv
+
+pytestmark = pytest.mark.slow
 
 METHODS = ["average", "nn", "fusefl", "fedavg_oneshot"]
 SIZES = {"width": 2, "image_size": 16, "train_size": 30, "test_size": 10, "nn.hidden": 4}

@@ -9,6 +9,8 @@ from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.training.loop import Trainer
 
+pytestmark = pytest.mark.slow
+
 LR = 0.0025
 
 

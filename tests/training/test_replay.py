@@ -19,6 +19,8 @@ from oneshot_fl.training.client import train_alone
 from oneshot_fl.training.loop import Trainer
 from oneshot_fl.training.server import Teachers
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"model": "cnn", "lr": 1e-3}
 
 

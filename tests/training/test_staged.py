@@ -21,6 +21,8 @@ from oneshot_fl.methods.fusefl.settings import FuseFLSettings
 from oneshot_fl.store.resume import Resume
 from oneshot_fl.training import frozen
 
+pytestmark = pytest.mark.slow
+
 VARIANTS = {
     "K=2": {"stages": 2, "model": "resnet18"},
     "K=4 average": {"stages": 4, "fusefl.adapter": "average"},
