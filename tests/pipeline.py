@@ -13,6 +13,7 @@ from oneshot_fl.stages.reports import draw
 from oneshot_fl.stages.runner import bring_up_to_date
 from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 
 REPORT_RULES = {rule: stage for rule, stage in STAGES.items() if stage.files}
 
@@ -28,8 +29,9 @@ def run_in(checkout, config, *skipped_rules):
     files = [checkout.path / name for name in ("config/config.yaml", checkout.save(config))]
     with chdir(checkout.path):
         plan = run_plan(Plan(load_config(files)), skipped_rules=skipped_rules)
-        if not skipped_rules:
-            make_figures(plan, *REPORT_RULES.keys() - {"collect_metrics"})
+        for job in plan_report_jobs(plan, plan.root) * (not skipped_rules):
+            if job.rule == "collect_metrics":
+                job.stage.run(job, Resume())  # with its fingerprint, so a later run knows the files
     return plan
 
 
