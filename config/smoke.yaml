@@ -1,5 +1,5 @@
 # Every figure and table from real but tiny runs, to test the workflow. Its numbers mean nothing.
-# The figures mark the cells that it leaves out.
+# The tables mark the cells that it leaves out.
 
 results_dir: results/smoke
 if_hub_unreachable: skip

@@ -20,6 +20,7 @@ from oneshot_fl.config.identity import first_defaults
 from oneshot_fl.config.keys import BUILT_IN_DEFAULTS, METHOD_GROUPS, SHARED_GROUPS
 from oneshot_fl.config.reading import Columns
 from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
+from oneshot_fl.config.targets import Target
 from oneshot_fl.models.networks import Network
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.combine import Combined
@@ -58,6 +59,7 @@ def settings_page() -> str:
         _table("A label file's columns", Columns, "datasets.NAME.columns."),
         _table("A study", Study, "studies.NAME."),
         _table("A special case", SpecialCase),
+        _table("A target", Target, "targets.NAME."),
         _table("Figures", FigureSettings, "figures."),
         *(_table(name.capitalize(), group) for name, group in SHARED_GROUPS.items()),
         *(_table(f"Method `{name}`", group, f"{name}.") for name, group in METHOD_GROUPS.items()),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from oneshot_fl.config.base import Section as Settings
 from oneshot_fl.config.plugins import (
     load_plugins,
+    register_figure,
     register_model,
     register_partition,
 )
@@ -70,6 +71,7 @@ __all__ = [
     "predict",
     "quantity",
     "read_csv",
+    "register_figure",
     "register_method",
     "register_model",
     "register_partition",

@@ -12,8 +12,8 @@ from report.synthetic import make_paper_study
 
 from oneshot_fl.config.load import load_config, parse_config
 from oneshot_fl.errors import UserError
-from oneshot_fl.papers import PAPER_TARGETS, shown_in
-from oneshot_fl.papers.catalog import FIGURES, PAPERS, TABLES
+from oneshot_fl.papers import ENTRIES, PAPER_TARGETS, shown_in
+from oneshot_fl.papers.catalog import PAPERS, draw_entry, table_of
 from oneshot_fl.plan.budget import Budget
 from oneshot_fl.plan.claim_goals import ClaimGoals, claims_of
 from oneshot_fl.plan.forecast import Forecast
@@ -159,9 +159,9 @@ def test_the_overlay_runs_the_choice_which_comes_out_complete_and_is_reused(monk
 
 
 def drawn(target, studies):
-    if target in TABLES:
-        return TABLES[target].build(studies)[1]
-    return FIGURES[target].draw(Figure(), studies)
+    if ENTRIES[target].is_table:
+        return table_of(target, ENTRIES[target], studies).data
+    return draw_entry(Figure(), target, ENTRIES[target], studies, [])
 
 
 def test_a_figure_that_shows_part_of_a_study_reads_just_that_part(tmp_path):

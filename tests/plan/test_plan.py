@@ -15,8 +15,6 @@ from oneshot_fl.config.settings import SKEW_KEYS
 from oneshot_fl.config.syntax import canonical, without_planning
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import DEFAULTS, METHODS
-from oneshot_fl.papers import PAPER_TARGETS
-from oneshot_fl.papers.catalog import FIGURES, TABLES
 from oneshot_fl.plan.cluster import load_cluster
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.submissions import plan_submissions
@@ -209,10 +207,6 @@ def test_formatting_docstrings_messages_and_costs_are_no_edit(old, new, counts):
 def test_code_counts_only_for_the_runs_that_use_it(file, method, settings, covered):
     jobs = plan([method], weights="random", norm="batch", **settings).jobs()
     assert any(PACKAGE / file in source_files(*job.code.modules) for job in jobs) == covered
-
-
-def test_the_workflow_and_the_report_agree_on_the_papers_targets():
-    assert (FIGURES | TABLES).keys() == PAPER_TARGETS.keys()
 
 
 def client_step(cluster=CLUSTER, **override):

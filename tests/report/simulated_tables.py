@@ -29,12 +29,14 @@ def column(draw, means, seeds, samples, shared, own, steady):
         luck = np.where(draw.random(samples) < 0.8, ease, luck)
         correct = 100 * luck < (mean + of_seed + draw.normal(0, spread, seeds))[:, None]
         runs = {
-            seed: {
-                "columns": {"dataset": ""},
-                "test_size": samples,
-                "measures": {"accuracy": 100 * row.mean()},
-                "test_scores": pack_scores(row[None]),
-            }
+            seed: [
+                {
+                    "columns": {"dataset": ""},
+                    "test_size": samples,
+                    "measures": {"accuracy": 100 * row.mean()},
+                    "test_scores": pack_scores(row[None]),
+                }
+            ]
             for seed, row in enumerate(correct)
         }
         rivals.append(({"mean": 100 * correct.mean()}, runs))

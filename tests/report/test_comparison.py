@@ -32,9 +32,9 @@ def test_the_marks_follow_a_paired_test_with_holms_correction_over_all_pairs(tmp
     assert list(cells["p_value"][1:4]) == pytest.approx(plain, rel=0.02)
     assert list(cells["p_holm"][1:3]) == pytest.approx(list(cells["p_value"][1:3] * [6, 5]))
     assert list(cells["standing"]) == ["best", "worse", "not told apart", "not told apart", ""]
-    assert "| nn | **65.00 ± 12.91** | 894 MB | 0 B | 1 |" in text
-    assert "| fens | 64.00 ± 12.88 |" in text and "| Ensemble | 63.95 ± 12.56† |" in text
-    assert "not ranked: central" in text and "too few" not in text
+    assert "| NN ensemble | **65.00 ± 12.91** | 894 MB | 0 B | 1 |" in text
+    assert "| FENS | 64.00 ± 12.88 |" in text and "| Ensemble | 63.95 ± 12.56† |" in text
+    assert "not ranked: Centralized" in text and "too few" not in text
 
 
 @pytest.mark.parametrize(("samples", "standing"), [(1, "not told apart"), (20, "worse")])
@@ -57,8 +57,8 @@ def test_a_cell_with_a_diverged_run_is_not_ranked_however_good_its_other_seeds(t
     )
     assert cells["mean"][1] == pytest.approx(69) and cells["mean"][1] > cells["mean"][0]
     assert list(cells["standing"][:2]) == ["best", ""] and np.isnan(cells["p_value"][1])
-    assert "| fens | 69.00 ± 9.95 (3 of 4 seeds; 1 diverged) |" in text
-    assert "with a diverged run is not ranked" in text and "not ranked: central." in text
+    assert "| FENS | 69.00 ± 9.95 (3 of 4 seeds; 1 diverged) |" in text
+    assert "with a diverged run is not ranked" in text and "not ranked: Centralized." in text
 
 
 def test_too_few_seeds_are_said_and_a_method_cannot_win_by_lacking_the_hard_ones(tmp_path):
@@ -81,10 +81,10 @@ def test_conditions_are_columns_and_a_methods_own_settings_are_rows(tmp_path):
     lines = [line.split(" | ")[:3] for line in text.replace(" ± 0.00", "").splitlines()[2:8]]
     assert lines[:1] + lines[2:] == [
         ["| method", "α = 0.1", "α = 1"],
-        ["| nn, hidden = 4", "52.00", "52.00"],
-        ["| nn, hidden = 8", "**54.00**", "54.00"],
-        ["| fens", "50.00", "**55.00**"],
-        ["| central", "50.00", "50.00"],
+        ["| NN ensemble, hidden units = 4", "52.00", "52.00"],
+        ["| NN ensemble, hidden units = 8", "**54.00**", "54.00"],
+        ["| FENS", "50.00", "**55.00**"],
+        ["| Centralized", "50.00", "50.00"],
     ]
 
 

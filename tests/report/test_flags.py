@@ -190,4 +190,4 @@ def test_a_cell_says_how_many_of_its_seeds_are_flagged(tmp_path):
     tabulate_study(folder)
     text = (folder / "summary.md").read_text()
     assert "50.00 ± 34.64 (1 of 3 at chance)" in text
-    assert "nn, seed 91 (10.0%, where guessing gives 10.0%)" in text
+    assert "NN ensemble, seed = 91 (10.0%, where guessing gives 10.0%)" in text

@@ -4,23 +4,26 @@ import pytest
 from page_check import check_page
 from report.synthetic_fusefl import STUDIES, make_studies
 
+from oneshot_fl.papers import ENTRIES
 from oneshot_fl.papers.catalog import plot_figure, tabulate_table, write_report
 from oneshot_fl.papers.fusefl.claims import claims
 from oneshot_fl.papers.fusefl.design import DESIGN
-from oneshot_fl.papers.fusefl.paper import PAPER
 from oneshot_fl.report.claims import Verdict, score
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.report.study import Studies, load_studies, where
 
 pytestmark = pytest.mark.xdist_group("fusefl_report")
+FIGURES, TABLES = (
+    [n for n in ENTRIES if n.startswith(f"fusefl_{kind}")] for kind in ("fig", "table")
+)
 
 
 def build(results, studies):
-    for name in PAPER.figures:
+    for name in FIGURES:
         plot_figure(name, results, studies)
-    for name in PAPER.tables:
+    for name in TABLES:
         tabulate_table(name, results, studies)
-    return write_report(results, studies, [*PAPER.figures, *PAPER.tables])
+    return write_report(results, studies, [*FIGURES, *TABLES])
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +41,7 @@ def scored(results, words):
 
 SVHN = {"dataset": "svhn", "alpha": "0.5"}
 MIXED = {"arm": "FuseFL, Mixed depths, average adapter", "alpha": "0.1"}
+SIZE = {"quantity": "parameters"}
 K4 = {"alpha": "0.1", "fusefl.stages": "4"}
 
 
@@ -50,20 +54,19 @@ K4 = {"alpha": "0.1", "fusefl.stages": "4"}
         ("table2", "published", SVHN | {"arm": "FuseFL K = 8"}, 89.94),
         ("table3", "mean", MIXED, 64),
         ("table3", "published", MIXED, 68.31),
-        ("table_ablation", "mean", K4 | {"fusefl.calibrate": "false"}, 61),
-        ("table_ablation", "gain_mean", K4 | {"fusefl.calibrate": "true"}, 2),
-        ("table_costs", "parameters", {"method": "dense"}, 11_173_962),  # the CIFAR ResNet-18's
-        ("table_costs", "parameters", {"method": "average"}, 5 * 11_173_962),
-        ("fig2", "mean", {"quantity": "separability", "arm": "FuseFL K = 8", "unit": "8"}, 63),
-        ("fig_spurious", "mean", {"arm": "Isolated", "spurious_clients": "2"}, 31),
+        ("table_ablation", "mean", K4 | {"fusefl.calibrate": "false", "quantity": "accuracy"}, 61),
+        ("table_ablation", "mean", K4 | {"fusefl.calibrate": "true", "quantity": "change"}, 2),
+        ("table_costs", "mean", SIZE | {"method": "dense"}, 11_173_962),  # a CIFAR ResNet-18's
+        ("table_costs", "mean", SIZE | {"method": "average"}, 5 * 11_173_962),
+        ("fig2", "mean", {"quantity": "separability", "fusefl.stages": "8", "step": "8"}, 63),
+        ("fig_spurious", "mean", {"method": "isolated", "spurious_clients": "2"}, 31),
         ("fig_bytes", "total_bytes", {"method": "fusefl"}, 315e6),
     ],
 )
 def test_each_target_holds_the_planted_numbers(full, file, column, cell, expected):
     folder = "figures" if file.startswith("fig") else "tables"
-    (found,) = where(read_csv(full / folder / f"fusefl_{file}.csv", numbers=[column]), **cell)[
-        column
-    ]
+    data = read_csv(full / folder / f"fusefl_{file}.csv", numbers=[column])
+    (found,) = where(data, **cell)[column].dropna()
     assert found == pytest.approx(expected, abs=0.12)
 
 
@@ -113,7 +116,7 @@ def test_the_shipped_studies_are_the_papers(full):
 
 
 def test_the_tables_compile_and_the_page_has_every_claim(full, compile_tables, pdf_text):
-    text = pdf_text(compile_tables([full / "tables" / f"{name}.tex" for name in PAPER.tables]))
+    text = pdf_text(compile_tables([full / "tables" / f"{name}.tex" for name in TABLES]))
     assert "published 97.02 98.43 98.54" in text
     page = check_page(full / "report.html")
     assert [claim.text for claim in claims() if claim.text not in page] == []
@@ -129,7 +132,7 @@ def test_a_partial_run_marks_its_gaps(tmp_path, pdf_text):
     assert "differs in" in build(tmp_path, studies).read_text()
     table = (tmp_path / "tables/fusefl_table2.md").read_text()
     assert "Not run: MNIST" in table
-    assert "svhn, resnet18 at width 32 or 64, 73257 training images, 5 clients, 8 local" in table
+    assert "SVHN, ResNet-18 at width 32 or 64, 73257 training images, 5 clients, 8 local" in table
     assert "(2 of 3 seeds) | not run | not run |" in table
     assert "no result" in pdf_text(tmp_path / "figures/fusefl_fig2.pdf")
     assert "is not in this run" in pdf_text(tmp_path / "figures/fusefl_fig_spurious.pdf")

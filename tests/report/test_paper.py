@@ -3,14 +3,16 @@ from page_check import check_page
 from report.synthetic import HOSTILE, PAPER, make_paper_study, make_study
 
 from oneshot_fl.errors import UserError
+from oneshot_fl.papers import ENTRIES
 from oneshot_fl.papers.catalog import plot_figure, tabulate_table, write_report
-from oneshot_fl.papers.pretraining import paper as pretraining
 from oneshot_fl.papers.pretraining.claims import claims
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.report.study import where
 
 pytestmark = pytest.mark.xdist_group("pretraining_report")
-FIGURES, TABLES = pretraining.PAPER.figures, pretraining.PAPER.tables
+FIGURES, TABLES = (
+    [n for n in ENTRIES if n.startswith(f"pretraining_{kind}")] for kind in ("fig", "table")
+)
 
 
 def build(results, studies):
@@ -44,7 +46,7 @@ def full(tmp_path_factory):
         ("fig1", {"column": "gap", "method": "nn", "weights": "imagenet", "alpha": "1"}, 10),
         ("fig2", {"model": "resnet50", "alpha": "1"}, 66),
         ("fig3", {"model": "resnet50", "alpha": "1"}, 81),
-        ("fig4", {"quantity": "change_from_base", "regularizer": "freeze", "alpha": "1"}, -1),
+        ("fig4", {"quantity": "change", "regularizer": "freeze", "alpha": "1"}, -1),
         ("fig5", {"weights": "imagenet", "alpha": "1", "step": "40"}, 72),
         (
             "fig5",

@@ -21,9 +21,9 @@ def test_the_table_gives_mean_and_sample_deviation_and_marks_gaps(tmp_path):
     )
     table = study_table(CollectedStudy.load(folder))
     assert table.blocks[0].rows == [
-        ["0.1", "nn", "62.00 ± 2.00", "3", "894 MB", "1", ""],
-        ["1", "nn", "60.00 (1 of 3 seeds)", "1", "894 MB", "1", ""],
-        ["10", "nn", "missing", "0", "", "", ""],
+        ["0.1", "NN ensemble", "62.00 ± 2.00", "3", "894 MB", "1", ""],
+        ["1", "NN ensemble", "60.00 (1 of 3 seeds)", "1", "894 MB", "1", ""],
+        ["10", "NN ensemble", "missing", "0", "", "", ""],
     ]
     assert "Missing, 5 of 9 runs: offline." in table.notes
 
@@ -31,10 +31,16 @@ def test_the_table_gives_mean_and_sample_deviation_and_marks_gaps(tmp_path):
 @pytest.mark.parametrize(
     ("vary", "labels"),
     [
-        ({}, ["nn", "1 seed."]),
+        ({}, ["NN ensemble", "1 seed."]),
         (
             {"alpha": [0.1, 1], "nn.hidden": [40, 80], "method": ["nn", "average", "central"]},
-            ["nn.hidden = 40", "nn.hidden = 80", "average", "central", "does not depend on α"],
+            [
+                "hidden units = 40",
+                "hidden units = 80",
+                "Ensemble",
+                "Centralized",
+                "does not depend on α",
+            ],
         ),
         ({"lr": [0.1, 0.2, 0.3], "width": [8, 16], "seed": SEEDS}, ["width = 16", "deviation"]),
     ],

@@ -196,7 +196,9 @@ def test_permuting_the_test_labels_changes_no_choice(tmp_path):
     assert set(true.predictions["run_id"]) == set(range(5))
 
     (warning,) = tuning_warnings([CollectedStudy.load(plan.root / "mine")])
-    assert "unequally" in warning and "4 for nn; 2 for fedfisher, ridge_head, central" in warning
+    assert (
+        "unequally" in warning and "4 for NN ensemble; 2 for FedFisher, Ridge head, Cen" in warning
+    )
     plan.finished.remove(plan.studies["mine"].rows[0].job)
     partial = plan_report_jobs(plan, plan.root / "partial", finished_only=True)[0]
     assert partial.drawing.arguments["rows"][0]["missing"]

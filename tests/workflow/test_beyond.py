@@ -7,7 +7,7 @@ from digit_files import write_digits
 from pipeline import make_figures, run_plan
 
 from oneshot_fl.config.load import load_config
-from oneshot_fl.papers.beyond.figures import FIGURES
+from oneshot_fl.papers import ENTRIES
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.report.csvfile import read_csv
 
@@ -63,7 +63,7 @@ def test_every_study_builds_with_its_figure(tmp_path):
     for name, study in plan.studies.items():
         assert len(read_csv(tmp_path / name / "metrics.csv")) == len(study.rows) > 1
     page = (tmp_path / "report.html").read_text()
-    for name in FIGURES:
+    for name in (name for name in ENTRIES if name.startswith("beyond")):
         assert read_csv(tmp_path / f"figures/{name}.csv", ["mean"])["mean"].notna().all()
         assert f'id="{name}"' in page
     cells = read_csv(tmp_path / "figures/beyond_fig_soups.csv", ["mean"])

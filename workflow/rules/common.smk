@@ -17,11 +17,10 @@ sys.path.insert(0, str(CHECKOUT / "src"))  # this checkout's code, whichever one
 
 from oneshot_fl.cli.arguments import config_of_workflow
 from oneshot_fl.config.load import load_config
-from oneshot_fl.papers import PAPER_TARGETS
 from oneshot_fl.plan.cluster import cluster_of_run
 from oneshot_fl.plan.invocation import PASSED_ON, Invocation, frozen_schedule
 from oneshot_fl.plan.schedule import stopping_on_user_error
-from oneshot_fl.plan.report_jobs import stage_of_target
+from oneshot_fl.plan.report_jobs import targets_of
 
 
 def planned(*names):
@@ -45,7 +44,7 @@ def drawn_from(rule):
 
 
 def done(folder):
-    """What a rule declares: a marker that Snakemake may delete. The result lies beside it."""
+    """The declared output, a marker that Snakemake may delete. The result lies beside it."""
     return touch(f"{STORE}/{folder}/{{name}}/done")
 
 

@@ -63,7 +63,7 @@ use rule summary as plot_synthesis with:
         synthesis=reported(f"{RESULTS}/{{name}}/synthesis", "pdf png", "Studies"),
 
 
-# One of the papers' figures.
+# A declared figure, or one of the papers'.
 use rule summary as plot_figure with:
     localrule: True
     pathvars:
@@ -74,7 +74,7 @@ use rule summary as plot_figure with:
         figure=reported(f"{RESULTS}/figures/{{name}}", "pdf png csv", "Figures"),
 
 
-# One of the papers' tables.
+# A declared table, or one of the papers'.
 use rule summary as tabulate_table with:
     localrule: True
     pathvars:
@@ -98,12 +98,13 @@ use rule summary as report with:
         f"{RESULTS}/benchmarks/report/report.tsv"
 
 
-# So that `snakemake pretraining_fig1` works.
-for target in PAPER_TARGETS:
+# So that `snakemake NAME` works. A cluster job has no config, and needs none of these.
+named_targets = targets_of(checked_config) if workflow.is_main_process else {}
+for target, (maker, _) in named_targets.items():
 
     rule:
         name:
             target
         localrule: True
         input:
-            stage_of_target(target).files_of(RESULTS, target),
+            maker.files_of(RESULTS, target),

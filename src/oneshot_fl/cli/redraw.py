@@ -3,29 +3,18 @@
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from oneshot_fl.config.figures import read_figures
 from oneshot_fl.config.load import merge
 from oneshot_fl.errors import UserError
-from oneshot_fl.papers.catalog import (
-    FIGURES,
-    plot_figure,
-    read_choices,
-    tabulate_table,
-    targets_of,
-    write_report,
-)
+from oneshot_fl.papers.catalog import drawing_steps, read_choices
 from oneshot_fl.report.appearance import nameable
 from oneshot_fl.report.csvfile import write_csv
-from oneshot_fl.report.partition import plot_partition
 from oneshot_fl.report.sharing import frame_with_labels, local_paths, shareable
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.study_file import INPUTS, NAME, read_study_file, write_study_file
-from oneshot_fl.report.summary import plot_study, tabulate_study
-from oneshot_fl.report.synthesis import plot_synthesis
 from oneshot_fl.store.files import write_text
 
 _TABLES = ("metrics.csv", "curves.csv", "splits.csv", "confusion.csv", "tuning.csv")
@@ -37,11 +26,11 @@ def redraw(
 ) -> list[Callable[[], object]]:
     """Copy what may be shared of each study to an empty folder, and return the steps that draw it.
 
-    `layers` change the run's `figures`.
+    `layers` change the run's `figures` and `targets`.
     """
     choices = read_choices(results)
     found = _studies(results, choices["studies"])
-    values = {"figures": choices["figures"]}
+    values = {key: choices[key] for key in ("figures", "targets")}
     for layer in layers:
         values = merge(values, layer)
     settings = read_figures(values.get("figures") or {})
@@ -50,18 +39,7 @@ def redraw(
     columns = (record["columns"] for study in both for record in study.records)
     of_the_run = [name for key in ("labels", "colours") for name in choices["figures"].get(key, ())]
     settings.check_names(nameable(columns) | {*of_the_run})
-    figures = settings.chosen()
-
-    steps: list[Callable[[], object]] = []
-    for study in studies.values():
-        draws = [plot_study, tabulate_study, plot_partition]
-        draws += [plot_synthesis] * any(traits.distils for traits in study.methods.values())
-        steps += [partial(draw, study.folder, figures) for draw in draws]
-    targets = targets_of(studies)
-    for name in targets:
-        make = plot_figure if name in FIGURES else tabulate_table
-        steps.append(partial(make, name, to, list(studies), figures))
-    return [*steps, partial(write_report, to, list(studies), targets, figures)]
+    return drawing_steps(to, list(studies), settings.chosen(), values.get("targets"), results)
 
 
 def _copy(study: CollectedStudy, folder: Path, samples: bool) -> CollectedStudy:

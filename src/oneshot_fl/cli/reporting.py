@@ -60,7 +60,7 @@ def redraw_report(
     *,
     force: bool = False,
 ) -> Path:
-    """Of a config only `figures` is read, so its plug-ins and datasets need not be here."""
+    """Of a config only `figures` and `targets` are read, so its plug-ins and data can be absent."""
     layers = [
         *(read_yaml(Path(config_file(str(file)))) for file in files),
         *map(read_entry, entries),
@@ -71,7 +71,7 @@ def redraw_report(
             "The look is set under `figures`, as in `--config figures.width=3.25`."
         )
     results = results.expanduser()
-    looks = [{"figures": each["figures"]} for each in layers if "figures" in each]
+    looks = [{key: each[key] for key in ("figures", "targets") if key in each} for each in layers]
     with TemporaryDirectory() as temporary:
         steps = redraw(results, Path(temporary), looks)
         folder, copies = _writable(results, out), _files(Path(temporary))

@@ -50,6 +50,9 @@ def schema() -> str:
     cases = {"type": ["array", "null"], "items": {"$ref": "#/$defs/SpecialCase"}}
     study = {"set": single, "vary": axes, "special_cases": cases, "methods": methods}
     root["$defs"]["Study"] = _mapping(study | {"tune": axes, "recipe": single})
+    target = root["$defs"].pop("Target")["properties"]
+    loose = {key: {"description": field["description"]} for key, field in target.items()}
+    root["properties"]["targets"] = _mapping({}, _mapping(loose))  # each takes one name or a list
     root["properties"] |= {"defaults": single, "override": axes}
     root["properties"]["pretrained"] |= {"additionalProperties": single}
     return json.dumps(root, ensure_ascii=False, separators=(",", ":")) + "\n"

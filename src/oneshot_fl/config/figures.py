@@ -42,11 +42,12 @@ def _known_colour(colour: str) -> str:
     return colour
 
 
+Width = Annotated[Annotated[Real, Field(ge=2, le=40)] | None, BeforeValidator(_in_inches)]
 Colour = Annotated[str, BeforeValidator(_not_a_comment), AfterValidator(_known_colour)]
 
 
 class FigureSettings(Section):
-    width: Annotated[Real | None, BeforeValidator(_in_inches)] = Field(None, ge=2, le=40)
+    width: Width = None
     """Of every figure: in inches, or as in `8.5cm` or `240pt`. Unset: what each needs, mostly 7."""
     height_scale: Real = Field(1, ge=0.5, le=4)
     """Multiplies the height of every panel."""
@@ -55,13 +56,14 @@ class FigureSettings(Section):
     font_size: Real = Field(DEFAULT_FONT_SIZE, ge=4, le=32)
     """Of the axis labels, in points. All other text is sized in proportion."""
     labels: dict[str, Annotated[str, Field(min_length=1)]] = {}
-    """What readers see in place of a method's name, or of a named value such as `imagenet`."""
+    """What readers see in place of a method, a setting, a measure, a named value such as
+    `imagenet`, or a number such as `alpha=100`."""
     colours: dict[str, Colour] = {}
     """The colour of a method or of a named value, in every figure."""
     palette: list[Colour] = []
     """The colours of the other series, in each figure's order. Empty: the built-in ones."""
     colour_map: str = "mako_r"
-    """A colour map of matplotlib or seaborn, for confusion matrices and splits."""
+    """A colour map of matplotlib or seaborn, for heatmaps, confusion matrices and splits."""
     small_print: bool = True
     """Whether a figure says, below itself, its scale and which runs are flagged or missing."""
     samples: bool = False
@@ -93,7 +95,7 @@ class FigureSettings(Section):
             if unknown := [name for name in getattr(self, key) if name not in known]:
                 close = suggest(unknown[0], known)
                 raise UserError(
-                    f"figures.{key} names `{unknown[0]}`, which is no method and no named value of "
+                    f"figures.{key} names `{unknown[0]}`, which is no method, setting or value of "
                     f"a study. {close if close.endswith('?') else 'Remove it.'}"
                 )
 

@@ -13,6 +13,7 @@ from oneshot_fl.config.keys import DEFAULTS, METHOD_GROUPS
 from oneshot_fl.config.plugins import load_plugins
 from oneshot_fl.config.reading import Columns
 from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
+from oneshot_fl.config.targets import Target
 from oneshot_fl.config.typed_yaml import parse_yaml, read_yaml
 from oneshot_fl.errors import UserError
 
@@ -20,15 +21,18 @@ _SECTIONS: dict[object, list[type[Section]]] = {
     "studies": [Study, SpecialCase],
     "datasets": [DatasetSource, Columns],
     "figures": [FigureSettings],
+    "targets": [Target],
 }
 
 
-def merge(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]:
+def merge(
+    base: Mapping[str, Any], overlay: Mapping[str, Any], *, nests: bool = True
+) -> dict[str, Any]:
     """Mappings merge deeply, anything else is replaced, and `null` removes an inherited key."""
     merged = dict(base)
     for key, value in overlay.items():
         method, dot, setting = str(key).partition(".")
-        if dot and key in DEFAULTS:  # `a.b: 1` and `a: {b: 1}` are one key
+        if nests and dot and key in DEFAULTS:  # `a.b: 1` and `a: {b: 1}` are one key
             if isinstance(overlay.get(method), Mapping) and setting in overlay[method]:
                 raise UserError(f"`{key}` is given twice, once under `{method}`. Keep one.")
             key, value = method, {setting: value}
@@ -36,7 +40,9 @@ def merge(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]
             del merged[key]
         elif isinstance(value, Mapping):
             inherited = merged.get(key)
-            merged[key] = merge(inherited if isinstance(inherited, Mapping) else {}, value)
+            inherited = inherited if isinstance(inherited, Mapping) else {}
+            # A method and its settings each have a label of their own.
+            merged[key] = merge(inherited, value, nests=nests and key != "labels")
         else:
             merged[key] = value
     return merged
@@ -58,7 +64,8 @@ def _load_plugins_of(values: Mapping[str, Any]) -> None:
 def parse_config(values: Mapping[str, Any]) -> Config:
     values = _without_nulls(dict(values), 1)
     _load_plugins_of(values)
-    for key, depth in (("studies", 2), ("datasets", 2), ("imagenet_weights", 1), ("pretrained", 1)):
+    depths = {"studies": 2, "datasets": 2, "targets": 2, "imagenet_weights": 1, "pretrained": 1}
+    for key, depth in depths.items():
         values[key] = _without_nulls(values.get(key, {}), depth)
     if misplaced := [key for key in values if key in DEFAULTS or key in METHOD_GROUPS]:
         raise UserError(

@@ -1,4 +1,4 @@
-"""A user's own methods, models and partitions: how they register, and how they are loaded."""
+"""A user's own methods, models, partitions and figures: how they register and are loaded."""
 
 import inspect
 import re
@@ -24,6 +24,7 @@ from oneshot_fl.config.registry import (
     Place,
     Plugin,
 )
+from oneshot_fl.config.targets import KINDS
 from oneshot_fl.errors import UserError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -123,6 +124,27 @@ def register_partition(name: str) -> Callable[[Function], Function]:
             "partition", name, function, PARTITIONS, {"labels", "clients", "seed", *PARTITION_KEYS}
         )
         PARTITIONS[name] = set(arguments_of(function)) & PARTITION_KEYS
+        return function
+
+    return register
+
+
+def register_figure(name: str) -> Callable[[Function], Function]:
+    """Add a `kind` of target, for a figure that no declaration can give.
+
+    The function may take `study` (a `StudyResults`), `figure` (an empty matplotlib figure with the
+    config's width and font) and `label`, which gives the label of a column, or of a column's
+    value. It draws on `figure`, and returns the numbers that it drew as a DataFrame:
+
+        @register_figure("worst_seed")
+        def worst_seed(study, figure, label):
+            worst = study.metrics.groupby("method")["accuracy"].min()
+            figure.subplots().barh([label("method", name) for name in worst.index], worst)
+            return worst.reset_index()
+    """
+
+    def register(function: Function) -> Function:
+        add_function("figure", name, function, KINDS, {"study", "figure", "label"})
         return function
 
     return register

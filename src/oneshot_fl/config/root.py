@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 from oneshot_fl.config.base import Integer, Real, Section
 from oneshot_fl.config.figures import FigureSettings
 from oneshot_fl.config.reading import ReadOptions
+from oneshot_fl.config.targets import Target, TargetName
 
 PLACEHOLDER = r"[{}]|<[a-z][a-z0-9_]*>"
 """What Snakemake fills in wherever it stands in a path: a wildcard, or a path variable."""
@@ -79,7 +80,7 @@ class Config(Section):
     run: list[str] = []
     """The studies to build."""
     plugins: list[str] = []
-    """Your own methods, models and partitions: `.py` files, or modules to import. They are run."""
+    """Your own methods, models, partitions and figures: `.py` files or modules. They are run."""
     datasets: dict[str, DatasetSource] = {}
     """Datasets on disk, by name: copies of built-in ones, or your own."""
     imagenet_weights: dict[str, str] = {}
@@ -94,6 +95,8 @@ class Config(Section):
     """Settings that win over every study's own. A list replaces or adds an axis."""
     choice: list[dict[str, Any]] | None = None
     """The only cells and seeds to run, as `oneshot-fl plan --budget` writes them."""
+    targets: dict[TargetName, Target] = {}
+    """Figures and tables of your own, by name. Changing them trains nothing again."""
     figures: FigureSettings = Field(default_factory=lambda: FigureSettings.pick({}))
     """The size, font, colours and labels of figures. Changing them trains nothing again."""
 

@@ -3,6 +3,7 @@
 import ast
 
 _REGISTERING = ("register_method", "register_model", "register_partition", "register_stage")
+_REGISTERING += ("register_figure",)
 # The arguments of a registration that compute a result. The others only plan or present one.
 _COMPUTING = {"settings", "loss", "loss_settings", "upload", "upload_settings", "client_weights"}
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     shared_keys=POOLED_KEYS,
     needs=["one_architecture"],
     count=one_model,
+    label="Centralized",
     look=("grey", "P"),
 )
 def run(federation: "Federation", resume: Resume) -> Outcome:

@@ -25,6 +25,7 @@ class FedAdamSettings(ServerAdamSettings, RoundSettings):
     needs=["one_architecture"],
     work=work_of_rounds,
     count=model_of_rounds,
+    label="FedAdam",
     look=("indigo", ">"),
 )
 def run(federation: "Federation", settings: FedAdamSettings, resume: Resume) -> Outcome:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     needs=["one_architecture"],
     work=work_of_rounds,
     count=model_of_rounds,
+    label="FedAvg",
     look=("orange", "<"),
 )
 def run(federation: "Federation", settings: RoundSettings, resume: Resume) -> Outcome:

@@ -40,6 +40,7 @@ class FensSettings(ServerAdamSettings):
     load=load_stacked,
     work=lambda load, settings: Work(passes=settings.rounds),
     count=stacked_models,
+    label="FENS",
     look=("wine", "^"),
 )
 def run(

@@ -9,7 +9,13 @@ from oneshot_fl.methods.heads.statistics import Statistics
 from oneshot_fl.methods.register import register_method
 
 
-@register_method("gaussian_head", revision=1, **as_head("gaussian_head"), look=("wine", "s"))
+@register_method(
+    "gaussian_head",
+    revision=1,
+    **as_head("gaussian_head"),
+    label="Gaussian head",
+    look=("wine", "s"),
+)
 def run(statistics: Statistics, settings: HeadSettings) -> Head:
     shares = statistics.counts / statistics.samples
     means = statistics.sums / np.maximum(statistics.counts, 1)[:, None]

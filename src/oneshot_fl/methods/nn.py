@@ -59,6 +59,7 @@ def _resolve(run: RunSettings, config: Config) -> RunSettings:
     load=load_stacked,
     work=lambda load, settings: Work(passes=settings.epochs * load.held / settings.batch_size),
     count=stacked_models,
+    label="NN ensemble",
     look=("red", "D"),
 )
 def run(

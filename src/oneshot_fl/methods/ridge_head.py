@@ -13,7 +13,12 @@ from oneshot_fl.methods.register import register_method
 
 
 @register_method(
-    "ridge_head", revision=1, **as_head("ridge_head"), has_logits=False, look=("sky", "D")
+    "ridge_head",
+    revision=1,
+    **as_head("ridge_head"),
+    has_logits=False,
+    label="Ridge head",
+    look=("sky", "D"),
 )
 def run(statistics: Statistics, settings: HeadSettings) -> Head:
     targets = (1 - settings.shrinkage) * statistics.sums / statistics.samples

@@ -12,7 +12,12 @@ def client_weights(counts: np.ndarray) -> np.ndarray:
 
 
 @register_method(
-    "size_weighted", revision=1, client_weights=client_weights, count=all_models, look=("pink", "v")
+    "size_weighted",
+    revision=1,
+    client_weights=client_weights,
+    count=all_models,
+    label="Size-weighted ensemble",
+    look=("pink", "v"),
 )
 def run(ensemble: Ensemble) -> Outcome:
     weights = client_weights(ensemble.train_counts)

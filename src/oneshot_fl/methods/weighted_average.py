@@ -16,6 +16,7 @@ from oneshot_fl.training.exchange import (
     revision=1,
     client_weights=class_shares,
     count=all_models,
+    label="Class-weighted ensemble",
     look=("green", "s"),
 )
 def run(ensemble: Ensemble) -> Outcome:

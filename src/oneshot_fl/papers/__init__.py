@@ -2,18 +2,39 @@
 
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+from oneshot_fl.config.base import Section
+from oneshot_fl.config.targets import Target
+from oneshot_fl.config.typed_yaml import read_yaml
 from oneshot_fl.methods.probe import PROBED
-from oneshot_fl.papers import beyond, fusefl, pretraining
 
-PAPER_TARGETS = pretraining.TARGETS | fusefl.TARGETS | beyond.TARGETS
-"""Each figure and table, and the studies that it draws on. Planning needs no more than this."""
-SCORED_STUDIES = {
-    study for paper in (pretraining, fusefl) for needs in paper.TARGETS.values() for study in needs
-}
+
+class Entry(Section):
+    """A figure or table of the report. A config's target is one with a single part."""
+
+    title: str = ""
+    caption: str = ""
+    note: str = ""
+    parts: list[Target] = []
+    studies: list[str] = []
+
+    @property
+    def needs(self) -> list[str]:
+        return self.studies or [self.parts[0].study]
+
+    @property
+    def is_table(self) -> bool:
+        return all(part.is_table for part in self.parts)
+
+
+_DECLARED = read_yaml(Path(__file__).with_name("targets.yaml"))
+ENTRIES = {name: Entry.model_validate(entry) for name, entry in _DECLARED.items()}
+PAPER_TARGETS = {name: entry.needs for name, entry in ENTRIES.items()}
+"""Each figure and table, and the studies that it draws on."""
+SCORED_STUDIES = {s for n in ENTRIES if not n.startswith("beyond_") for s in PAPER_TARGETS[n]}
 """The studies of the papers whose claims the scorecard judges."""
-
 
 Columns = Mapping[str, Any]
 

@@ -2,98 +2,249 @@
 
 import json
 import logging
-from collections.abc import Collection, Mapping
+import shutil
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
+from oneshot_fl.config.plugins import call_with
+from oneshot_fl.config.registry import PLUGINS
+from oneshot_fl.config.targets import KINDS, Target, read_targets
 from oneshot_fl.errors import DamagedFileError, UserError
-from oneshot_fl.papers import PAPER_TARGETS
-from oneshot_fl.papers.beyond import figures as beyond
+from oneshot_fl.papers import ENTRIES, PAPER_TARGETS, Entry
 from oneshot_fl.papers.fusefl import paper as fusefl
 from oneshot_fl.papers.pretraining import paper as pretraining
-from oneshot_fl.report import marks, style, table
-from oneshot_fl.report.appearance import Figures, shown_as
-from oneshot_fl.report.csvfile import write_csv
+from oneshot_fl.report import charts, style
+from oneshot_fl.report.appearance import Figures, axis_label, shown_as, value_label
+from oneshot_fl.report.captions import caption_of, captioned, remarks
+from oneshot_fl.report.comparison import declared_table
+from oneshot_fl.report.csvfile import as_text, write_csv
+from oneshot_fl.report.declarations import check_target
 from oneshot_fl.report.design import ExtraAxisError
-from oneshot_fl.report.notes import caveats, scale_note
-from oneshot_fl.report.page import render_page
+from oneshot_fl.report.frames import StudyResults
+from oneshot_fl.report.notes import caveats, figure_notes, scale_note, scope
+from oneshot_fl.report.page import Exhibit, render_page
+from oneshot_fl.report.partition import plot_partition
 from oneshot_fl.report.sharing import shareable_figures
-from oneshot_fl.report.study import Studies, load_studies
+from oneshot_fl.report.study import CollectedStudy, Studies, load_studies
+from oneshot_fl.report.summary import plot_study, tabulate_study
+from oneshot_fl.report.synthesis import plot_synthesis
+from oneshot_fl.report.table import SPREAD, ReportTable, write_table
+from oneshot_fl.report.targets import Paper
+from oneshot_fl.report.view import View, numbers_of, shown_runs, views_of
 from oneshot_fl.store.files import file_digest, write_text
 
-# To add a paper, describe it in a folder under papers/ and list it here.
+# To add a paper, describe it in a folder under papers/ and in targets.yaml, and list it here.
 PAPERS = [pretraining.PAPER, fusefl.PAPER]
-FIGURES = {name: target for paper in PAPERS for name, target in paper.figures.items()}
-FIGURES |= beyond.FIGURES
-TABLES = {name: target for paper in PAPERS for name, target in paper.tables.items()}
-
 CHOICES = "report.json"
 _VIEWS = ("accuracy", "confusion", "partition", "synthesis", "summary", "comparison", "classes")
 
-Target = TypeVar("Target")
+Declared = Mapping[str, Mapping[str, Any]] | None
+"""A config's `targets`, as plain data."""
 _log = logging.getLogger(__name__)
 
 
-def targets_of(studies: Collection[str]) -> list[str]:
-    return [name for name, needed in PAPER_TARGETS.items() if set(needed) & set(studies)]
+def _entry(name: str, declared: Declared) -> Entry:
+    if declared and name in declared:
+        return Entry(parts=[Target.model_validate(declared[name])])
+    if name not in ENTRIES:
+        raise UserError(f"There is no target {name!r}. Use {', '.join(ENTRIES)}, or declare it.")
+    return ENTRIES[name]
 
 
-def plot_figure(name: str, results: Path, studies: list[str], figures: Figures = None) -> None:
-    """Write `figures/<name>` as PDF and PNG, and the numbers in it as CSV."""
-    target = _look_up(name, FIGURES)
-    loaded = load_studies(results, [study for study in PAPER_TARGETS[name] if study in studies])
-    notes = marks.figure_notes(loaded.values()) + _absent(PAPER_TARGETS[name], loaded)
-    stem = results / "figures" / name
-    with shown_as(figures, loaded.values()), style.saved_figure(stem, notes) as figure:
+def _paper_of(entry: Entry) -> Paper | None:
+    papers = (paper for paper in PAPERS if entry.needs[0] in paper.design.grids)
+    return next(papers, None) if entry.title else None
+
+
+def _views(entry: Entry, studies: Studies) -> list[View]:
+    """An overlay may have narrowed a paper's study, or made a fixed setting of its axis."""
+    study = studies[entry.needs[0]]
+    if not study.records:
+        raise ExtraAxisError(f"Study {study.name} is not in this run.")
+    runs = paper.design.runs(study) if (paper := _paper_of(entry)) else study.runs.copy()
+    views = [view for part in entry.parts for view in views_of(part, study, runs)]
+    for axis in {axis for view in views for axis in view.axes} - set(runs):
+        runs[axis] = [as_text(record["settings"].get(axis)) for record in study.records]
+    if not any(len(view.placed) for view in views):
+        raise ExtraAxisError(f"Study {study.name} has none of its runs.")
+    return views
+
+
+def draw_entry(
+    figure: Figure, name: str, entry: Entry, studies: Studies, notes: list[str]
+) -> pd.DataFrame:
+    """Returns the numbers that it drew, and adds its small print to `notes`."""
+    if (kind := entry.parts[0].kind) not in KINDS:
+        notes += figure_notes(studies.values())
+        return _draw_plugin(figure, kind, studies[entry.needs[0]])
+    views = _views(entry, studies)
+    notes += [*figure_notes([shown_runs(views)]), *remarks(views)]
+    drawn = charts.draw(figure, views, notes)
+    if (paper := _paper_of(entry)) and name in paper.marks:
+        paper.marks[name](drawn)
+    return numbers_of(views)
+
+
+def _label(column: str, *value: object) -> str:
+    return value_label(column, as_text(value[0])) if value else axis_label(column)
+
+
+def _draw_plugin(figure: Figure, kind: str, study: CollectedStudy) -> pd.DataFrame:
+    offered = {"study": StudyResults(study), "figure": figure, "label": _label}
+    data = call_with(PLUGINS[f"figure/{kind}"].function, **offered)
+    if not isinstance(data, pd.DataFrame) or not figure.axes:
+        raise UserError(
+            f"The figure `{kind}` must draw on its argument `figure`, as with `figure.subplots()`, "
+            "and return a DataFrame of the numbers that it drew."
+        )
+    is_indexed = any(data.index.names)  # as after `groupby`
+    return data.reset_index() if is_indexed else data
+
+
+def plot_figure(
+    name: str,
+    results: Path,
+    studies: list[str],
+    figures: Figures = None,
+    declared: Declared = None,
+    *,
+    unfinished: bool = False,
+) -> None:
+    """Write `figures/<name>` as PDF and PNG, and the numbers in it as CSV.
+
+    In the report of an `unfinished` run, a figure that fails says so and stops nothing.
+    """
+    entry, notes = _entry(name, declared), list[str]()
+    loaded = load_studies(results, [study for study in entry.needs if study in studies])
+    look = {**(figures or {}), **entry.parts[0].model_dump(include={"width"}, exclude_none=True)}
+    with (
+        shown_as(look, loaded.values()),
+        style.saved_figure(results / "figures" / name, notes) as figure,
+    ):
         try:
-            data = target.draw(figure, loaded)
-        except ExtraAxisError as error:  # one refused figure must not cost the rest of the report
+            data = draw_entry(figure, name, entry, loaded, notes)
+        except Exception as error:
+            if not (unfinished or isinstance(error, ExtraAxisError)):
+                raise
             _log.warning("%s is not drawn. %s", name, error)
             style.show_message(figure, f"Not drawn. {error}")
             data = pd.DataFrame({"refused": [str(error)]})
     write_csv(results / "figures" / f"{name}.csv", data)
 
 
-def tabulate_table(name: str, results: Path, studies: list[str], figures: Figures = None) -> None:
+def tabulate_table(
+    name: str, results: Path, studies: list[str], figures: Figures = None, declared: Declared = None
+) -> None:
     """Write `tables/<name>` as CSV, Markdown and LaTeX."""
-    _look_up(name, TABLES)
-    loaded = load_studies(results, [study for study in PAPER_TARGETS[name] if study in studies])
+    entry = _entry(name, declared)
+    loaded = load_studies(results, [study for study in entry.needs if study in studies])
     with shown_as(figures, loaded.values()):
-        built = paper_table(name, loaded)
+        built = table_of(name, entry, loaded)
     if not built.blocks:
         _log.warning("%s: %s", name, built.notes[0])
-    table.write_table(results / "tables" / name, built)
+    write_table(results / "tables" / name, built)
 
 
-def paper_table(name: str, studies: Studies) -> table.ReportTable:
-    target = TABLES[name]
+def table_of(name: str, entry: Entry, studies: Studies) -> ReportTable:
     try:
-        blocks, data = target.build(studies)
+        if entry.parts:
+            table = declared_table(_views(entry, studies), _caption(entry, studies), name)
+            table.notes.extend(filter(None, [entry.note]))
+            return table
+        paper = _paper_of(entry)
+        assert paper
+        blocks, data = paper.tables[name](studies)
     except ExtraAxisError as error:
         refusal = pd.DataFrame({"refused": [str(error)]})
-        return table.ReportTable(target.caption, [], refusal, [f"Not tabulated. {error}"])
-    used = [studies[study] for study in PAPER_TARGETS[name]]
-    paper = next(paper for paper in PAPERS if name in paper.tables)
+        return ReportTable(entry.caption, [], refusal, [f"Not tabulated. {error}"])
+    used = [studies[study] for study in entry.needs]
     notes = [
-        f"Scale: {scale_note(used)} {table.SPREAD} {target.note}".strip(),
-        *[f"Published: {paper.citation}, {target.label}."] * target.in_paper,
-        *_absent(PAPER_TARGETS[name], studies),
+        f"Scale: {scale_note(used)} {SPREAD} {entry.note}".strip(),
+        f"Published: {paper.citation}, {entry.title}.",
+        *(f"Study {study.name} is not in this run." for study in used if not study.records),
         *caveats(used),
     ]
-    return table.ReportTable(target.caption, blocks, data, notes)
+    return ReportTable(entry.caption, blocks, data, notes, name)
+
+
+def _caption(entry: Entry, studies: Studies) -> str:
+    first = entry.parts[0]
+    if first.kind not in KINDS:
+        what = first.caption or f"The figure {first.kind} of study {first.study}"
+        return captioned(what, scope([studies[first.study]], averaged=False))
+    try:
+        return caption_of(_views(entry, studies), entry.caption or first.caption)
+    except ExtraAxisError:
+        return entry.caption
+
+
+def drawing_steps(
+    results: Path, studies: list[str], figures: Figures, declared: Declared, drawn_in: Path
+) -> list[Callable[[], object]]:
+    """The steps that draw a folder of collected studies, once the declarations are found sound.
+
+    No plug-in is loaded here, so a plug-in's figure is copied from the folder `drawn_in`.
+    """
+    loaded, steps = load_studies(results, studies), list[Callable[[], object]]()
+    own = {n: each for n, each in read_targets(declared or {}).items() if each.study in loaded}
+    if absent := [name for name in declared or () if name not in own]:
+        _log.warning("Not drawn, since their studies are not here: %s.", ", ".join(absent))
+    for study in loaded.values():
+        draws = [plot_study, tabulate_study, plot_partition]
+        draws += [plot_synthesis] * any(traits.distils for traits in study.methods.values())
+        steps += [partial(draw, study.folder, figures) for draw in draws]
+    plain = {name: target.chosen() for name, target in own.items()}
+    names = [*own, *targets_of(studies)]
+    for name in names:
+        if name in own:
+            check_target(name, own[name], loaded[own[name].study])
+        if name in own and own[name].kind not in KINDS:
+            steps.append(partial(_copy_figure, name, own[name].kind, drawn_in, results))
+        else:
+            make = tabulate_table if _entry(name, plain).is_table else plot_figure
+            steps.append(partial(make, name, results, studies, figures, plain))
+    return [*steps, partial(write_report, results, studies, names, figures, plain)]
+
+
+def targets_of(studies: Collection[str]) -> list[str]:
+    return [name for name, needed in PAPER_TARGETS.items() if set(needed) & set(studies)]
+
+
+def _copy_figure(name: str, kind: str, source: Path, results: Path) -> None:
+    files = list(source.glob(f"figures/{name}.*"))
+    fate = "is kept as the workflow drew it" if files else "is left out"
+    _log.warning(
+        "%s %s: `%s` is none of %s, and no plug-in is loaded here.",
+        name,
+        fate,
+        kind,
+        ", ".join(KINDS),
+    )
+    (results / "figures").mkdir(exist_ok=True)
+    for file in files:
+        shutil.copyfile(file, results / "figures" / file.name)
 
 
 def write_report(
-    results: Path, studies: list[str], targets: list[str], figures: Figures = None
+    results: Path,
+    studies: list[str],
+    targets: list[str],
+    figures: Figures = None,
+    declared: Declared = None,
 ) -> Path:
     """Write the page, and the choices with which it can be drawn again without the config.
 
     The digests of what was drawn let `oneshot-fl report` tell those files from a user's own.
     """
-    page = write_page(results, studies, targets, figures)
+    page = _write_page(
+        results, studies, {name: _entry(name, declared) for name in targets}, figures
+    )
     names = [*targets, "scorecard"]
     drawn = [
         page,
@@ -115,40 +266,32 @@ def write_report(
     with suppress(DamagedFileError):  # an earlier config's studies stay in the folder
         files = read_choices(results)["files"] | files
     choices = {"studies": studies, "figures": shareable_figures(figures or {}), "files": files}
+    choices["targets"] = declared or {}
     write_text(results / CHOICES, json.dumps(choices, indent=1) + "\n")
     return page
 
 
 def read_choices(results: Path) -> dict[str, Any]:
-    """The order of the studies, the look, and the digests of what was drawn, as far as recorded."""
+    """The order of the studies, the look, the declarations, and the digests of what was drawn."""
     path = results / CHOICES
     try:
         stored = json.loads(path.read_bytes())
-        parts = {"figures": dict(stored["figures"]), "files": dict(stored.get("files", {}))}
+        parts = {key: dict(stored.get(key, {})) for key in ("figures", "targets", "files")}
         return {"studies": list(stored["studies"])} | parts
     except (FileNotFoundError, NotADirectoryError):
-        return {"studies": [], "figures": {}, "files": {}}
+        return {"studies": [], "figures": {}, "targets": {}, "files": {}}
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is cut off or damaged. Delete it.") from error
 
 
-def write_page(results: Path, studies: list[str], targets: list[str], figures: Figures) -> Path:
-    """Write `report.html`, with these of the papers' figures and tables."""
-    loaded = load_studies(results, studies)
+def _write_page(
+    results: Path, studies: list[str], entries: dict[str, Entry], figures: Figures
+) -> Path:
+    loaded, exhibits = load_studies(results, studies), []
     with shown_as(figures, loaded.values()):
-        drawn = {name: target for name, target in FIGURES.items() if name in targets}
-        tables = [
-            (name, TABLES[name], paper_table(name, loaded)) for name in TABLES if name in targets
-        ]
-        write_text(results / "report.html", render_page(results, loaded, PAPERS, drawn, tables))
+        for name, entry in entries.items():
+            table = table_of(name, entry, loaded) if entry.is_table else None
+            caption = table.caption if table else _caption(entry, loaded)
+            exhibits.append(Exhibit(name, entry.title, caption, table))
+        write_text(results / "report.html", render_page(results, loaded, PAPERS, exhibits))
     return results / "report.html"
-
-
-def _absent(names: list[str], studies: Studies) -> list[str]:
-    return [f"Study {name} is not in this run." for name in names if not studies[name].records]
-
-
-def _look_up(name: str, targets: Mapping[str, Target]) -> Target:
-    if name not in targets:
-        raise UserError(f"There is no target {name!r} of this kind. Use {', '.join(targets)}.")
-    return targets[name]

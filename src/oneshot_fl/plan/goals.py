@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from oneshot_fl.papers import PAPER_TARGETS, shown_in
 from oneshot_fl.plan.plan import Plan, Row
+from oneshot_fl.plan.report_jobs import as_planned
 from oneshot_fl.stages.job import Job
 
 
@@ -58,7 +59,7 @@ def missing_from(rows: Iterable[Row]) -> str | None:
 
 
 def figure_goals(plan: Plan) -> list[Goal]:
-    """The papers' figures and tables, and the own figure of each study that they do not show."""
+    """The papers' and the config's targets, and the own figure of each study that is no paper's."""
     goals = []
     for target, names in PAPER_TARGETS.items():
         if plan.studies.keys().isdisjoint(names):
@@ -72,6 +73,15 @@ def figure_goals(plan: Plan) -> list[Goal]:
             obstacle = f"Study {absent[0]} is not in this run."
         goals.append(Goal("figure", target, rows, obstacle=obstacle))
     in_papers = {name for names in PAPER_TARGETS.values() for name in names}
+    for name, declared in plan.config.targets.items():
+        if study := plan.studies.get(declared.study):
+            from oneshot_fl.report.declarations import runs_needed  # it loads pandas
+
+            rows = [
+                study.rows[run]
+                for run in runs_needed(name, declared, as_planned(plan, declared.study))
+            ]
+            goals.append(Goal("figure", name, rows, obstacle=missing_from(rows)))
     return goals + [
         Goal("figure", f"{name}/accuracy", study.rows, obstacle=missing_from(study.rows))
         for name, study in plan.studies.items()

@@ -4,15 +4,19 @@ import inspect
 from collections.abc import Iterable, Sequence, Set
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from oneshot_fl.config.base import suggest
 from oneshot_fl.config.code import assets_digest, source_digest
 from oneshot_fl.config.figures import font_file
 from oneshot_fl.config.identity import digest
 from oneshot_fl.config.registry import PLUGINS, is_own_model
 from oneshot_fl.config.revisions import Code
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.targets import KINDS, Target
+from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
-from oneshot_fl.papers import PAPER_TARGETS, SCORED_STUDIES
+from oneshot_fl.papers import ENTRIES, SCORED_STUDIES
 from oneshot_fl.plan.freshness import Freshness
 from oneshot_fl.plan.plan import Plan, Row
 from oneshot_fl.report.study_file import Traits
@@ -20,8 +24,11 @@ from oneshot_fl.stages import reports
 from oneshot_fl.stages.job import Drawing, Job
 from oneshot_fl.stages.method import Method
 from oneshot_fl.stages.skew import skew_dataset
-from oneshot_fl.stages.stage import Stage
+from oneshot_fl.stages.stage import STAGES, Stage
 from oneshot_fl.store.files import file_digest
+
+if TYPE_CHECKING:
+    from oneshot_fl.report.study import CollectedStudy
 
 _FUNCTIONS = {
     reports.collect_metrics: "oneshot_fl.report.collect:collect_metrics",
@@ -35,8 +42,15 @@ _FUNCTIONS = {
 }
 
 
-def stage_of_target(target: str) -> Stage:
-    return reports.plot_figure if "_fig" in target else reports.tabulate_table
+_TAKEN_NAMES = {"all", "stage", "summary", "scorecard", "check_torch_build"}
+_TAKEN_NAMES |= {"train_clients", "run_group"}
+
+
+def targets_of(config: Config) -> dict[str, tuple[Stage, list[str]]]:
+    """The config's targets and the papers', each with its stage and the studies that it shows."""
+    stages = {True: reports.tabulate_table, False: reports.plot_figure}
+    own = {name: (stages[each.is_table], [each.study]) for name, each in config.targets.items()}
+    return own | {name: (stages[each.is_table], each.needs) for name, each in ENTRIES.items()}
 
 
 def outdated_reports(
@@ -93,6 +107,45 @@ def _check_figures(plan: Plan) -> None:
         settings.check_names(nameable(columns) | bundles)
 
 
+def as_planned(plan: Plan, name: str) -> "CollectedStudy":
+    """A study as it would be collected before any of its runs has finished."""
+    from oneshot_fl.report.csvfile import IDENTITY, as_text
+    from oneshot_fl.report.study import CollectedStudy
+
+    study, records = plan.studies[name], []
+    for run in (row.run for row in study.rows):
+        columns = {key: as_text(run.columns.get(key)) for key in (*IDENTITY, *study.axes)}
+        columns |= {key: "unset" for key in columns if not columns[key] and key in run.settings}
+        records.append({"columns": columns, "settings": run.settings, "missing": "planned"})
+    return CollectedStudy(name, study.axes, records, Path(name), tuned=study.tuned)
+
+
+def _declarations(plan: Plan) -> dict[str, dict[str, Any]]:
+    """The config's targets of the planned studies, checked and as plain data."""
+    declared = {}
+    for name, target in plan.config.targets.items():
+        if name in (*ENTRIES, *STAGES, *_TAKEN_NAMES):
+            raise UserError(f"targets.{name}: the workflow has that name already. Choose another.")
+        kinds = [*KINDS, *(key.partition("/")[2] for key in PLUGINS if key.startswith("figure/"))]
+        for key, value, known in (
+            ("study", target.study, plan.config.studies),
+            ("kind", target.kind, kinds),
+        ):
+            if value not in known:
+                raise UserError(f"targets.{name}.{key} is `{value}`. {suggest(value, known)}")
+        if target.study in plan.studies:
+            from oneshot_fl.report.declarations import check_target, portable  # it loads pandas
+
+            check_target(name, target, study := as_planned(plan, target.study))
+            declared[name] = portable(target, study)
+    return declared
+
+
+def _drawing_code(target: Target | None) -> str | None:
+    key = f"figure/{target and target.kind}"
+    return Code((key,), (), (), (key,)).now() if key in PLUGINS else None
+
+
 def _presentation(method: Method) -> list[Any]:
     counting = []
     if count := method.count:
@@ -102,9 +155,10 @@ def _presentation(method: Method) -> list[Any]:
 
 
 def plugins_to_load(plan: Plan) -> list[str]:
-    """None unless one says how it is counted or shown, since loading them may import torch."""
+    """None unless one draws, or says how it is counted or shown. Loading them may import torch."""
     own = (method for name, method in METHODS.items() if f"method/{name}" in PLUGINS)
-    return plan.config.plugins if any(any(_presentation(method)) for method in own) else []
+    draws = any(target.kind not in KINDS for target in plan.config.targets.values())
+    return plan.config.plugins if draws or any(any(_presentation(each)) for each in own) else []
 
 
 def _why_unfinished(job: Job, finished: Set[Job]) -> str:
@@ -180,9 +234,13 @@ def _job(
 def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> list[Job]:
     """Every job of the plan's studies, each after those that it reads."""
     _check_figures(plan)
+    declared = _declarations(plan)
 
-    def view(stage: Stage, name: str, after: list[Job], /, **arguments: Any) -> Job:
-        return _job(stage, name, root, after, arguments | {"figures": _figures_for(stage, plan)})
+    def view(
+        stage: Stage, name: str, after: list[Job], code: object = None, /, **arguments: Any
+    ) -> Job:
+        arguments["figures"] = _figures_for(stage, plan)
+        return _job(stage, name, root, after, arguments, code)
 
     collected, jobs = dict[str, Job](), list[Job]()
     for name, study in plan.studies.items():
@@ -201,14 +259,21 @@ def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> 
         jobs.append(collected[name])
         jobs += [view(stage, name, [collected[name]], folder=root / name) for stage in stages]
     targets = []
-    for target, needed in PAPER_TARGETS.items():
+    for target, (stage, needed) in targets_of(plan.config).items():
         if studies := [name for name in needed if name in collected]:
             arguments = {"name": target, "results": root, "studies": studies}
-            after = [collected[name] for name in studies]
-            jobs.append(view(stage_of_target(target), target, after, **arguments))
+            arguments["declared"] = {target: declared[target]} if target in declared else None
+            arguments |= (
+                {"unfinished": True} if finished_only and stage is reports.plot_figure else {}
+            )
+            after, code = (
+                [collected[name] for name in studies],
+                _drawing_code(plan.config.targets.get(target)),
+            )
+            jobs.append(view(stage, target, after, code, **arguments))
             targets.append(target)
     arguments = {"results": root, "studies": list(collected), "targets": targets}
-    arguments["figures"] = _figures_for(reports.report, plan)
+    arguments |= {"figures": _figures_for(reports.report, plan), "declared": declared}
     scorecard = ["tables/scorecard.csv", "tables/scorecard.md"]
     side_outputs = ["report.json", *scorecard * (not SCORED_STUDIES.isdisjoint(collected))]
     page = _job(reports.report, reports.report.rule, root, jobs, arguments, None, side_outputs)

@@ -93,7 +93,7 @@ class Schedule:
             return found.inputs["files"]
         if name in PAPER_TARGETS:
             stop(f"{name} needs the study {' or '.join(PAPER_TARGETS[name])}. Add it to `run`.")
-        stop(f"This config has no {rule} job for {name!r}. If that is a study, add it to `run`.")
+        stop(f"This config has no {rule} job for {name!r}. Add its study to `run`.")
 
     def report_job(self, wildcards: Any, output: list[str]) -> Call:
         stages = (stage for stage in STAGES.values() if stage.files)

@@ -1,6 +1,7 @@
-"""The look that the config's `figures` chose, and the labels that readers see for its names."""
+"""The look that the config's `figures` chose, and the one label of each name that readers see."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from oneshot_fl.config.figures import FigureSettings, read_figures
+from oneshot_fl.config.keys import BUILT_IN_DEFAULTS
 from oneshot_fl.methods import METHODS
+from oneshot_fl.report.csvfile import as_text
 from oneshot_fl.report.sharing import shareable_figures
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.study_file import Traits
@@ -21,15 +24,20 @@ Figures = Mapping[str, Any] | None
 class Appearance:
     settings: FigureSettings
     methods: Mapping[str, Traits]
+    ambiguous: set[str]
+    """The fields that several methods of one study vary, such as `scale`."""
 
 
 _CURRENT: ContextVar[Appearance | None] = ContextVar("appearance", default=None)
 
 
 def _appearance(figures: Figures, studies: Iterable[CollectedStudy]) -> Appearance:
-    methods = {name: Traits.of(method) for name, method in METHODS.items()}
-    methods |= {name: traits for study in studies for name, traits in study.methods.items()}
-    return Appearance(read_figures(shareable_figures(figures or {})), methods)
+    methods, ambiguous = {name: Traits.of(method) for name, method in METHODS.items()}, set[str]()
+    for study in studies:
+        methods |= study.methods
+        fields = Counter(axis.rpartition(".")[2] for axis in study.axes)
+        ambiguous |= {field for field, count in fields.items() if count > 1}
+    return Appearance(read_figures(shareable_figures(figures or {})), methods, ambiguous)
 
 
 def current() -> Appearance:
@@ -45,39 +53,79 @@ def shown_as(figures: Figures, studies: Iterable[CollectedStudy]) -> Iterator[No
         _CURRENT.reset(token)
 
 
-_AXES = {"alpha": "α", "affinity": "affinity λ"}
+MEASURE_LABELS = {
+    "accuracy": "test accuracy (%)",
+    "change": "change in accuracy (points)",
+    "balanced_accuracy": "balanced accuracy (%)",
+    "worst_group_accuracy": "worst group’s accuracy (%)",
+    "accuracy_best_on_test": "best epoch’s test accuracy (%)",
+    "holdout_score": "hold-out score",
+    "skew": "skew (%)",
+    "upload_bytes": "upload",
+    "download_bytes": "download",
+    "total_bytes": "upload and download",
+    "rounds": "rounds",
+    "seconds": "training time (s)",
+    "parameters": "parameters",
+    "inference_macs": "MACs per prediction",
+    "training_macs": "MACs of training",
+}
+CURVES = {  # each with its own label, and that of its steps
+    "test_accuracy": ("test accuracy (%)", "epoch or round"),
+    "ensemble_accuracy": ("test accuracy (%)", "local epoch"),
+    "client_loss": ("training loss", "local epoch"),
+    "client_accuracy": ("hold-out accuracy (%)", "local epoch"),
+    "synthesis_loss": ("images’ whole loss", "epoch"),
+    "statistics_loss": ("BN loss per client", "epoch"),
+    "label_loss": ("cross-entropy", "epoch"),
+    "student_agreement": ("agreement (%)", "epoch"),
+    "input_information": ("I(H;X) (nats per pixel)", "unit"),
+    "label_information": ("I(H;Y) (nats)", "unit"),
+    "separability": ("linear probe’s accuracy (%)", "unit"),
+}
+_AXES = MEASURE_LABELS | {name: label for name, (label, _) in CURVES.items()}
+_AXES |= {"alpha": "α", "affinity": "affinity λ", "lr": "learning rate", "epochs": "local epochs"}
+_AXES |= {"train_size": "training samples", "spurious_clients": "clients with stamped images"}
+_BUILT_IN_FIELDS = {"lr": "learning rate", "stages": "K", "epsilon": "ε", "hidden": "hidden units"}
 _VALUES = {
     "weights": {"random": "Random", "imagenet": "Pre-trained"},
     "model": {f"resnet{depth}": f"ResNet-{depth}" for depth in (8, 10, 18, 26, 50)}
-    | {"mixed": "Mixed depths"},
-    "dataset": {
-        "digits": "Digits",
-        "mnist": "MNIST",
-        "fashion_mnist": "Fashion-MNIST",
-        "cifar10": "CIFAR-10",
-        "cifar100": "CIFAR-100",
-        "svhn": "SVHN",
-        "tiny_imagenet": "Tiny-ImageNet",
-    },
+    | {"mixed": "Mixed depths", "cnn": "CNN", "lenet": "LeNet", "mlp": "MLP"},
+    "dataset": {"digits": "Digits", "mnist": "MNIST", "fashion_mnist": "Fashion-MNIST"}
+    | {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "svhn": "SVHN"}
+    | {"tiny_imagenet": "Tiny-ImageNet"},
     "checkpoint": {"final": "Final", "best_local": "Best local", "learned": "Learned"},
-    "regularizer": {
-        "base": "Base",
-        "layer_lr_decay": "Layer-wise LR decay",
-        "layer_weight_decay": "Layer-wise weight decay",
-        "freeze": "Freezing",
-    },
+    "regularizer": {"base": "Base", "freeze": "Freezing", "layer_lr_decay": "Layer-wise LR decay"}
+    | {"layer_weight_decay": "Layer-wise weight decay"},
+    "epsilon": {"unset": "No noise"},
+    "calibrate": {"false": "Not calibrated", "true": "Calibrated"},
+    "of": {"isolated": "Isolated", "fused": "Fused"},
 }
-
-
-def axis_label(axis: str) -> str:
-    return _AXES.get(axis, axis)
 
 
 def nameable(runs: Iterable[Mapping[str, object]]) -> set[str]:
     """What `figures.labels` and `figures.colours` may name, given the columns of these runs."""
-    values = {value for columns in runs for value in columns.values() if isinstance(value, str)}
-    names = {value for value in values if not re.fullmatch(r"[-+.\de]*", value)}
-    return {*METHODS, *names, *(value for known in _VALUES.values() for value in known)}
+    pairs = {pair for columns in runs for pair in columns.items()}
+    names = {v for _, v in pairs if isinstance(v, str) and not re.fullmatch(r"[-+.\de]*", v)}
+    names |= {name for key, v in pairs for name in (key, f"{key}={as_text(v) or 'unset'}")}
+    return {*METHODS, *_AXES, *names, *(value for known in _VALUES.values() for value in known)}
+
+
+def axis_label(axis: str, *, with_method: bool = True) -> str:
+    """Of a setting, a measure or a curve, as it stands within a sentence."""
+    if label := current().settings.labels.get(axis) or _AXES.get(axis):
+        return label
+    method, _, field = axis.rpartition(".")
+    if method not in current().methods:
+        return axis.replace("_", " ") if axis in BUILT_IN_DEFAULTS else axis
+    words = _BUILT_IN_FIELDS.get(field, field) if axis in BUILT_IN_DEFAULTS else field
+    is_unclear = with_method and (field in BUILT_IN_DEFAULTS or field in current().ambiguous)
+    return f"{method_label(method)} " * is_unclear + words.replace("_", " ")
+
+
+def capitalized(text: str) -> str:
+    """A Greek letter or a one-letter symbol keeps its case."""
+    return text[0].upper() + text[1:] if re.match("[a-z]{2}", text) else text
 
 
 def paper_name(method: str) -> str:
@@ -97,25 +145,27 @@ def name_in(axis: str, value: str) -> tuple[str, str]:
 
 
 def _own_label(axis: str, value: str) -> str | None:
-    name, rest = name_in(axis, value)
-    if chosen := current().settings.labels.get(name):
+    (name, rest), labels = name_in(axis, value), current().settings.labels
+    if chosen := labels.get(f"{axis}={name}") or labels.get(name):
         return chosen + rest
-    return _VALUES.get(axis, {}).get(value)
+    field = axis.rpartition(".")[2] if axis in BUILT_IN_DEFAULTS else axis
+    return paper_name(value) if axis == "method" else _VALUES.get(field, {}).get(value)
 
 
 def value_label(axis: str, value: str) -> str:
     return (_own_label(axis, value) or value) if value else "n/a"
 
 
-def method_label(method: str, otherwise: str | None = None) -> str:
-    return _own_label("method", method) or otherwise or method
+def method_label(method: str) -> str:
+    return value_label("method", method)
 
 
 def cell_label(cell: Mapping[str, str]) -> str:
-    """Such as `ResNet-18, α = 0.1`. A value that explains itself goes without its axis."""
+    """Such as `ResNet-18, α = 0.1`. A value that explains itself goes without its setting."""
     return ", ".join(
-        _own_label(axis, value) or f"{axis_label(axis)} = {value_label(axis, value)}"
+        _own_label(axis, value) or f"{axis_label(axis, with_method='method' not in cell)} = {value}"
         for axis, value in cell.items()
+        if value
     )
 
 

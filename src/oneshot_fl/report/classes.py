@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from oneshot_fl.report import style, table
-from oneshot_fl.report.appearance import cell_label, clipped, method_label, value_label
+from oneshot_fl.report.appearance import cell_label, clipped, value_label
 from oneshot_fl.report.csvfile import levels
 from oneshot_fl.report.notes import caveats, scale_note
 from oneshot_fl.report.study import CollectedStudy
@@ -18,8 +18,7 @@ _MAX_PANELS, _MAX_COLUMNS, _MAX_ROWS, _MAX_LABELS, _MAX_CLASSES = 6, 6, 40, 20, 
 
 
 def _name(study: CollectedStudy, rows: pd.DataFrame) -> str:
-    cell = {key: rows[key].iloc[0] for key in study.factors[:-1] if rows[key].iloc[0]}
-    return ", ".join(filter(None, [method_label(rows["method"].iloc[0]), cell_label(cell)]))
+    return cell_label({key: rows[key].iloc[0] for key in ("method", *study.factors)})
 
 
 def _cells(study: CollectedStudy, rows: pd.DataFrame) -> list[pd.DataFrame]:

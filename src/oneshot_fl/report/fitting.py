@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
-HEADING = "heading"
-"""The `gid` of texts that stand side by side above a panel."""
 _GAP = 1.5  # points between two labels
 _TIED_EQUALS = "\xa0=\xa0"
 
@@ -29,8 +27,6 @@ def wrap_to(text: Text, pixels: float) -> None:
 
 def fit_text(figure: Figure) -> None:
     """Each line that this adds is added to the height, so that the panels keep theirs."""
-    for ax in figure.axes:
-        _label_shared_x(ax)
     figure.draw_without_rendering()
     added: dict[float, float] = {}  # by row of panels
     for ax in (each for each in figure.axes if each.axison):
@@ -41,21 +37,10 @@ def fit_text(figure: Figure) -> None:
         wrap_to(ax.title, box.width * 1.05)
         wrap_to(ax.xaxis.label, box.width * 1.05)
         wrap_to(ax.yaxis.label, box.height * 1.2)
-        headings = [text for text in ax.texts if text.get_gid() == HEADING]
-        for heading in headings:
-            wrap_to(heading, box.width / len(headings))
         _part_ticks(ax)
         row = round(box.y0)
         added[row] = max(added.get(row, 0), _text_height(ax) - before)
     figure.set_figheight(figure.get_figheight() + sum(added.values()) / figure.dpi)
-
-
-def _label_shared_x(ax: Axes) -> None:
-    """Panels that share their x axis name it in their last row, wherever they were moved."""
-    sharing, spec = ax.get_shared_x_axes().get_siblings(ax), ax.get_subplotspec()
-    if spec is not None and len(sharing) > 1:
-        label = max((each.get_xlabel() for each in sharing), key=len)
-        ax.set_xlabel(label if spec.is_last_row() else "")
 
 
 def _text_height(ax: Axes) -> float:

@@ -1,10 +1,11 @@
 """The notes under tables and figures: scale, tuning, and missing or flagged runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.report.appearance import cell_label, method_label, value_label
 from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, as_text, levels
 from oneshot_fl.report.study import CollectedStudy
 
@@ -14,7 +15,7 @@ def scale(studies: Iterable[CollectedStudy]) -> dict[str, list[str]]:
     records = [record for study in studies for record in study.records]
     noun = "images" if all("image_size" in r["settings"] for r in records) else "samples"
     found = {
-        "Dataset": [r["columns"]["dataset"] for r in records],
+        "Dataset": [value_label("dataset", r["columns"]["dataset"]) for r in records],
         f"Training {noun}": [as_text(r.get("train_size")) for r in records],
         f"Test {noun}": [as_text(r.get("test_size")) for r in records],
         "Models": _models(records),
@@ -34,7 +35,9 @@ def _models(records: list[dict[str, Any]]) -> list[str]:
     for record in records:
         model = record["columns"]["model"] or record["columns"]["weights"]  # a head's backbone
         if model != "random":  # a head on vectors has none
-            widths[model].append(as_text(record["settings"].get("width", full)))
+            widths[value_label("model", model)].append(
+                as_text(record["settings"].get("width", full))
+            )
     return [
         model if set(seen) == {full} else f"{model} at width {' or '.join(levels(seen))}"
         for model, seen in widths.items()
@@ -42,7 +45,7 @@ def _models(records: list[dict[str, Any]]) -> list[str]:
 
 
 def scale_note(studies: Iterable[CollectedStudy]) -> str:
-    """One line, such as `digits, resnet18, 1437 training images, 5 clients, ..., 3 seeds.`"""
+    """One line, such as `Digits, ResNet-18, 1437 training images, 5 clients, ..., 3 seeds.`"""
     found = scale(studies)
     parts = ["/".join(found["Dataset"]), "/".join(found["Models"])]
     for name in ("Training images", "Training samples", "Clients", "Local epochs"):
@@ -51,6 +54,28 @@ def scale_note(studies: Iterable[CollectedStudy]) -> str:
     if found["Seeds"]:
         parts.append(counted(len(found["Seeds"]), "seeds"))
     return ", ".join(filter(None, parts)) + "." if found["Dataset"] else "No runs."
+
+
+def scope(studies: Iterable[CollectedStudy], *, averaged: bool = True) -> str:
+    """How a caption ends, as in `on Digits (CNN, 5 clients), as mean ± deviation over 3 seeds`."""
+    found = scale(studies)
+    sizes = [name for name in found if name.startswith("Training")] + ["Clients"]
+    parts = ["/".join(found["Models"])]
+    parts += [counted("/".join(found[name]), name.lower()) for name in sizes if found[name]]
+    seeds = counted(len(found["Seeds"]), "seeds")
+    spread = "as mean ± standard deviation over" if averaged and len(found["Seeds"]) > 1 else "with"
+    return f"on {listed(found['Dataset'])} ({', '.join(filter(None, parts))}), {spread} {seeds}"
+
+
+def figure_notes(studies: Collection[CollectedStudy]) -> list[str]:
+    """The small print: the scale, what the error bars are, and the runs to beware of."""
+    several = any(study.runs["seed"].nunique() > 1 for study in studies)
+    spread = ["Means over seeds, ± one standard deviation."] if several else []
+    return [scale_note(studies), *spread, *caveats(studies, named=0)]
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def data_notes(studies: Iterable[CollectedStudy]) -> list[str]:
@@ -94,9 +119,9 @@ def flag_notes(studies: Iterable[CollectedStudy], named: int) -> list[str]:
 
 def _flagged(study: CollectedStudy, record: dict[str, Any], *, with_study: bool) -> str:
     columns = record["columns"]
-    cell = [f"{axis} {columns[axis]}" for axis in (*study.factors[:-1], "seed") if columns[axis]]
-    method = columns["method"] + f" in {study.name}" * with_study
-    return f"{', '.join([method, *cell])} ({record['flag_reason']})"
+    cell = {axis: columns[axis] for axis in (*study.factors[:-1], "seed")}
+    method = method_label(columns["method"]) + f" in {study.name}" * with_study
+    return f"{method}, {cell_label(cell)} ({record['flag_reason']})"
 
 
 def caveats(studies: Iterable[CollectedStudy], named: int = 3) -> list[str]:
@@ -117,13 +142,13 @@ def candidate_counts(study: CollectedStudy) -> dict[str, list[int]]:
     return {method: sorted(own) for method, own in counts.items()}
 
 
-def tuning_notes(study: CollectedStudy, name_of: Callable[[str], str] = str) -> list[str]:
-    """How many candidates each method had. `name_of` gives the name that a method is shown by."""
+def tuning_notes(study: CollectedStudy) -> list[str]:
+    """How many candidates each method had."""
     if not study.tuned:
         return []
     by_count = defaultdict(list)
     for method, counts in candidate_counts(study).items():
-        by_count[" or ".join(map(str, counts))].append(name_of(method))
+        by_count[" or ".join(map(str, counts))].append(method_label(method))
     each = [f"{count} for {', '.join(names)}" for count, names in by_count.items()]
     if len(by_count) == 1:
         each = [f"{count} for every method" for count in by_count]
@@ -132,8 +157,19 @@ def tuning_notes(study: CollectedStudy, name_of: Callable[[str], str] = str) -> 
 
 
 def is_unequal(study: CollectedStudy) -> bool:
-    counts = candidate_counts(study).items()
-    return len({tuple(own) for method, own in counts if study.methods[method].competes}) > 1
+    """Whether a method had fewer candidates than another, and something left to tune.
+
+    One without settings of its own has only the shared ones, so it is held against its like.
+    """
+    keys = {key for record in study.records for key in record["settings"]}
+    tunable = {key.partition(".")[0] for key in keys if "." in key}
+    counts = {m: own for m, own in candidate_counts(study).items() if study.methods[m].competes}
+    return any(
+        min(counts[one]) < min(counts[other]) or max(counts[one]) < max(counts[other])
+        for one in counts
+        for other in counts
+        if one in tunable or other not in tunable
+    )
 
 
 def tuning_warnings(studies: Iterable[CollectedStudy]) -> list[str]:

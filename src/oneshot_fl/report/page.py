@@ -2,12 +2,13 @@
 
 import base64
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from oneshot_fl.report import inputs, scorecard
 from oneshot_fl.report.appearance import current
+from oneshot_fl.report.captions import caption_of
 from oneshot_fl.report.claims import score
 from oneshot_fl.report.classes import class_table
 from oneshot_fl.report.comparison import comparison_table
@@ -23,17 +24,22 @@ from oneshot_fl.report.notes import (
     warnings,
 )
 from oneshot_fl.report.study import CollectedStudy, Studies
-from oneshot_fl.report.summary import study_table, title_of
+from oneshot_fl.report.summary import default_views, study_table, title_of
 from oneshot_fl.report.table import ReportTable, write_table
-from oneshot_fl.report.targets import FigureTarget, Paper, TableTarget
+from oneshot_fl.report.targets import Paper
+
+
+class Exhibit(NamedTuple):
+    """A target on the page. Only the papers' have a title."""
+
+    name: str
+    title: str
+    caption: str
+    table: ReportTable | None
 
 
 def render_page(
-    results: Path,
-    loaded: Studies,
-    papers: Sequence[Paper],
-    figures: Mapping[str, FigureTarget],
-    tables: Sequence[tuple[str, TableTarget, ReportTable]],
+    results: Path, loaded: Studies, papers: Sequence[Paper], exhibits: Sequence[Exhibit]
 ) -> str:
     """The page, from the collected studies and the figures already drawn. Writes the scorecard."""
     present = [paper for paper in papers if paper.design.grids.keys() & loaded.keys()]
@@ -41,6 +47,7 @@ def render_page(
     _write_scorecard(results / "tables" / "scorecard", scored, loaded)
     records = [record for study in loaded.values() for record in study.records]
     sections = [_section(study, results / name) for name, study in loaded.items()]
+    shown = [(each, _image(results / "figures" / f"{each.name}.png")) for each in exhibits]
     notices = (warnings, tuning_warnings, data_notes, caveats)
     return template("report.html.j2", scorecard=scorecard, inputs=inputs).render(
         summary=scale_note(loaded.values()),
@@ -52,11 +59,9 @@ def render_page(
             (paper, scores, Counter(score.verdict for score in scores)) for paper, scores in scored
         ],
         setups=[_setup(paper, loaded) for paper in present],
-        figures=[
-            (name, target, _image(results / "figures" / f"{name}.png"))
-            for name, target in figures.items()
-        ],
-        tables=tables,
+        own=[pair for pair in shown if not pair[0].title],
+        figures=[pair for pair in shown if pair[0].title and not pair[0].table],
+        tables=[pair for pair in shown if pair[0].title and pair[0].table],
         studies=sections,
         datasets=inputs.distinct_inputs(loaded.values(), "datasets"),
         weights=inputs.distinct_inputs(loaded.values(), "weights"),
@@ -69,7 +74,8 @@ def _section(study: CollectedStudy, folder: Path) -> dict[str, Any]:
     has_students = (study.curves["curve"] == "student_agreement").any()
     return {
         "name": study.name,
-        "findings": findings(study, current().settings.labels),
+        "findings": findings(study),
+        "caption": study.records and caption_of(default_views(study)),
         "table": study_table(study),
         "comparison": len(study.methods) > 1 and comparison_table(study, title_of(study)),
         **{name: _image(folder / f"{name}.png") for name in ("accuracy", "partition", "confusion")},

@@ -1,12 +1,11 @@
 """Ranks a study's methods under each condition, and tests each against the best."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
-from oneshot_fl.report.csvfile import SUMMARY, levels
 from oneshot_fl.report.significance import (
     LEVEL,
     PairedDifference,
@@ -14,47 +13,33 @@ from oneshot_fl.report.significance import (
     p_values,
     variance_of_test_set,
 )
-from oneshot_fl.report.study import CollectedStudy, summarize
+from oneshot_fl.report.view import View, keys_in
 
 LEAST_SEEDS = 3
 BEST, TIED, WORSE, TOO_FEW = "best", "not told apart", "worse", "too few seeds"
-COSTS = ["upload_bytes", "download_bytes", "rounds"]
-_TESTS = ["standing", "paired_seeds", "p_value", "p_holm"]
+TESTS = ["standing", "paired_seeds", "p_value", "p_holm"]
 
 
 Cell = dict[str, Any]
-Runs = Mapping[str, Mapping[str, Any]]
-"""The records of a cell's runs, by seed."""
+Runs = Mapping[str, Sequence[Mapping[str, Any]]]
+"""The records of a cell's runs, by seed. A seed has several only where a table averages."""
 Rival = tuple[Cell, Runs]
 
 
-def row_and_column_axes(study: CollectedStudy) -> tuple[list[str], list[str]]:
-    """An axis of a method's own setting makes variants of it. Any other is a condition."""
-    axes = study.factors[:-1]
-    own = [axis for axis in axes if "." in axis and axis.partition(".")[0] in study.methods]
-    return ["method", *own], [axis for axis in axes if axis not in own]
-
-
-def compare(study: CollectedStudy) -> pd.DataFrame:
-    """A row for each method and condition. A method that ignores an axis meets all its values."""
-    names, axes = row_and_column_axes(study)
-    rows, columns = [], []
-    for condition in _conditions(study.runs, axes):
-        runs = study.runs
-        for axis, value in condition.items():
-            runs = runs[runs[axis].isin([value, ""])]
-        rivals: list[Rival] = []
-        cells = summarize(runs, names).to_dict("records")
-        for cell, (_, own) in zip(cells, runs.groupby(names, sort=False), strict=True):
-            cell |= own[COSTS].mean().to_dict() | condition | {"standing": ""}
-            competes = study.methods[cell["method"]].competes and own["clients"].any()
-            if competes and cell["seeds"] and not cell["seeds_diverged"]:
-                seeds = own["seed"][own["accuracy"].notna()]
-                rivals.append((cell, {seed: study.records[run] for run, seed in seeds.items()}))
-        rows += cells
-        columns.append(rivals)
-    rank(columns)
-    return pd.DataFrame(rows, columns=[*names, *axes, *SUMMARY, *_TESTS, *COSTS])
+def ranked(view: View, rivalry: Sequence[str]) -> pd.DataFrame:
+    """The view's cells, each with its standing among those that differ only in `rivalry`."""
+    study, cells = view.study, view.cells.assign(standing="").to_dict("records")
+    conditions = keys_in(view.cells, [axis for axis in view.axes if axis not in rivalry])
+    groups = view.measured.groupby(["study", *view.axes], sort=False)
+    columns: dict[object, list[Rival]] = {}
+    for cell, condition, (_, own) in zip(cells, conditions, groups, strict=True):
+        competes = all(study.methods[m].competes for m in own["method"]) and own["clients"].all()
+        if rivalry and competes and cell["seeds"] and not cell["seeds_diverged"]:
+            whole = ((s, runs) for s, runs in own.groupby("seed") if runs["value"].notna().all())
+            records = {seed: [study.records[run] for run in runs.index] for seed, runs in whole}
+            columns.setdefault(condition, []).append((cell, records))
+    rank(list(columns.values()))
+    return pd.DataFrame(cells, columns=[*view.cells.columns, *TESTS])
 
 
 def rank(columns: list[list[Rival]]) -> None:
@@ -87,19 +72,15 @@ def rank(columns: list[list[Rival]]) -> None:
 
 
 def _difference(first: Runs, second: Runs) -> PairedDifference:
-    pairs = [(run, second[seed]) for seed, run in first.items() if seed in second]
-    weighted = [
-        (run, sign / len(pairs)) for pair in pairs for run, sign in zip(pair, (1, -1), strict=True)
+    seeds = [
+        [
+            (run, sign / len(side[seed]))
+            for side, sign in ((first, 1), (second, -1))
+            for run in side[seed]
+        ]
+        for seed in first
+        if seed in second
     ]
-    by_seed = [one["measures"]["accuracy"] - other["measures"]["accuracy"] for one, other in pairs]
+    by_seed = [sum(run["measures"]["accuracy"] * share for run, share in own) for own in seeds]
+    weighted = [(run, share / len(seeds)) for own in seeds for run, share in own]
     return PairedDifference.of(by_seed, variance_of_test_set(weighted))
-
-
-def _conditions(runs: pd.DataFrame, axes: list[str]) -> Iterator[dict[str, str]]:
-    """Those that occur, except where one only leaves out axes of another."""
-    found = {tuple(row) for row in runs[axes].to_numpy()}
-    ranks = [{v: rank for rank, v in enumerate([*levels(runs[axis]), ""])} for axis in axes]
-    for values in sorted(found, key=lambda row: [r[v] for r, v in zip(ranks, row, strict=True)]):
-        others = found - {values} if "" in values else ()
-        if not any(all(a in (b, "") for a, b in zip(values, o, strict=True)) for o in others):
-            yield dict(zip(axes, values, strict=True))

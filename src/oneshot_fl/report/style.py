@@ -2,7 +2,7 @@
 
 import logging
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from oneshot_fl.config.figures import DEFAULT_FONT, DEFAULT_FONT_SIZE, NAMED_COLOURS, font_family
-from oneshot_fl.report.appearance import current, name_in
+from oneshot_fl.report.appearance import current
 from oneshot_fl.report.fitting import fit_text, wrap_to
 from oneshot_fl.store.files import atomic_path
 
@@ -56,6 +56,7 @@ _RC: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.axisbelow": True,
     "axes.linewidth": 0.7,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
@@ -66,17 +67,15 @@ _RC: dict[Any, Any] = {
 }
 
 
-def method_looks() -> dict[str, Look]:
+def _method_looks() -> dict[str, Look]:
     given = {name: traits.look for name, traits in current().methods.items() if traits.look}
     return {name: Look(NAMED_COLOURS.get(c, c), marker) for name, (c, marker) in given.items()}
 
 
-def looks(
-    axis: str, values: Sequence[str], known: Mapping[str, Look] | None = None
-) -> dict[str, Look]:
+def looks(axis: str, values: Sequence[str]) -> dict[str, Look]:
     """A colour and a marker for each value. Those that we know keep theirs in every figure."""
     settings = current().settings
-    known = known or (method_looks() if axis == "method" else _LOOKS.get(axis, {}))
+    known = _method_looks() if axis == "method" else _LOOKS.get(axis, {})
     taken = {known[value].colour for value in values if value in known}
     colours = sorted(NAMED_COLOURS.values(), key=taken.__contains__)
     spare = (
@@ -85,7 +84,7 @@ def looks(
     palette, found = cycle(settings.palette), {}
     for value in values:
         colour, marker = known.get(value) or next(spare)
-        chosen = settings.colours.get(name_in(axis, value)[0])
+        chosen = settings.colours.get(f"{axis}={value}") or settings.colours.get(value)
         found[value] = Look(chosen or next(palette, colour), marker)
     return found
 
@@ -153,7 +152,6 @@ def panels(
     width: float = WIDTH,
     paired: bool = False,
     shortest: float = 0.75,
-    **shared: Any,
 ) -> list[Axes]:
     """`count` panels in rows of `columns`, each row `height` inches tall and `width` wide.
 
@@ -167,14 +165,13 @@ def panels(
     fitting = max(1, int(room / narrowest)) if settings.width else columns
     turned = paired and columns > max(fitting, 2)
     if turned:
-        columns, shared = 2, shared | {"sharey": "col"}
+        columns = 2
     elif fitting < columns and not paired:
         columns = 1 if count == 3 else fitting  # rather than leave a quarter empty
-        shared = {"sharey": shared.get("sharey", False)}
     rows = -(-count // columns)
     shrunk = min(1, max(room / columns / natural, size(shortest))) if settings.width else 1
     figure.set_figheight(rows * height * shrunk * settings.height_scale + size(0.3))
-    grid = figure.subplots(rows, columns, squeeze=False, **shared)
+    grid = figure.subplots(rows, columns, squeeze=False)
     axes = list((grid.T if turned else grid).flat)
     for spare in axes[count:]:
         spare.remove()

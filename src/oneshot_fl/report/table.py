@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, write_csv
+from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, FOOTPRINT, write_csv
 from oneshot_fl.report.markup import Marked, to_latex
 from oneshot_fl.store.files import write_text
 
@@ -57,6 +57,17 @@ def with_prefix(count: float, unit: str = "") -> str:
     while count >= 999.5 and len(prefixes) > 1:
         count, prefixes = count / 1000, prefixes[1:]
     return f"{count:.3g} {prefixes[0]}{unit}".strip()
+
+
+def unit_of(measure: str) -> str:
+    return "B" if measure.endswith("_bytes") else ""
+
+
+def measure_text(measure: str, cell: Mapping, digits: int = 2) -> str:
+    """As `cell_text`, except that a count is given by its mean alone."""
+    if cell["seeds"] and (unit_of(measure) or measure in (*FOOTPRINT, "rounds")):
+        return with_prefix(cell["mean"], unit_of(measure))
+    return cell_text(cell, digits)
 
 
 def write_table(stem: Path, table: ReportTable, latex: bool = True) -> None:

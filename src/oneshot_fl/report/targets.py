@@ -4,29 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from oneshot_fl.report.appearance import axis_label, cell_label, value_label
+from oneshot_fl.report.charts import Panel
 from oneshot_fl.report.claims import Claim
 from oneshot_fl.report.design import Design
 from oneshot_fl.report.study import Studies
 from oneshot_fl.report.table import Block, cell_text
 
-
-@dataclass(frozen=True)
-class FigureTarget:
-    label: str  # its number in the paper
-    caption: str
-    draw: Callable[[Figure, Studies], pd.DataFrame]  # returns the numbers that it drew
-
-
-@dataclass(frozen=True)
-class TableTarget:
-    label: str
-    caption: str
-    build: Callable[[Studies], tuple[list[Block], pd.DataFrame]]
-    note: str = ""
-    in_paper: bool = True
+Built = tuple[list[Block], pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -35,11 +22,10 @@ class Paper:
     citation: str
     design: Design
     claims: Callable[[], list[Claim]]
-    figures: Mapping[str, FigureTarget]
-    tables: Mapping[str, TableTarget]
-
-
-Built = tuple[list[Block], pd.DataFrame]
+    tables: Mapping[str, Callable[[Studies], Built]]
+    """Those with published numbers, which no declaration gives."""
+    marks: Mapping[str, Callable[[list[tuple[Axes, Panel]]], None]]
+    """What a figure adds to its declared panels."""
 
 
 def add_published(cells: pd.DataFrame, look_up: Callable[[Mapping], float]) -> None:

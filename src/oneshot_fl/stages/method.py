@@ -91,7 +91,7 @@ class Method:
     competes: bool = True
     """Otherwise it measures a model, and a report does not rank it."""
     label: str | None = None
-    """Its name in a paper's table."""
+    """Its name in every table and figure."""
     look: tuple[str, str] | None = None
     """The name of a colour in `report.style`, and a matplotlib marker."""
 

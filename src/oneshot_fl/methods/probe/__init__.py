@@ -140,6 +140,7 @@ def train_probes(job: Job, resume: Resume) -> Product:
     width_key=WIDTH,
     work=_work,
     competes=False,
+    label="Probe",
 )
 def run(
     features: Callable, federation: "Federation", settings: ProbeSettings, resume: Resume
