@@ -33,12 +33,18 @@ def names(files, overlay=None):
     """A digest of every run's name."""
     studies = expand_studies(load_config([BASE, *files], overlay), lambda _: 7).values()
     found = [each for study in studies for run in study.runs for each in (run, *run.candidates)]
-    return digest(sorted(run_name(run.settings, run.method) for run in found))
+    return digest(sorted(map(name_of, found)))
+
+
+def name_of(run):
+    """Pre-training enters it by the name of its own job."""
+    start = {"pretraining": run_name(own)} if (own := run.settings.pretraining) else {}
+    return run_name(run.settings.changed(**start), run.method)
 
 
 # These digests and names were computed with version 0.1.
 SHIPPED = {
-    "config/beyond": "32af70a05630",
+    "config/beyond": "01ed8b10d001",
     "config/bf16_check": "c778a263a3de",
     "config/cifar10_cell": "d5b2e35bf886",
     "config/cifar10_check": "00bea3e29cee",
@@ -55,7 +61,7 @@ SHIPPED = {
     "config/smoke": "0105a7ffaddc",
     "config/starter": "c30926fafb4c",
     "config/table5_cell": "18f758f726f4",
-    "config/beyond config/laptop_beyond": "12f9e8abf2fa",
+    "config/beyond config/laptop_beyond": "2b69f57bf63b",
     "examples/merging_cifar10": "3c2e56e4b3ae",
 }
 OVERLAYS = {

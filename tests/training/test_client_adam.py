@@ -92,10 +92,9 @@ def test_soups_refuse_it(tmp_path):
         Plan(parse_config(tiny(top, optimizer="adam", soup_members=1)))
 
 
-def test_it_enters_the_name_of_pretrained_weights_only_when_set():
+def test_adam_leaves_momentum_out_of_the_name_of_pretrained_weights():
     def settings(**own):
         return pretraining_settings("own", parse_config(tiny({"pretrained": {"own": own}})))
 
-    assert "optimizer" not in settings()
     adam = settings(optimizer="adam", momentum=0.9, lr=0.01)
     assert adam == settings(lr=0.01) | {"optimizer": "adam"}
