@@ -4,6 +4,7 @@ import shutil
 from itertools import count
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -97,6 +98,40 @@ def test_label_files(sums, tmp_path, folders, used, given):
     for number, row in enumerate(ROWS):
         shutil.copytree(tmp_path / "data", tmp_path / str(number))
         assert_neighbours(before, read(str(number), [row]), row)
+
+
+FORMS = {
+    "rows.jsonl": lambda rows, file: rows.to_json(file, orient="records", lines=True),
+    "rows.parquet": lambda rows, file: rows.to_parquet(file),
+    "spaces.txt": lambda rows, file: rows.to_csv(file, sep=" ", header=False, index=False),
+    "paths.txt": lambda rows, file: rows["image"].to_csv(file, header=False, index=False),
+    "hot.csv": lambda rows, file: pd.get_dummies(
+        rows.set_index("image")["label"], dtype=int
+    ).to_csv(file),
+    "parts.csv": lambda rows, file: rows.assign(
+        split=["test" if "9" in path else "train" for path in rows["image"]],
+        patient=[path[-5] for path in rows["image"]],
+    ).to_csv(file, index=False),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_forms_of_label_file(sums, tmp_path, form):
+    def read(name, paths):
+        labels = [path.split("/")[-2] for path in paths]
+        FORMS[form](pd.DataFrame({"image": paths, "label": labels}), tmp_path / name / form)
+        return sums(tmp_path / name)
+
+    paths = [f"{label}/{n}.png" for label in ("cat", "dog") for n in range(3)]
+    for path in paths:
+        image(tmp_path / "data" / path)
+    before = read("data", paths)
+    assert before.samples == 6
+    for place, added in enumerate(["cat/9.png", "train/dog/0.png", "test/cat/1.png", "dog/4.png"]):
+        image(shutil.copytree(tmp_path / "data", tmp_path / str(place)) / added)
+        after = read(str(place), [*paths[: 2 * place], added, *paths[2 * place :]])
+        assert_neighbours(before, after, added)
+    assert after.samples == 7
 
 
 @pytest.mark.parametrize("names", [(-1, 1), (0, 1), ("cat", "dog")])
