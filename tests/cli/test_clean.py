@@ -155,6 +155,16 @@ def test_it_leaves_links_strangers_and_files_that_a_config_reads():
     assert linked.is_symlink()
 
 
+def test_a_job_stays_while_it_holds_a_users_file():
+    own = min(folders("b.yaml") - folders("a.yaml")) / "labels.csv"
+    own.write_text("corrected")
+    assert set(listed(clean("a.yaml", "--remove"), "Move those first:")) <= {*own.parents}
+    assert own.read_text() == "corrected"
+    own.unlink()
+    clean("a.yaml", "--remove")
+    assert not own.parent.exists()
+
+
 def test_a_result_of_older_code_goes_only_once_it_is_replaced():
     replaced, unreplaced = (job for job in sorted(folders("a.yaml")) if "aggregators" in job.parts)
     old = [job.with_name("code-00000000") for job in (replaced, unreplaced)]

@@ -90,6 +90,31 @@ def test_data_with_no_ties_has_the_plain_split_and_no_further_array(tmp_path, ki
     assert "train_units" not in arrays
 
 
+@pytest.mark.parametrize("kind", ["images.csv", "table.csv"])
+def test_a_column_named_after_patients_is_their_group(tmp_path, kind):
+    ids = {
+        "lesion_id": np.arange(400) // 2,
+        "PatientID": [f"p{n}" for n in PATIENTS[:-4]] + [""] * 4,
+    }
+    path = written(tmp_path, kind, *cases(PATIENTS, jitter=3), **ids)
+    _, info, patients = read(path)
+    assert set(patients["train"]) & set(patients["test"]) <= {99}  # who has no name
+    assert "'patientid' is taken for `group`" in " ".join(info["notes"]).lower()
+    if kind == "table.csv":
+        for reading in ({"columns": {"group": None}}, {"categorical": ["PatientID", "lesion_id"]}):
+            arrays, info = vectors_in(path, {"label": "label"} | reading)
+            assert "train_units" not in arrays and "PatientID" in info["missing"]
+
+
+def test_a_column_that_repeats_the_label_is_no_feature(tmp_path):
+    values, labels = cases(np.arange(200))
+    nearly = np.where(np.arange(200) % 50 == 49, 2, labels)
+    more = {"label_text": np.array(["no", "yes"])[labels], "code": 7 - labels, "nearly": nearly}
+    path = written(tmp_path, "table.csv", values, labels, **more)
+    for reading, used in (({}, {"nearly"}), ({"numeric": ["code"]}, {"nearly", "code"})):
+        assert vectors_in(path, {"label": "label"} | reading)[1]["missing"].keys() & more == used
+
+
 def test_every_client_keeps_a_patient(tmp_path):
     clients = np.minimum(PATIENTS, 60)
     path = written(tmp_path, "vectors.npz", *cases(PATIENTS, 3), group=PATIENTS, client=clients)

@@ -13,6 +13,7 @@ from oneshot_fl.config.load import parse_config
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.papers import SCORED_STUDIES
 from oneshot_fl.papers.catalog import PAPERS
+from oneshot_fl.plan.ownership import claim_folder
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import outdated_reports, plan_report_jobs
 from oneshot_fl.report.partition import plot_partition
@@ -108,6 +109,16 @@ def test_an_unfinished_job_outdates_everything_though_its_file_is_there(root):
     plan, jobs = planned(root)
     plan.finished.remove(jobs[0].after[0])
     assert outdated_reports(jobs, plan.freshness) == set(jobs)
+
+
+def test_an_edited_table_is_kept_before_it_is_drawn_again(root, capsys):
+    (root / "mine/comparison.tex").write_text("my caption")
+    (root / "mine/summary.tex").unlink()
+    for _ in range(2):
+        claim_folder(*planned(root))
+    remake(root)
+    assert [file.read_text() for file in root.glob("store/edited/**/*.*")] == ["my caption"]
+    assert capsys.readouterr().err.count("mine/comparison.tex") == 1
 
 
 def test_times_and_a_move_outdate_nothing(root, tmp_path_factory):

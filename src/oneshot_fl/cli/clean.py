@@ -106,11 +106,12 @@ def _list(title: str, jobs: Collection[Path], verdicts: Verdicts, store: Path) -
 def _list_kept(inventory: cleaning.Inventory, verdicts: Verdicts, store: Path) -> None:
     kept = set(inventory.jobs) - verdicts.doomed
     older = (kept - verdicts.needed) & verdicts.older
-    others = kept - verdicts.needed - older
+    others = kept - verdicts.needed - older - verdicts.with_other_files
     unrecorded = {job for job in others if verdicts.owner(job) == NO_STUDY}
     for title, jobs in {
         "Kept, as a given config needs them:": verdicts.needed,
         "Kept, as made by other code and not replaced yet:": older,
+        "Kept, as they hold files that no job wrote. Move those first:": verdicts.with_other_files,
         "Kept for other studies. `--study NAME` gives up a study's jobs:": others - unrecorded,
         "Kept, as a study may use them. `--unrecorded` gives them up:": unrecorded,
     }.items():

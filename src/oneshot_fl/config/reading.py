@@ -28,7 +28,8 @@ class Columns(Section):
     split: str | None = None
     """Whether it is for training or testing. `null` ignores a column named `split`."""
     group: str | None = None
-    """What test samples are also scored by. `null` ignores a column named `group`."""
+    """Each sample's patient, or what else test samples are scored by. Unset: the column `group`,
+    or one named like `patient_id`. `null` takes none."""
 
 
 class ReadOptions(Section):

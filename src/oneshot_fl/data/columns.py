@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 _PATH_NAMES = re.compile(r"(file|image|img)?[_ ]?(path|name|id|file)?")
 _LABEL_NAMES = re.compile(r"(label|class|category|target)s?[_ ]?(name|id)?")
+_PATIENT = re.compile(
+    r"(patient|participant|speaker|subject)([\W_]?(id|no|nbr|number))?|(case|lesion|person)[\W_]?id",
+    re.IGNORECASE,
+)
 _FIELD = re.compile(r"\{([^{}]+)\}")
 
 
@@ -104,6 +108,28 @@ def grouping_columns(table: Table) -> list[int]:
         for column, values in enumerate(distinct)
         if 2 <= len(values) <= len(table) / 2 and not all(map(role_of, values))
     ]
+
+
+def patient_column(
+    names: Iterable[str], cells_of: Callable[[str], Sequence[str]], fewest: int
+) -> str | None:
+    """The column that stands for `group`: its name says so, and it has `fewest` values that repeat.
+
+    Of several, it is the one with the largest groups, as patients are beside their lesions.
+    """
+    counts = {}
+    for name in filter(_PATIENT.fullmatch, names):
+        cells = [cell for cell in cells_of(name) if cell]
+        if fewest <= len(set(cells)) < len(cells):
+            counts[name] = len(set(cells))
+    return min(sorted(counts), key=counts.__getitem__, default=None)
+
+
+def patient_note(column: str) -> str:
+    return (
+        f"The column {column!r} is taken for `group`, so that no split parts its samples. "
+        "`columns: {group: null}` undoes that."
+    )
 
 
 def columns_setting(name: str, table: Table | None, is_image: Callable[[str], bool]) -> str:
@@ -193,6 +219,15 @@ class _Picker:
             return self._index(column) if (column := getattr(self.columns, role)) else None
         return self._index(role) if role in self.names else None
 
+    def patients(self, taken: set[int | None], labels: list[int]) -> str | None:
+        if "group" in self.columns.model_fields_set:
+            return None
+        classes = len(set(self.table.values(labels[0]))) if len(labels) == 1 else len(labels)
+        names = (name for column, name in enumerate(self.names) if column not in taken)
+        return patient_column(
+            names, lambda name: self.table.values(self.names.index(name)), max(2, classes + 1)
+        )
+
     def notes(self, labels: list[int]) -> list[str]:
         label_names, notes = [self.table.names[column] for column in labels], []
         if labels and not self.columns.label and _folded(label_names) != ["label"]:
@@ -226,6 +261,9 @@ def read_rows(
     labels = picker.labels(paths[0], needs_label)
     client, split = picker.optional("client"), picker.optional("split")
     group = picker.optional("group") if columns.group or picker.names.count("group") == 1 else None
+    notes = picker.notes(labels)
+    if group is None and (patients := picker.patients({*labels, client, split}, labels)):
+        group, notes = picker.names.index(patients), [*notes, patient_note(patients)]
     around = _FIELD.split(_pattern(columns))[::2]
     label_names, rows = [table.names[column] for column in labels], []
     used = [column for column in {*paths, *labels, client, split, group} if column is not None]
@@ -248,4 +286,4 @@ def read_rows(
                 is_list or (len(labels) > 1 and not label),
             )
         )
-    return rows, picker.notes(labels)
+    return rows, notes

@@ -25,6 +25,9 @@ from oneshot_fl.store.locks import is_locked
 
 _NAME, _PART = re.compile(r"([a-z0-9_.]+-)*[0-9a-f]{12}"), re.compile(r"\w+-[0-9a-f]{8}")
 _REMOVING = ".removing-"
+_OF_A_JOB = re.compile(
+    r"\..*|.*\.safetensors|(attempt|plugin_code)\.json|lock.*|done|forced|damaged|next|files"
+)
 NO_STUDY = "no recorded study"
 
 
@@ -94,6 +97,11 @@ def _is_job(path: Path) -> bool:
     signs = (folder.result, folder.spare, folder.state, folder.attempt, folder.lock, folder.staging)
     is_started = any(sign.exists() for sign in signs) or not any(path.iterdir())
     return bool(_PART.fullmatch(path.name)) and is_started
+
+
+def _holds_other_files(job: Path) -> bool:
+    """Such as a user's notes, or labels that `predict` wrote there. A link holds nothing."""
+    return not all(_OF_A_JOB.fullmatch(path.name) or path.is_symlink() for path in job.iterdir())
 
 
 def take_inventory(store: Path) -> Inventory:
@@ -180,6 +188,8 @@ class Verdicts:
         self.needed = set(jobs) - _unneeded(jobs, needed)
         self.older = needs.older
         self.doomed = free.difference(*others)
+        self.with_other_files = set(filter(_holds_other_files, self.doomed))
+        self.doomed -= self.with_other_files
         if not unrecorded:
             unknown_jobs = self.doomed.difference(needs.replaced, *uses.values(), *used.values())
             kept = (job for job in unknown_jobs if not job.name.startswith(_REMOVING))

@@ -2,18 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from oneshot_fl.config.identity import digest
+from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
+from oneshot_fl.plan.events import say
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.job import Job
-from oneshot_fl.stages.reports import fingerprint_file, written_by
-from oneshot_fl.store.files import write_text
+from oneshot_fl.stages.reports import changed_files, fingerprint_file, written_by
+from oneshot_fl.store.files import atomic_path, file_digest, write_text
 
 
 class StudyRecord(BaseModel):
@@ -38,10 +41,25 @@ def read_records(store: Path) -> Iterator[tuple[Path, StudyRecord]]:
             ) from None
 
 
-def claim_folder(plan: Plan, jobs: Iterable[Job], *, force: bool = False) -> None:
+def claim_folder(plan: Plan, jobs: Sequence[Job], *, force: bool = False) -> None:
     """What a run does once it holds the folder's lock, and before any job starts."""
     claim_outputs(plan, jobs, force=force)
+    keep_edits(plan, jobs)
     record_studies(plan)
+
+
+def keep_edits(plan: Plan, jobs: Iterable[Job]) -> None:
+    """Copy each table or figure that was changed since it was drawn, as it will be drawn again."""
+    folder, kept = plan.store / "edited", []
+    for file in (file for job in jobs for file in changed_files(job)):
+        name = os.path.relpath(file, plan.root)
+        copy = (folder / name).with_stem(f"{file.stem}-{file_digest(file):.8}")
+        if not copy.exists():
+            with atomic_path(copy) as temporary:
+                shutil.copyfile(file, temporary)
+            kept.append(name)
+    if kept:
+        say(f"These are drawn again, and what they held is kept in {folder}: {some_of(kept, 5)}.")
 
 
 def record_studies(plan: Plan) -> None:

@@ -39,7 +39,15 @@ def _sources(job: Job, headers: Sequence[str | None], digest_of: Digests) -> str
 
 
 def _products(job: Job, digest_of: Digests) -> str:
-    return digest([digest_of(Path(path)) for path in written_by(job)])
+    return " ".join(digest_of(Path(path)) for path in written_by(job))
+
+
+def changed_files(job: Job) -> list[Path]:
+    """Those of its files that are no longer as it drew them."""
+    if not fingerprint_file(job).exists():
+        return []
+    drawn, paths = fingerprint_file(job).read_bytes().split(), map(Path, written_by(job))
+    return [path for path in paths if path.is_file() and file_digest(path).encode() not in drawn]
 
 
 def matches_fingerprint(job: Job, headers: Sequence[str | None], digest_of: Digests) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from oneshot_fl.config.reading import Columns, ReadOptions
+from oneshot_fl.data.columns import patient_column, patient_note
 from oneshot_fl.data.messages import progress, some_of
 from oneshot_fl.data.names import (
     matched_names,
@@ -21,6 +22,7 @@ from oneshot_fl.data.parts import assign_roles, role_of, tested_part
 from oneshot_fl.data.samples import Samples, check_width
 from oneshot_fl.data.sheet import Sheet
 from oneshot_fl.data.subset import stratified_split
+from oneshot_fl.data.units import FEWEST_GROUPS, first_equal
 from oneshot_fl.errors import UserError
 
 _ID_NAME = re.compile(
@@ -79,7 +81,7 @@ def read(path: Path, reading: ReadOptions) -> Samples:
     sheet = Sheet(path, reading, label_column(reading))
     samples, special = labelled_rows(path, [sheet])
     fitting = stratified_split(samples.labels)[0] if samples.test is None else samples.train
-    features, left_out = _features(sheet, special, fitting)
+    features, left_out = _features(sheet, special, fitting, samples.labels)
     notes = samples.notes + [
         f"The column {name!r} looks like a split, and is a feature. Name it as `split` under "
         "`columns`, or list it under `ignore`."
@@ -100,10 +102,16 @@ def labelled_rows(
     """
     reading, notes, each = sheets[0].reading, list[str](), []
     roles = assign_roles(parts, reading.splits) if parts else {}
-    for sheet, part in zip_longest(sheets, parts):
-        special = _special_columns(sheet, is_tested=roles.get(part, "train") != "train")
+    specials = [
+        _special_columns(sheet, is_tested=roles.get(part, "train") != "train")
+        for sheet, part in zip_longest(sheets, parts)
+    ]
+    patients = _patient_column(sheets, specials)
+    for sheet, special, part in zip_longest(sheets, specials, parts):
         notes += sheet.notes + _drop_unlabelled(sheet, special["label"])
         each.append({key: sheet.names(name, key) for key, name in special.items()})
+        if patients and (found := sheet.find(patients)):
+            special["group"], each[-1]["group"] = found, sheet.categories(found)  # may have gaps
         each[-1] |= {"split": np.full(len(sheet.lines), part, object)} if part else {}
     own = {
         key: np.concatenate([one.get(key, np.full(len(one["label"]), "", object)) for one in each])
@@ -119,7 +127,9 @@ def labelled_rows(
     notes += said
     if "client" in own and "" in own["client"][train]:
         raise UserError(f"Only some tables in {path} name clients. Name them in all training rows.")
-    if "group" in special and not (reading.columns and reading.columns.group):
+    if patients:
+        notes.append(patient_note(patients))
+    elif "group" in special and not (reading.columns and reading.columns.group):
         notes.append(f"The column {special['group']!r} names groups to score, and is no feature.")
     names = sorted({name for values in own.values() for name in values if not name.isascii()})
     if any(sheet.is_guess for sheet in sheets) and (names or reading.text):
@@ -144,6 +154,23 @@ def _special_columns(sheet: Sheet, is_tested: bool) -> dict[str, str]:
         elif key not in columns.model_fields_set and sheet.find(key) not in taken:
             special[key] = sheet.named(key, key)
     return special
+
+
+def _patient_column(sheets: Sequence[Sheet], specials: Sequence[Mapping[str, str]]) -> str | None:
+    """As a feature, a patient's number would give away the labels of their other rows."""
+    sheet, reading = sheets[0], sheets[0].reading
+    if "group" in (reading.columns or Columns()).model_fields_set or "group" in specials[0]:
+        return None
+    listed = (*(reading.numeric or ()), *(reading.categorical or ()), reading.text or "")
+    taken = {*specials[0].values(), *map(sheet.find, listed)}
+
+    def cells_of(name: str) -> list[str]:
+        found = ((each, each.find(name)) for each in sheets)
+        return [cell for each, own in found if own for cell in each.categories(own)]
+
+    classes = len(set(sheet.texts(specials[0]["label"])))  # one that names those is no group
+    names = (name for name in sheet.columns if name not in taken)
+    return patient_column(names, cells_of, max(FEWEST_GROUPS, classes + 1))
 
 
 def _drop_unlabelled(sheet: Sheet, column: str) -> list[str]:
@@ -192,7 +219,7 @@ def _parts(
 
 
 def _features(
-    sheet: Sheet, special: Collection[str], train: np.ndarray
+    sheet: Sheet, special: Collection[str], train: np.ndarray, labels: np.ndarray
 ) -> tuple[_Features, list[str]]:
     """Each column's kind follows from the training rows."""
     ignored, numeric, categorical = (
@@ -227,6 +254,11 @@ def _features(
                 values = sheet.numbers(name, mark) if name in numeric else sheet.categories(name)
                 if name not in chosen and _is_id(name, values[train], len(values)):
                     ids.append(name)
+                elif name not in chosen and _is_label(values[train], labels[train]):
+                    notes.append(
+                        f"The column {name!r} is the label under other names, and is not used. "
+                        "To use it, list it under `numeric` or `categorical`."
+                    )
                 elif name in numeric:
                     columns.add(name, values)
                 else:
@@ -240,6 +272,14 @@ def _features(
         f"These columns look like ids or free text, and are not used: {some_of(ids, 30)}. To use "
         "one, list it under `numeric` or `categorical`, or name it as `text`."
     ] * bool(ids)
+
+
+def _is_label(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether it has one value for each class, as `label_text` has beside `label`."""
+    return len(labels) >= _FEWEST_FOR_IDS and all(
+        np.array_equal(*(first_equal(own[:rows].tolist()) for own in (values, labels)))
+        for rows in (100, None)  # the first few settle it for nearly any column
+    )
 
 
 def _is_id(name: str, values: np.ndarray, rows: int) -> bool:
