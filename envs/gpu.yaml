@@ -10,6 +10,8 @@ dependencies:
       - torch==2.14.1
       - torchvision==0.29.1
       - huggingface_hub>=2,<3
+      - peft>=0.18,<1
+      - timm>=1.0.20,<2
       - transformers>=5,<6
       - pillow>=11
       - platformdirs>=4,<5

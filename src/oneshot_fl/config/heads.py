@@ -49,9 +49,16 @@ class BackboneDescription(Section):
     """Where its weights came from, as `weights` spells it, or else "a local copy"."""
     digest: str | None
     """Their fingerprint. Random ones have none."""
-    kind: Literal["resnet", "transformers"]
+    kind: Literal["resnet", "transformers", "timm"]
     architecture: dict[str, Any]
-    """A ResNet's `model`, `stem` and `width`, or a transformers config."""
-    mean: Colour
-    deviation: Colour
-    image_size: int = Field(ge=16, le=1024)
+    """A ResNet's `model`, `stem` and `width`, a transformers config, or timm's arguments."""
+    mean: Colour = (0.0, 0.0, 0.0)
+    deviation: Colour = (1.0, 1.0, 1.0)
+    image_size: int = Field(0, ge=16, le=1024, exclude_if=lambda value: not value)
+    """A model of text has none."""
+    max_tokens: int = Field(0, ge=1, exclude_if=lambda value: not value)
+    """For a model of text, the most that it takes."""
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.max_tokens)

@@ -20,7 +20,8 @@ PARTITIONS: dict[str, set[str]] = {
 """Each with those of `PARTITION_KEYS` that it takes."""
 RESNETS = ("resnet8", "resnet10", "resnet18", "resnet26", "resnet50", "mixed")
 SMALL_MODELS = ("lenet", "cnn", "mlp")
-MODELS = dict.fromkeys(RESNETS + SMALL_MODELS)
+FROM_WEIGHTS = "from_weights"
+MODELS = dict.fromkeys((*RESNETS, *SMALL_MODELS, FROM_WEIGHTS))
 
 
 Place = tuple[Path, str, str | None, tuple[str, ...]]

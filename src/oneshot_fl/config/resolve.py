@@ -4,27 +4,38 @@ from oneshot_fl.config.checks import check_dataset, check_sizes
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET
 from oneshot_fl.config.keys import DEFAULTS, checked_all
 from oneshot_fl.config.plugins import arguments_of
-from oneshot_fl.config.registry import PLUGINS, RESNETS
+from oneshot_fl.config.registry import FROM_WEIGHTS, PLUGINS, RESNETS
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import POOLED_KEYS
-from oneshot_fl.config.weights import PRETRAINED, weights_kind
+from oneshot_fl.config.weights import PRETRAINED, check_installed, check_model_source, weights_kind
 from oneshot_fl.errors import UserError
 
 ADAM_LR = 1e-3
+_LIBRARIES = ("hub", "folder")
 _PRETRAINING_KEYS = POOLED_KEYS - {"weights", "rescale", "checkpoint_every"}
+_PRETRAINING_KEYS -= {"finetune", "lora_rank", "classifier_lr_factor"}
 
 
 def _resolve_data(run: RunSettings) -> RunSettings:
     facts, augment = BUILT_IN.get(run.data.dataset, OWN_DATASET), run.training.augment
+    usual = None if run.model.model == FROM_WEIGHTS else facts.image_size
     return run.changed(
-        image_size=run.data.image_size or facts.image_size,
+        image_size=run.data.image_size or usual,
         augment=facts.augment if augment == "auto" else augment,
     )
 
 
 def resolve_model(run: RunSettings, config: Config, width_key: str = "width") -> RunSettings:
     model, weights = run.model.model, run.model.weights
+    if model == FROM_WEIGHTS:
+        if weights in ("imagenet", *config.pretrained) or weights_kind(weights) not in _LIBRARIES:
+            raise UserError(
+                f"model is {model}, but weights is {weights}. Set `weights` to the Hub id or the "
+                "folder of a model of transformers or timm, such as `facebook/dinov2-small`."
+            )
+        check_model_source(weights)
+        return run
     stem, width = "cifar" if model == "resnet8" else run.model.stem, run[width_key]
     if model == "mixed" and weights != "random":
         raise UserError("model is mixed, which no one set of weights fits. Use `weights: random`.")
@@ -39,8 +50,8 @@ def resolve_model(run: RunSettings, config: Config, width_key: str = "width") ->
         weights = PRETRAINED + weights
     if (kind := weights_kind(weights)) == "folder":
         raise UserError(
-            f"weights is the folder {weights}, which only a head can use. "
-            "Give the weights' file, or use a head."
+            f"weights is the folder {weights}, but model is {model}. Use `model: from_weights`, "
+            "or give the weights' file."
         )
     if kind in ("hub", "torchvision") and (stem, width) != ("imagenet", 64):
         raise UserError(
@@ -60,6 +71,10 @@ def resolve_training(run: RunSettings, config: Config, width_key: str = "width")
         idle |= {"stem", "norm", "width"} - set(arguments_of(plugin.function))
     elif model not in RESNETS:
         idle |= {"stem", "norm"} if model == "mlp" else {"stem", "norm", "width"}
+    if run.model.finetune == "lora":
+        check_installed("peft", "`finetune: lora`")
+    else:
+        idle |= {"lora_rank"}
     if not run.one_shot.soup_members:
         idle |= {"soup_affinity", "soup_diversity"}
     if run.ensemble.checkpoint != "learned":

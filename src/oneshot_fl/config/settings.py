@@ -11,9 +11,16 @@ from pydantic import Field
 
 from oneshot_fl.config.base import NUMBER, Integer, Real, Section
 from oneshot_fl.config.datasets import MAX_CLIENTS
-from oneshot_fl.config.registry import MODELS, PARTITION_KEYS, PARTITIONS, listed, one_of
+from oneshot_fl.config.registry import (
+    FROM_WEIGHTS,
+    MODELS,
+    PARTITION_KEYS,
+    PARTITIONS,
+    listed,
+    one_of,
+)
 
-Schedule = Literal["cosine", "cosine_to_zero", "constant"]
+Schedule = Literal["cosine", "cosine_to_zero", "constant", "linear"]
 Augment = Literal["auto", "none", "crop", "crop_flip", "rotate_flip"]
 Corruption = Literal["none", "mixed", "noise", "blur", "contrast", "brightness", "rotation"]
 Normalize = Literal["half", "imagenet", "none"]
@@ -27,7 +34,8 @@ class DataSettings(Section):
     test_size: Annotated[int, Field(ge=1), NUMBER] | None = None
     """Size of a stratified random subset of the test set. Unset: all of it."""
     image_size: Annotated[int, Field(ge=16, le=512), NUMBER] | None = None
-    """Side of the images in pixels. Unset: 32, 64 for Tiny-ImageNet, or a head's backbone's own."""
+    """Side of the images in pixels. Unset: 32, or 64 for Tiny-ImageNet. A head's backbone and
+    `from_weights` have their own."""
 
 
 class SplitSettings(Section):
@@ -62,7 +70,8 @@ class ModelSettings(Section):
     model: Annotated[str, one_of(MODELS), listed(MODELS)] = "resnet18"
     """The clients' network. `mixed`: ResNet-10, -18, -26, -10 and -26, in turn. `lenet` and
     `cnn` have one shape, and ignore `stem`, `width` and `norm`. `mlp` is the default for vectors,
-    and pre-trained `weights` bring the ResNet that they name."""
+    and pre-trained `weights` bring the ResNet that they name. `from_weights`: the network of
+    transformers or timm that `weights` names, with its own preprocessing and a new classifier."""
     stem: Literal["imagenet", "cifar"] = "imagenet"
     """`imagenet`: 7×7, stride 2, then pooling. `cifar`: 3×3, stride 1, as ResNet-8 always has."""
     width: Integer = Field(64, ge=1, le=512)
@@ -73,12 +82,22 @@ class ModelSettings(Section):
     the default for weights that have BatchNorm, and `batch` is for methods that need it."""
     weights: str = "random"
     """`random`, `imagenet`, a Hub id (`owner/name[@revision]`), `torchvision/NAME`, a file, or a
-    name under `pretrained`. A head also takes a `transformers` model, by Hub id or as a folder,
-    and defaults to `timm/resnet18.a1_in1k`."""
+    name under `pretrained`. A head and `from_weights` take any model of transformers or timm, by
+    Hub id or as a folder. A head defaults to `timm/resnet18.a1_in1k`."""
+    finetune: Literal["full", "lora", "classifier"] = "full"
+    """What trains in a pre-trained model, and so what a client stores and uploads: all of it but a
+    text model's embeddings, low-rank updates and the classifier, or the classifier alone."""
+    lora_rank: Integer = Field(8, ge=1, le=1024)
+    """The rank of each update under `finetune: lora`."""
     rescale: Annotated[float, Field(gt=0), NUMBER] | None = None
     """Sets each pre-trained convolution's norm to this multiple of a fresh one's."""
     same_init: bool = False
     """Whether all clients draw the same random weights. They do if a method merges weights."""
+
+    @property
+    def builds_on_weights(self) -> bool:
+        """Whether only what trains is stored, so that a model needs its `weights` to be whole."""
+        return self.model == FROM_WEIGHTS or self.finetune != "full"
 
 
 class StepSettings(Section):
@@ -100,6 +119,9 @@ class StepSettings(Section):
     """Weight decay of the first layer."""
     layer_lr_decay: Real = Field(1.0, gt=0, le=1)
     """Each layer trains at this multiple of the next one's rate."""
+    classifier_lr_factor: Real = Field(1.0, gt=0)
+    """The classifier trains at this multiple of `lr`. With Adam, for `from_weights` and for LoRA,
+    it defaults to what gives the classifier a rate of 0.01."""
     layer_weight_decay: Real = Field(1.0, gt=0, le=1)
     """Each layer's weight decay is this multiple of the previous one's."""
     freeze: Real = Field(0.0, ge=0, lt=1)
@@ -115,10 +137,11 @@ class TrainingSettings(StepSettings):
     epochs: Integer = Field(500, ge=1, le=100_000)
     """Passes over a client's samples."""
     lr: Real = Field(0.0025, gt=0)
-    """Starting learning rate of the classifier. Adam defaults to 0.001, or 0.0001 for pre-trained
-    `weights`."""
+    """Starting learning rate. Adam defaults to 0.001, or for pre-trained `weights` to 0.0001,
+    0.001 or 0.01 as `finetune` is `full`, `lora` or `classifier`."""
     schedule: Schedule = "cosine"
-    """`cosine` lowers the rate each epoch, toward 0.4 × its start; `cosine_to_zero` toward 0."""
+    """`cosine` lowers the rate each epoch, toward 0.4 × its start; `cosine_to_zero` toward 0.
+    `linear` raises it from 0 over the first tenth of the steps, and then lowers it to 0."""
     checkpoint_every: Integer = Field(20, ge=1)
     """Epochs between stored predictions. The last epoch is always a checkpoint."""
     keep_checkpoints: bool = False

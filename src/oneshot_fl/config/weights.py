@@ -1,5 +1,6 @@
 """What a `weights` value points to."""
 
+import json
 import re
 import zipfile
 from contextlib import suppress
@@ -93,8 +94,32 @@ def is_transformers_model(source: str) -> bool:
     return kind == "folder" or (kind == "hub" and not named_resnet(source))
 
 
-def check_transformers_installed(source: str) -> None:
-    if not find_spec("transformers"):
+def check_installed(library: str, what: str) -> None:
+    if not find_spec(library):
         raise UserError(
-            f"{source} needs the transformers library. Install it: `pip install 'oneshot-fl[hub]'`."
+            f"{what} needs the {library} library. Install it: `pip install 'oneshot-fl[hub]'`."
         )
+
+
+def model_config(source: str, folder: Path) -> dict[str, Any]:
+    """The config.json of a model that needs no code from its repository."""
+    try:
+        config = dict(json.loads((folder / "config.json").read_text(encoding="utf-8-sig")))
+    except (OSError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{source} has no readable config.json ({error}). Give a model that transformers or "
+            "timm saved."
+        ) from None
+    if "AutoModel" in (config.get("auto_map") or ()):
+        raise UserError(
+            f"{source} needs remote code: `auto_map` in its config.json names code from its "
+            "repository, which is never run. Use a model that is built into transformers or timm."
+        )
+    return config
+
+
+def check_model_source(source: str) -> None:
+    """What can be told of a model of transformers or timm before it is fetched."""
+    check_installed("transformers", source)
+    if weights_kind(source) == "folder":
+        model_config(source, Path(source).expanduser())

@@ -18,10 +18,11 @@ from oneshot_fl.data.seeds import generator
 from oneshot_fl.errors import UserError
 from oneshot_fl.models import hub_backbones
 from oneshot_fl.models.build import build_model, placed
+from oneshot_fl.models.encoders import Depth
 from oneshot_fl.store.results import Arrays
 
-Depths = Callable[[Tensor], list[tuple[Tensor, Tensor]]]
-"""From the last depth back: a vector for the whole image, and a map."""
+Depths = Callable[[Tensor], list[Depth]]
+"""From the last depth back."""
 _PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**23}  # on the CPU, so that the maps stay cached
 
 
@@ -29,11 +30,11 @@ def describe_backbone(
     settings: RunSettings, weights_info: Mapping[str, Any]
 ) -> BackboneDescription:
     """`weights_info` is what came with the weights. It is empty for random ones."""
+    if own := hub_backbones.describe(weights_info, settings.data.image_size):
+        hub_backbones.check_inputs(own, is_text=False)
+        return own
     source = {"source": weights_info.get("source", "random")}
     source["digest"] = weights_info.get("fingerprint")
-    if own := weights_info.get("transformers"):
-        size = {"image_size": settings.data.image_size or own["image_size"]}
-        return BackboneDescription(kind="transformers", **source | own | size)
     assert settings.data.image_size
     mean, deviation = PIXEL_STATISTICS[weights_info.get("normalize", "imagenet")]
     return BackboneDescription(
@@ -56,8 +57,12 @@ class Backbone:
     ) -> None:
         self.description, self.device, self.precision = description, device, precision
         tensors = {name: torch.from_numpy(value) for name, value in weights.items()}
-        build = _resnet if description.kind == "resnet" else hub_backbones.build
-        model, self._depths = build(description, tensors)
+        if description.kind == "resnet":
+            model, self._depths = _resnet(description, tensors)
+        else:
+            model = hub_backbones.build(description, tensors)
+            hub_backbones.check_runs(model)
+            self._depths = model.depths
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         placed(model, device).requires_grad_(False).eval()
         colours = torch.tensor([description.mean, description.deviation], device=device)
@@ -87,6 +92,7 @@ class Backbone:
             depths = self._depths(inputs.permute(0, 3, 1, 2))[:MAX_DEPTHS]
         pooled = {f"whole{depth}": whole for depth, (whole, _) in enumerate(depths)}
         for depth, (_, maps) in enumerate(depths[1:], 1):
+            assert maps is not None
             pooled[f"quadrants{depth}"] = F.adaptive_avg_pool2d(maps, 2).flatten(1)
         return pooled
 
@@ -111,7 +117,7 @@ def _resnet(
     model = build_model(settings, 1, description.image_size, draw, weights or None)
     del model.fc
 
-    def depths(inputs: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def depths(inputs: Tensor) -> list[Depth]:
         return [(maps.mean((2, 3)), maps) for maps in reversed(model.group_outputs(inputs))]
 
     return model, depths

@@ -8,14 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oneshot_fl.config.registry import RESNETS, is_own_model
+from oneshot_fl.config.registry import FROM_WEIGHTS, RESNETS, is_own_model
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.errors import UserError
+from oneshot_fl.models import hub_backbones
 from oneshot_fl.models.architectures import ARCHITECTURES, InputShape, shape_of, side_of
+from oneshot_fl.models.encoders import EncoderNetwork
+from oneshot_fl.models.finetuning import choose_trained
 from oneshot_fl.models.layers import BatchNorm
 from oneshot_fl.models.namings import TORCHVISION
 from oneshot_fl.models.networks import MLP, Network, PluginModel, SmallNetwork
 from oneshot_fl.models.resnet import ResNet
+from oneshot_fl.store.results import Result
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -44,8 +48,38 @@ def build_model(
     return model
 
 
+def starting_model(
+    settings: ModelSettings,
+    classes: int,
+    shape: InputShape,
+    draw: np.random.Generator,
+    weights: Result | None,
+    image_size: int | None = None,
+) -> Network:
+    """Any model at its starting weights. `from_weights` resizes its images to `image_size`."""
+    if is_own_model(settings.model):
+        return PluginModel(settings, classes, shape, int(draw.integers(2**63)))
+    pretrained = weights and {name: torch.from_numpy(weights[name]) for name in weights.names}
+    model: Network
+    if settings.model == FROM_WEIGHTS:
+        assert weights and pretrained
+        description = hub_backbones.describe(weights.info, image_size)
+        assert description
+        hub_backbones.check_inputs(description, is_text=len(shape) == 1)
+        encoder = hub_backbones.build(description, pretrained)
+        fc = nn.Linear(hub_backbones.check_runs(encoder), classes, device="meta")
+        model = EncoderNetwork(encoder, draw_defaults(fc, draw), shape)
+    elif settings.model in RESNETS:
+        model = build_model(settings, classes, side_of(shape), draw, pretrained)
+    else:
+        model = draw_defaults(model_to_load(settings, classes, shape), draw)
+    if settings.builds_on_weights:
+        choose_trained(model, settings, int(draw.integers(2**63)))
+    return model
+
+
 def model_to_load(settings: ModelSettings, classes: int, inputs: int | InputShape) -> Network:
-    """Any model, for `load_weights` to fill."""
+    """A model whose whole state is stored, for `load_weights` to fill."""
     shape = shape_of(inputs)
     if settings.model in RESNETS:
         return empty_model(settings, classes, side_of(shape))

@@ -28,6 +28,25 @@ def download_file(source: str, name: str) -> Path:
         ) from error
 
 
+def download_folder(source: str) -> Path:
+    """A model's settings, tokenizer and weights, and no code. The folder's name is the revision."""
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = source.partition("@")
+    wanted = ["*.json", "*.txt", "*.model", _WEIGHTS_FILE, "model-*.safetensors"]
+    try:
+        return Path(
+            snapshot_download(
+                repository, revision=revision or None, allow_patterns=wanted, ignore_patterns="*/*"
+            )
+        )
+    except Exception as error:
+        raise UserError(
+            f"{_failure(source, error)}. Check the network and the id, or download the model and "
+            "give its folder instead."
+        ) from error
+
+
 def why_unreachable(source: str) -> str | None:
     """Why these weights cannot be had now, or None. A wrong id is an error, not a reason."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache

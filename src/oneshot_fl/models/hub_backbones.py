@@ -1,9 +1,7 @@
-"""Image models of the optional transformers library. No code from a repository is run."""
+"""Fetches and builds the networks of transformers and timm. No code from a repository is run."""
 
-import inspect
 import json
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,65 +10,140 @@ import torch
 from torch import Tensor
 
 from oneshot_fl.config.heads import HUB_IMAGE_SIZE, BackboneDescription
-from oneshot_fl.config.weights import check_transformers_installed, weights_kind
+from oneshot_fl.config.weights import check_installed, model_config, weights_kind
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.checkpoints import check_is_no_other_file
-from oneshot_fl.models.hub import download_file
+from oneshot_fl.models.encoders import Encoder, ImageEncoder, TextEncoder, TimmEncoder
+from oneshot_fl.models.hub import download_folder
 
+TOKENIZER = "tokenizer.json"
+"""Among a text model's stored arrays: the bytes of that file, so that the digest covers them."""
 _PREPROCESSOR = "preprocessor_config.json"
-_FILES = ("config.json", _PREPROCESSOR, "model.safetensors")
+_TIMM_INPUTS = ("input_size", "fixed_input_size")  # they can shape the network
+_MOST_TOKENS = 512  # for a model that states no limit
+Fetched = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
-def fetch(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The weights, and what else a `BackboneDescription` needs."""
-    check_transformers_installed(source)
-    from transformers import AutoModel
-
-    folder = Path(source).expanduser()
-    if weights_kind(source) == "hub":
-        *_, folder = (download_file(source, name).parent for name in _FILES)
-    try:
-        preprocessor = json.loads((folder / _PREPROCESSOR).read_text(encoding="utf-8-sig"))
-        model, loading = AutoModel.from_pretrained(
-            folder,
-            use_safetensors=True,
-            trust_remote_code=False,
-            dtype=torch.float32,
-            output_loading_info=True,
+def fetch(source: str) -> Fetched:
+    """The weights, and what to store with them, from which `describe` makes their description."""
+    is_hub = weights_kind(source) == "hub"
+    folder = download_folder(source) if is_hub else Path(source).expanduser()
+    config = model_config(source, folder)
+    library = "timm" if "pretrained_cfg" in config else "transformers"
+    check_installed(library, source)
+    if not (files := sorted(folder.glob("*.safetensors"))):
+        raise UserError(
+            f"{source} has no model.safetensors, and pickled weights are not opened. Load it with "
+            f"{library}, save it as safetensors, and give that folder."
         )
+    try:
+        with torch.random.fork_rng(devices=[]):
+            is_timm = library == "timm"
+            weights, own = _from_timm(folder, config) if is_timm else _from_transformers(folder)
+    except UserError as error:
+        raise UserError(f"{source} {error}") from None
     except Exception as error:  # each architecture has its own ways to fail
-        for file in sorted(folder.glob("*.safetensors")):
+        for file in files:
             check_is_no_other_file(file)
         raise UserError(
-            f"transformers cannot load {source} ({str(error).splitlines()[0]}). "
-            f"It needs {', '.join(_FILES)}, and an architecture that is built into transformers."
+            f"{library} cannot load {source} ({str(error).strip().partition(chr(10))[0]}). It "
+            f"needs config.json, model.safetensors, the files of its preprocessor or tokenizer, "
+            f"and an architecture that is built into {library}."
         ) from error
-    if model.main_input_name != "pixel_values":
-        raise UserError(f"{source} does not take images alone. Use a vision model.")
-    # A classifier's file has no pooler. Features never pass through it, so it is left out.
-    if missing := sorted(name for name in loading["missing_keys"] if not _is_pooler(name)):
-        raise UserError(f"{source} lacks the weights {missing[0]}. Use a complete model.")
-    weights = {k: v.numpy() for k, v in sorted(model.state_dict().items()) if not _is_pooler(k)}
-    architecture = json.loads(model.config.to_json_string(use_diff=False), object_hook=_pathless)
-    inputs = _inputs(source, preprocessor)
-    _check_repeats(source, model, inputs["image_size"])
-    return weights, {"architecture": architecture, **inputs}
+    info = {"source": source, library: own} | ({"revision": folder.name} if is_hub else {})
+    description = describe(info, None)
+    assert description
+    check_runs(build(description, {k: torch.from_numpy(v) for k, v in weights.items()}))
+    return weights, info
+
+
+def describe(info: Mapping[str, Any], image_size: int | None) -> BackboneDescription | None:
+    """Of what `fetch` gave, at this size or its own. None for any other weights."""
+    for kind in info.keys() & {"transformers", "timm"}:
+        own = {"kind": kind, "source": info["source"], "digest": info.get("fingerprint")}
+        size = {"image_size": image_size} if image_size and "image_size" in info[kind] else {}
+        return BackboneDescription(**own | info[kind] | size)
+    return None
+
+
+def check_inputs(description: BackboneDescription, is_text: bool) -> None:
+    if description.is_text != is_text:
+        takes, holds = ("images", "text") if is_text else ("text", "images")
+        raise UserError(
+            f"{description.source} is a model of {takes}, but the dataset holds {holds}. "
+            f"Set `weights` to a model of {holds}."
+        )
 
 
 @torch.no_grad()
-def _check_repeats(source: str, model: torch.nn.Module, side: int) -> None:
-    image = torch.linspace(-1, 1, 3 * side**2).view(1, 3, side, side)
+def check_runs(encoder: Encoder) -> int:
+    """The number of its features, after checking that it gives the same ones twice."""
+    source, sample = encoder.description.source, encoder.sample()
     try:
-        first, second = (model.eval()(pixel_values=image).last_hidden_state for _ in range(2))
+        first, second = (encoder.eval()(sample) for _ in range(2))
     except Exception as error:
+        side = encoder.description.image_size
         raise UserError(
-            f"{source} gives no hidden state for an RGB image ({error}). Use another model."
+            f"{source} gives no features for {f'an RGB image of {side} px' if side else 'a text'} "
+            f"({error}). Use an encoder of images alone or of text alone, at a size that it takes."
         ) from error
     if not torch.allclose(first, second, atol=1e-4):
         raise UserError(
             f"{source} gives other features at each call, as masked autoencoders do. "
             "Use another model."
         )
+    return first.shape[1]
+
+
+def _from_timm(folder: Path, config: Mapping[str, Any]) -> Fetched:
+    import timm
+
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    inputs = timm.data.resolve_model_data_config(model)
+    arguments = config.get("model_args", {}) | {"num_classes": 0}
+    if hasattr(model, "dynamic_img_size"):
+        arguments["dynamic_img_size"] = True
+    architecture = {"model_name": config["architecture"], **arguments}
+    architecture["pretrained_cfg"] = {key: model.pretrained_cfg.get(key) for key in _TIMM_INPUTS}
+    colours = {"mean": inputs["mean"], "deviation": inputs["std"]}
+    own = {"architecture": architecture, "image_size": inputs["input_size"][-1], **colours}
+    return _arrays(model), own
+
+
+def _from_transformers(folder: Path) -> Fetched:
+    from transformers import AutoModel, AutoTokenizer
+
+    model, loading = AutoModel.from_pretrained(
+        folder,
+        use_safetensors=True,
+        trust_remote_code=False,
+        dtype=torch.float32,
+        output_loading_info=True,
+    )
+    # A classifier's file has no pooler. Features never pass through it, so it is left out.
+    if missing := sorted(name for name in loading["missing_keys"] if not _is_pooler(name)):
+        raise UserError(f"lacks the weights {missing[0]}. Use a complete model.")
+    config = json.loads(model.config.to_json_string(use_diff=False), object_hook=_pathless)
+    if model.main_input_name == "pixel_values":
+        preprocessor = json.loads((folder / _PREPROCESSOR).read_text(encoding="utf-8-sig"))
+        return _arrays(model), {"architecture": config, **_image_inputs(preprocessor)}
+    if model.main_input_name != "input_ids" or "vision_config" in config:
+        raise UserError("takes neither images alone nor text alone. Use an encoder that does.")
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers made an empty one
+        raise UserError(f"has no tokenizer. Add its {TOKENIZER}.")
+    rules = tokenizer.backend_tokenizer
+    rules.no_padding()
+    rules.no_truncation()
+    positions = getattr(model.config, "max_position_embeddings", None) or _MOST_TOKENS
+    own = {"architecture": config, "max_tokens": min(tokenizer.model_max_length, positions)}
+    return _arrays(model) | {
+        TOKENIZER: np.frombuffer(bytearray(rules.to_str(), "utf-8"), "u1")
+    }, own
+
+
+def _arrays(model: torch.nn.Module) -> dict[str, np.ndarray]:
+    return {k: v.numpy() for k, v in sorted(model.state_dict().items()) if not _is_pooler(k)}
 
 
 def _pathless(config: dict[str, Any]) -> dict[str, Any]:
@@ -81,47 +154,45 @@ def _is_pooler(name: str) -> bool:
     return name.startswith("pooler.")
 
 
-def _inputs(source: str, preprocessor: Mapping[str, Any]) -> dict[str, Any]:
+def _image_inputs(preprocessor: Mapping[str, Any]) -> dict[str, Any]:
     size = preprocessor.get("crop_size") or preprocessor.get("size") or HUB_IMAGE_SIZE
     side = min(filter(None, size.values())) if isinstance(size, dict) else size
     if not preprocessor.get("do_normalize", True):
         return {"image_size": side, "mean": (0, 0, 0), "deviation": (1, 1, 1)}
     if not {"image_mean", "image_std"} <= preprocessor.keys():
-        raise UserError(f"{source}: {_PREPROCESSOR} lacks `image_mean` or `image_std`. Add them.")
+        raise UserError(f"lacks `image_mean` or `image_std` in {_PREPROCESSOR}. Add them.")
     mean, deviation = preprocessor["image_mean"], preprocessor["image_std"]
     return {"image_size": side, "mean": mean, "deviation": deviation}
 
 
-def build(
-    description: BackboneDescription, weights: Mapping[str, Tensor]
-) -> tuple[torch.nn.Module, Callable[[Tensor], list[tuple[Tensor, Tensor]]]]:
-    check_transformers_installed(description.source)
+def build(description: BackboneDescription, weights: Mapping[str, Tensor]) -> Encoder:
+    check_installed(description.kind, description.source)
+    with torch.random.fork_rng(devices=[]):
+        encoder = _blank(description)
+    given = {name: value for name, value in weights.items() if name != TOKENIZER}
+    missing, extra = encoder.model.load_state_dict(given, strict=False)
+    if odd := [name for name in (*missing, *extra) if not _is_pooler(name)]:
+        raise UserError(
+            f"The stored weights of {description.source} do not fit this version of "
+            f"{description.kind} ({odd[0]}). Use the version that fetched them, or delete "
+            "`store/backbones`."
+        )
+    for name in missing:  # unused, but a random one would keep stored models from repeating
+        encoder.model.get_parameter(name).requires_grad_(False).zero_()
+    return encoder
+
+
+def _blank(description: BackboneDescription) -> Encoder:
+    if description.kind == "timm":
+        import timm
+
+        # The description may come from another site, and must not name a file to read.
+        arguments = description.architecture | {"pretrained": False, "checkpoint_path": None}
+        if not timm.is_model(name := arguments["model_name"]) or ":" in name:
+            raise UserError(f"This version of timm has no {name}. Upgrade it.")
+        return TimmEncoder(timm.create_model(**arguments), description)
     from transformers import AutoConfig, AutoModel
 
     config = AutoConfig.for_model(**description.architecture)
     model = AutoModel.from_config(config, trust_remote_code=False)
-    missing, extra = model.load_state_dict(weights, strict=False)
-    if odd := [name for name in (*missing, *extra) if not _is_pooler(name)]:
-        raise UserError(
-            f"The stored weights of {description.source} do not fit this version of transformers "
-            f"({odd[0]}). Use the version that fetched them, or delete `store/backbones`."
-        )
-    options = {"output_hidden_states": True}
-    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
-        options["interpolate_pos_encoding"] = True
-
-    def depths(inputs: Tensor) -> list[tuple[Tensor, Tensor]]:
-        output = model(pixel_values=inputs, **options)
-        states = [output.last_hidden_state, *reversed(output.hidden_states[1:-1])]
-        return [_vector_and_map(state) for state in states]
-
-    return model, depths
-
-
-def _vector_and_map(state: Tensor) -> tuple[Tensor, Tensor]:
-    """The vector is the class token where there is one, and otherwise the map's mean."""
-    if state.dim() == 4:
-        return state.mean((2, 3)), state
-    side = math.isqrt(state.shape[1])
-    maps = state[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
-    return state[:, 0] if state.shape[1] > side**2 else maps.mean((2, 3)), maps
+    return (TextEncoder if description.is_text else ImageEncoder)(model, description)

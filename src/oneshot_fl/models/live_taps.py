@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from oneshot_fl.models.layers import linear
+from oneshot_fl.models.networks import Network
 from oneshot_fl.models.resnet import ResNet
 
 
@@ -59,8 +60,9 @@ def use_live_taps(model: ResNet) -> None:
 
 
 def full_weights(model: nn.Module, state: dict[str, Tensor] | None = None) -> dict[str, Tensor]:
-    """The model's state, or an earlier one, as a stock ResNet's state dict on the CPU."""
-    weights = {name: value.cpu() for name, value in (state or model.state_dict()).items()}
+    """The model's trained state, or an earlier one, as a stock ResNet's state dict on the CPU."""
+    state = state or (model.trained_state() if isinstance(model, Network) else model.state_dict())
+    weights = {name: value.cpu() for name, value in state.items()}
     for name, module in model.named_modules():
         if isinstance(module, LiveTaps):
             scale = weights.pop(f"{name}.idle_scale")

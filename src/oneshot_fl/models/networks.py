@@ -1,9 +1,10 @@
 """`Network`, the base of every model; the models other than ResNets; and how to measure one."""
 
 import math
+from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,27 @@ class Network(nn.Module):
     classes: int
     input_shape: InputShape
     is_plugin = False
+    fixed: frozenset[str] = frozenset()
+    """The names in its state that every party has from the start. They are not stored or sent."""
+    in_evaluation: tuple[nn.Module, ...] = ()
+    """The modules that stay in evaluation mode while the others train."""
+
+    def fix(self, *modules: nn.Module) -> None:
+        """Freeze these. From now on, only the parameters that train are stored and sent."""
+        for module in modules:
+            module.requires_grad_(False)
+        state = self.state_dict(keep_vars=True)
+        self.fixed = frozenset(name for name, value in state.items() if not value.requires_grad)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.in_evaluation:
+            module.training = False
+        return self
+
+    def trained_state(self) -> dict[str, Tensor]:
+        """Its state dict, less what is `fixed`."""
+        return {name: value for name, value in self.state_dict().items() if name not in self.fixed}
 
     @property
     def image_size(self) -> int:
@@ -127,7 +149,8 @@ class PluginModel(Network):
             torch.default_generator.manual_seed(seed)
             network = call_with(build, **offered)
             if isinstance(network, nn.Module):  # this first call also sizes any lazy layer
-                logits, self._linear = _traced(network, torch.zeros(2, *shape))
+                linear = [each for each in network.modules() if isinstance(each, nn.Linear)]
+                logits, self._linear = traced(network, torch.zeros(2, *shape), linear)
         if not isinstance(network, nn.Module) or getattr(logits, "shape", None) != (2, classes):
             raise UserError(
                 f"The model `{settings.model}` must be a torch.nn.Module that maps "
@@ -149,11 +172,13 @@ class PluginModel(Network):
         return self._linear[-1]
 
 
-def _traced(network: nn.Module, images: Tensor) -> tuple[Tensor, list[nn.Linear]]:
-    """The output, and the linear layers that the images passed through, in that order."""
+def traced(
+    network: nn.Module, images: Tensor, layers: Iterable[nn.Module]
+) -> tuple[Tensor, list[Any]]:
+    """The output, and those of the layers that the images passed through, in that order."""
     passed: list[Any] = []
     with ExitStack() as hooks:
-        for layer in (module for module in network.modules() if isinstance(module, nn.Linear)):
+        for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: passed.append(m)))
         return network.eval()(images), passed
 

@@ -19,6 +19,7 @@ from oneshot_fl.models.architectures import (
 )
 
 FORWARD_AND_BACK = 3  # a backward pass costs about two forward ones
+PASSES = {"full": FORWARD_AND_BACK, "lora": 2, "classifier": 1}  # fixed weights take no gradient
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ class ModelSizes:
     @property
     def per_sample(self) -> list[int]:
         """Each client's multiply-adds for one sample, over all its epochs."""
-        passes = FORWARD_AND_BACK * self.settings.training.epochs
+        passes = PASSES[self.settings.model.finetune] * self.settings.training.epochs
         return [passes * size.multiply_adds for size in self.clients]
 
 

@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from oneshot_fl.config.checks import check_holdout
 from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.config.plugins import arguments_of
-from oneshot_fl.config.registry import PLUGINS, RESNETS, is_own_model
+from oneshot_fl.config.registry import FROM_WEIGHTS, PLUGINS, RESNETS, is_own_model
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.aggregator import train_aggregator
+from oneshot_fl.stages.global_model import train_global_model
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.method import Method
 
 _IMAGE_KEYS = ("image_size", "augment", "normalize", "weights", "spurious_clients", "corruption")
+_UNEVEN_STEPS = ("optimizer", "momentum", "layer_lr_decay", "classifier_lr_factor")
+_LAYER_KEYS = ("freeze", "layer_lr_decay", "layer_weight_decay")
 
 
 def check_precision(will_run: Iterable[Job], device: str) -> None:
@@ -30,16 +33,18 @@ def check_model(method: Method, run: RunSettings) -> None:
     name, model, needs = method.name, run.model.model, method.needs
     if "resnet" in needs and model not in RESNETS:
         raise UserError(f"`{name}` looks inside a ResNet, and model is {model}. Use a ResNet.")
+    if run.model.builds_on_weights and method.uses("finetune") and not is_own_model(model):
+        _check_fine_tuning(method, run)
     if is_own_model(model):
-        for key in run.differing("weights", "freeze", "layer_lr_decay", "layer_weight_decay"):
+        for key in run.differing("weights", "finetune", "classifier_lr_factor", *_LAYER_KEYS):
             raise UserError(
                 f"`{key}` is set, but it knows only the layers of the built-in models, and "
                 f"model is {model}. Unset it. Your model's function may load or freeze weights."
             )
-    elif model not in RESNETS and run.model.weights != "random":
+    elif model not in (*RESNETS, FROM_WEIGHTS) and run.model.weights != "random":
         raise UserError(
             f"weights is {run.model.weights}, but only a ResNet can start from pre-trained "
-            f"weights, and model is {model}. Use `weights: random`, or a ResNet."
+            f"weights, and model is {model}. Use `weights: random`, a ResNet or `from_weights`."
         )
     elif "batch_norm" in needs and (
         model in ("lenet", "mlp") or (model in RESNETS and run.model.norm != "batch")
@@ -55,6 +60,31 @@ def check_model(method: Method, run: RunSettings) -> None:
             f"`{name}` needs one architecture for all clients, as it averages or shares their "
             "weights, but model is mixed. Use one model, or a method that takes any."
         )
+
+
+def _check_fine_tuning(method: Method, run: RunSettings) -> None:
+    name, model, finetune = method.name, run.model, run.model.finetune
+    is_whole = model.model == FROM_WEIGHTS
+    cause = f"model is {FROM_WEIGHTS}" if is_whole else f"finetune is {finetune}"
+    if model.weights == "random" and not is_whole:
+        raise UserError(f"{cause}, which needs pre-trained weights. Set `weights`.")
+    if "resnet" in method.needs:
+        raise UserError(f"`{name}` trains whole ResNets, but {cause}. Use `finetune: full`.")
+    if "batch_norm" in method.needs or model.norm == "batch":
+        what = f"`{name}`" if "batch_norm" in method.needs else "`norm: batch`"
+        raise UserError(
+            f"{what} needs BatchNorm layers that learn statistics, but {cause}, which keeps the "
+            "pre-trained ones. Leave it out, or use a ResNet with `finetune: full`."
+        )
+    if finetune == "lora" and method.stage is train_global_model and method.uses("clients"):
+        raise UserError(
+            f"`{name}` trains its clients itself, and would average LoRA's factors, which is not "
+            "the mean of their updates. Give it another `finetune`, under `special_cases`."
+        )
+    for key in run.differing(*_LAYER_KEYS, "rescale") if is_whole else run.differing("freeze"):
+        raise UserError(f"`{key}` is set, but {cause}, which it does not work with. Unset it.")
+    if is_whole and run.training.normalize != "none":
+        raise UserError(f"`normalize` is set, but {cause}, which has its own. Unset it.")
 
 
 def check_client_training(method: Method, used: RunSettings) -> None:
@@ -73,7 +103,7 @@ def check_client_training(method: Method, used: RunSettings) -> None:
             f"soup_members is {members}, but epochs is {epochs}, and each member needs "
             "one. Raise `epochs`, or use fewer members."
         )
-    for key in used.differing("optimizer", "momentum", "layer_lr_decay") if members else ():
+    for key in used.differing(*_UNEVEN_STEPS) if members else ():
         raise UserError(
             f"`{key}` is set, but a soup's distance terms take plain steps at `lr`, and would "
             "be out of balance. Unset it, or `soup_members`."

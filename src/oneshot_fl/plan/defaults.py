@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from oneshot_fl.config.heads import DEFAULT_BACKBONE
 from oneshot_fl.config.keys import DEFAULTS, Values, checked_all
-from oneshot_fl.config.registry import PARTITION_KEYS
+from oneshot_fl.config.registry import FROM_WEIGHTS, PARTITION_KEYS
 from oneshot_fl.config.resolve import ADAM_LR, pretraining_settings
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.run_settings import RunSettings
@@ -18,7 +18,9 @@ from oneshot_fl.stages.method import METHODS, Method
 from oneshot_fl.stages.sources import holds_vectors
 
 _NEEDED: dict[str, Values] = {"same_start": {"same_init": True}, "batch_norm": {"norm": "batch"}}
-_ADAM_FINE_TUNING_LR = 1e-4
+_ADAM_FINE_TUNING_LR = {"full": 1e-4, "lora": 1e-3, "classifier": 1e-2}
+_FINE_TUNING: Values = {"optimizer": "adamw", "schedule": "linear", "batch_size": 32, "epochs": 3}
+"""The recipe of `from_weights`, and of a ResNet that trains only in part."""
 
 
 def shared_needs(methods: Iterable[Method]) -> dict[str, Method]:
@@ -45,13 +47,17 @@ class Defaults:
             stated = RunSettings({"model": "mlp"} | stated)
         elif "backbone" in method.needs and "weights" not in given:
             stated = stated.changed(**_default_backbone(stated.model.model))
-        run = RunSettings(DEFAULTS | dict(method.defaults) | self._start(stated) | stated)
+        start = self._start(stated) | (_FINE_TUNING if stated.model.builds_on_weights else {})
+        run = RunSettings(DEFAULTS | dict(method.defaults) | start | stated)
         if (named := self._own_clients(stated)) and not _against(stated, named):
             run = run.changed(partition="natural")
         rate = "lr" if method.uses("lr") else f"{method.name}.lr"  # as with several rounds
         if run.training.optimizer != "sgd" and rate in DEFAULTS and rate not in stated:
             is_random = run.model.weights == "random"
-            run = run.changed(**{rate: ADAM_LR if is_random else _ADAM_FINE_TUNING_LR})
+            lr = ADAM_LR if is_random else _ADAM_FINE_TUNING_LR[run.model.finetune]
+            run = run.changed(**{rate: lr})
+        if run.model.builds_on_weights and "classifier_lr_factor" not in stated:
+            run = run.changed(classifier_lr_factor=_classifier_lr_factor(run, rate))
         return run
 
     def notes(self, given: Values, used: Values) -> Iterator[str]:
@@ -83,6 +89,8 @@ class Defaults:
     def _start(self, stated: RunSettings) -> Values:
         """Pre-trained weights keep the architecture, norms and normalisation that they had."""
         source, config = stated.model.weights, self.config
+        if stated.model.model == FROM_WEIGHTS:
+            return {"normalize": "none"}  # the network does it
         if source == "random":
             return {}
         if source == "imagenet":
@@ -101,6 +109,13 @@ class Defaults:
 
 def _method(given: Values) -> Method:
     return METHODS[RunSettings(given).role.method]
+
+
+def _classifier_lr_factor(run: RunSettings, rate: str) -> float:
+    """A new classifier has all to learn, so under Adam it trains as fast as it would alone."""
+    if run.training.optimizer == "sgd" or run.model.finetune == "classifier" or rate not in run:
+        return 1.0
+    return max(1.0, round(_ADAM_FINE_TUNING_LR["classifier"] / run[rate], 2))
 
 
 def _default_backbone(model: str) -> Values:

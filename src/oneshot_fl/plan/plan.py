@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
+from oneshot_fl.config.registry import FROM_WEIGHTS
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.weights import PRETRAINED, weights_kind
 from oneshot_fl.methods import METHODS
@@ -137,5 +138,6 @@ def _with_start(run: Planner) -> Planner:
         return replace(run, settings=settings.without({"pretraining"}), start={"weights": job})
     if source := run.jobs.weights_source(settings.model.weights):
         run = run.changed(weights=f"file:{source.get('identity', source['digest'])}")
-    stage = fetch_weights if "model" in settings else fetch_backbone
+    is_resnet = "model" in settings and settings.model.model != FROM_WEIGHTS
+    stage = fetch_weights if is_resnet else fetch_backbone
     return replace(run, start={"weights": stage.plan(run, source)})

@@ -132,7 +132,7 @@ def contribute(
             note(f"Warning: δ should be well below 1 / {len(kept):,} images. Lower `--delta`.")
 
         weights, info = fetch_backbone(backbone, shape.model)
-        size = size or (None if "transformers" in info else RESNET_IMAGE_SIZE)
+        size = size or (None if is_transformers_model(backbone) else RESNET_IMAGE_SIZE)
         description = describe_backbone(RunSettings(shape.model_dump(), image_size=size), info)
         shared = {"backbone": description, "features": features, "unit_length": bool(privacy)}
         recipe = Recipe.model_validate(shared | {"seed": 0, "stored_size": description.image_size})

@@ -27,12 +27,14 @@ def start_device(device: str) -> torch.device:
 
 
 def fetch_backbone(source: str, model: str) -> tuple[Arrays, dict[str, Any]]:
-    """As the workflow would store it, so that both give it one fingerprint."""
+    """As the workflow would store it, so that both give it one fingerprint.
+
+    `model` is the ResNet that it must fit, if it is one. Empty: it brings its own architecture.
+    """
     if weights_kind(source) == "random":
         return {}, {}
-    if is_transformers_model(source):
-        weights, described = hub_backbones.fetch(source)
-        info = {"source": source, "transformers": described}
+    if is_transformers_model(source) or (not model and weights_kind(source) == "hub"):
+        weights, info = hub_backbones.fetch(source)
     else:
         weights, info = stored_form(source, fetch(source, model))
     return weights, info | {"fingerprint": fingerprint(weights)}

@@ -10,15 +10,17 @@ import numpy as np
 import torch
 
 from oneshot_fl.config.plugins import arguments_of
-from oneshot_fl.config.registry import is_own_model
+from oneshot_fl.config.registry import FROM_WEIGHTS, is_own_model
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.data.encoding import Encoding, how_to_encode
 from oneshot_fl.data.partition import uploading
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.fedov import log_votes
-from oneshot_fl.models.architectures import InputShape, client_model
-from oneshot_fl.models.build import load_weights, model_to_load
+from oneshot_fl.models.architectures import InputShape, client_model, shape_of
+from oneshot_fl.models.build import load_weights, model_to_load, starting_model
+from oneshot_fl.models.finetuning import merged, restored
+from oneshot_fl.models.networks import Network
 from oneshot_fl.sites.classifier import Classifier, network_scores
 from oneshot_fl.sites.files import find_result, open_stored
 from oneshot_fl.sites.graphs import (
@@ -66,23 +68,31 @@ def _network(stored: Result, device: torch.device) -> Classifier:
         raise UserError(f"{stored.path} has the model `{name}`. Give its `--plugin`.")
 
     side, vectors = settings.data.image_size or 0, None
+    if settings.model.model == FROM_WEIGHTS:  # it enlarges images from the side that they had
+        side = _dataset_of(stored)["test_images"].shape[1]
     inputs: int | InputShape = side
     if not side:
-        vectors = _encoding_behind(stored)
+        vectors = how_to_encode(_dataset_of(stored).info)
         inputs = (Encoding.from_info(vectors["encoding"]).width,)
 
-    def blank(client: int | None) -> torch.nn.Module:
+    def blank(client: int | None) -> Network:
         shape = settings.changed(model=client_model(settings.model.model, client)).model
         outputs = len(classes) + settings.role.extra_outputs
-        return model_to_load(shape, outputs, inputs)
+        if not shape.builds_on_weights:
+            return model_to_load(shape, outputs, inputs)
+        draw, size = np.random.default_rng(0), settings.data.image_size  # what it draws is stored
+        return starting_model(shape, outputs, shape_of(inputs), draw, _backbone_of(stored), size)
 
     weights = stored.under("")
     if (method := METHODS.get(settings.role.method)) and method.load:
         offered = {"weights": on_device(weights, torch.device("cpu")), "stored": stored}
-        models = [blank(client) for client in uploading(settings)]
+        models = [merged(blank(client)) for client in uploading(settings)]
         network = method.server.call(
-            method.load, settings, models=models, student=blank(None), **offered
+            method.load, settings, models=models, student=merged(blank(None)), **offered
         )
+    elif settings.model.builds_on_weights:
+        network = restored(blank(settings.role.client), weights)
+        weights = {name: value.numpy() for name, value in network.state_dict().items()}
     else:
         network = blank(settings.role.client)
     if differing := network.state_dict().keys() ^ weights.keys():
@@ -112,13 +122,24 @@ def dataset_behind(file: Path) -> Result | None:
     return find_result(result_file, stages, fingerprint, **_same_table(settings_of(result)))
 
 
-def _encoding_behind(weights: Result) -> dict[str, Any]:
+def _backbone_of(weights: Result) -> Result:
+    beside, stages = weights.path.with_name(RESULT), ("weights", "backbones", "pretrained")
+    digest = open_stored(beside).info["weights_digest"] if beside.exists() else ""
+    if not (backbone := find_result(beside, stages, digest)):
+        raise UserError(
+            f"{weights.path} holds only what was trained, and the pre-trained weights are not in "
+            "its store. Keep the model's folder in its `results_dir`."
+        )
+    return backbone
+
+
+def _dataset_of(weights: Result) -> Result:
     if not (dataset := dataset_behind(weights.path)):
         raise UserError(
             f"{weights.path} needs the scaling of its dataset, which is not in its store. Keep "
             "the model's folder in its `results_dir`."
         )
-    return how_to_encode(dataset.info)
+    return dataset
 
 
 def _ensemble(folder: Path, device: torch.device) -> Classifier:

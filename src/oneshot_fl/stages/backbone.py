@@ -1,7 +1,6 @@
-"""Fetches a transformers model."""
+"""Fetches a model of transformers or timm, once for heads and clients alike."""
 
 from oneshot_fl.config.identity import model_slug, result_name
-from oneshot_fl.config.settings import BACKBONE_KEYS
 from oneshot_fl.stages.cost import HUB_BACKBONE, Cost
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
@@ -10,7 +9,7 @@ from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner, source: dict[str, str]) -> Job:
-    settings = run.only(BACKBONE_KEYS)
+    settings = run.only({"weights"})
     name = result_name(settings, model_slug(settings))
     return run.add(fetch_backbone, name, settings, {}, source=source)
 
@@ -23,6 +22,4 @@ def _cost(job: Job, device: str) -> Cost:
 def fetch_backbone(job: Job, resume: Resume) -> Product:
     from oneshot_fl.models.hub_backbones import fetch
 
-    source = job.source.get("path", job.settings.model.weights)
-    weights, described = fetch(source)
-    return Product(weights, {"source": source, "transformers": described})
+    return Product(*fetch(job.source.get("path", job.settings.model.weights)))

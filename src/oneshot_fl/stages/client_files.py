@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.models.build import load_weights, model_to_load
 from oneshot_fl.models.networks import Network
 from oneshot_fl.stages.job import Job
 from oneshot_fl.store.results import Result
@@ -20,10 +19,7 @@ def client_models(job: Job, name: str, federation: Federation) -> list[Network]:
             f"Restore it, or delete {gone[0].parents[1]} to train these clients again."
         )
     clients = [job.client] if job.is_per_client else federation.uploading
-    size = federation.outputs, federation.input_shape
     return [
-        load_weights(
-            model_to_load(federation.model_settings(client), *size), Result(path).under("")
-        )
+        federation.stored_model(client, Result(path).under(""))
         for client, path in zip(clients, paths, strict=False)
     ]

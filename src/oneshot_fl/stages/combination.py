@@ -19,7 +19,8 @@ def _plan(run: Planner) -> Job:
     inputs |= compute_upload.plan(run)
     if run.method.unlabelled:
         own = run.method.server.call(run.method.unlabelled, run.settings)
-        other = run.jobs.with_content(run.only({"image_size"}).changed(**own, test_size=None))
+        size = run.as_stored().only({"image_size"})
+        other = run.jobs.with_content(size.changed(**own, test_size=None))
         inputs["unlabelled"] = prepare_dataset.plan(replace(run, settings=other))
         if digest := other.role.dataset_digest:
             return run.add_last(inputs, unlabelled_dataset_digest=digest)
@@ -78,9 +79,12 @@ def combine_models(job: Job, resume: Resume) -> Product:
         channels=federation.channels,
         uploads=sent,
         extra_outputs=federation.outputs - federation.classes,
+        _start=federation.shared_start,
     )
     outcome, info = call_method(job, server, resume=resume), with_time_of(*clients, *uploads)
     info["devices"] += resume.devices
+    if job.settings.model.builds_on_weights and not job.method.load:
+        outcome = replace(outcome, weights=federation.beyond_backbone(outcome.weights))
     return as_product(
         job, outcome, federation.split["class_counts"][federation.uploading], {}, info
     )

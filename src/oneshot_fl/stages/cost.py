@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from oneshot_fl.config.datasets import BUILT_IN, OWN_DATASET, DatasetFacts
-from oneshot_fl.config.registry import is_own_model
+from oneshot_fl.config.heads import HUB_IMAGE_SIZE
+from oneshot_fl.config.registry import FROM_WEIGHTS, is_own_model
 from oneshot_fl.models.architectures import shape_of
-from oneshot_fl.models.sizes import Layer, Shape, Size, layers_of, model_size
+from oneshot_fl.models.sizes import PASSES, Layer, Shape, Size, layers_of, model_size
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.method import Step
 
@@ -22,6 +23,8 @@ START_SECONDS = 3
 PROCESS_BYTES = 3e9  # Python, torch and CUDA
 # A Hub model's shape is unknown until it is fetched, so plans assume ViT-B/16 at 224 px.
 HUB_BACKBONE, HUB_FEATURES = Size(parameters=86_000_000, multiply_adds=17_500_000_000), 768
+HUB_ACTIVATIONS, HUB_LAYERS = 16_000_000, 74
+_TRAINED_SHARE = {"full": 1, "lora": 0.02, "classifier": 0.002}  # of the weights, roughly
 BASIS = {
     "cuda": "the report's own times (2.5 hours per ResNet-18 federation, 4 per ResNet-50), and "
     f"{GPU_FLOPS / 1e12:.0f} TFLOP/s for larger steps; not measured with this code on a GPU",
@@ -88,7 +91,8 @@ class Workload:
 
     def __init__(self, job: Job) -> None:
         self.job, self.settings = job, (run := job.settings)
-        source, self.is_own_model = _source_behind(job), is_own_model(run.model.model)
+        source, self.is_from_weights = _source_behind(job), run.model.model == FROM_WEIGHTS
+        self.is_own_model = is_own_model(run.model.model) or self.is_from_weights
         facts, vectors = BUILT_IN.get(run.data.dataset, OWN_DATASET), source.get("vectors")
         if sizes := vectors or source.get("sizes"):
             facts = DatasetFacts(sizes["train"], sizes["test"], sizes["classes"])
@@ -104,6 +108,9 @@ class Workload:
         )
         self.held = self.train * run.split.holdout
         side = run.data.image_size or facts.image_size
+        if self.is_from_weights:  # it enlarges the images batch by batch
+            own = facts.image_size if run.data.dataset in BUILT_IN else source.get("side")
+            side = min(run.data.image_size or HUB_IMAGE_SIZE, own or HUB_IMAGE_SIZE)
         self.input_shape = (self.features,) if vectors else shape_of(side)
         self.pixel_bytes = math.prod(self.input_shape) * (self.train + self.test)
         self.pixel_bytes *= 4 if vectors else 1
@@ -122,7 +129,11 @@ class Workload:
 
     @cached_property
     def size(self) -> Size:
-        return model_size(self.shape)
+        if not self.is_from_weights:
+            return model_size(self.shape)
+        area = ((self.settings.data.image_size or HUB_IMAGE_SIZE) / HUB_IMAGE_SIZE) ** 2
+        work, held = (round(area * each) for each in (HUB_BACKBONE.multiply_adds, HUB_ACTIVATIONS))
+        return Size(HUB_BACKBONE.parameters, work, held, HUB_LAYERS)
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -160,11 +171,13 @@ class Workload:
 
     def training(self, trained: float, scored: float, stored_models: int = 1) -> Work:
         """One model learns from `trained` images, and predicts `scored`."""
+        finetune = self.settings.model.finetune
         batch, soup = self.settings.training.batch_size, self.settings.one_shot.soup_members
-        multiply_adds = self.size.multiply_adds * (3 * trained + scored)
+        multiply_adds = self.size.multiply_adds * (PASSES[finetune] * trained + scored)
         activations = self.size.activations * batch
         models = 12 + 3 * soup + 2 * (self.settings.training.optimizer != "sgd")
-        work = multiply_adds, trained / batch, activations, models, stored_models
+        stored = stored_models * _TRAINED_SHARE[finetune]
+        work = multiply_adds, trained / batch, activations, models, stored
         samples = int(self.train - self.held) // self.clients if self.is_counted else 1
         needs = self.models(1) + self.step(min(batch, samples), "batch_size")
         return Work(*work, is_graphed=not (soup or self.settings.role.loss), needs=needs)

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-import torch
-
-from oneshot_fl.config.registry import is_own_model
-from oneshot_fl.models.build import model_to_load
+from oneshot_fl.config.registry import FROM_WEIGHTS, is_own_model
 from oneshot_fl.models.networks import measured_size
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.validation import data_of
@@ -30,10 +27,10 @@ def starting_weights(earlier: Result) -> dict[str, Any]:
 def describe_federation(federation: Federation, client: int | None = None) -> dict[str, Any]:
     weights = federation.weights.info if federation.weights else {}
     own, sent = {}, federation.dataset.info.get("encoding_bytes")
-    if sent or is_own_model(federation.settings.model.model):  # the settings do not give its size
-        model = model_to_load(federation.settings.model, federation.outputs, federation.input_shape)
-        device = next(model.parameters(), torch.empty(0)).device
-        own["model_size"] = vars(measured_size(model, federation.input_shape, device))
+    name = federation.settings.model.model
+    if sent or is_own_model(name) or name == FROM_WEIGHTS:  # the settings do not give its size
+        model = federation.starting_model(None)
+        own["model_size"] = vars(measured_size(model, federation.input_shape))
     return own | {
         "classes": federation.dataset.info["classes"],
         "encoding_bytes": sent,
@@ -43,6 +40,7 @@ def describe_federation(federation: Federation, client: int | None = None) -> di
         "model_bytes": federation.model_bytes(client),
         "weights_source": weights.get("source", "random"),
         "weights_digest": weights.get("fingerprint"),
+        "weights_revision": weights.get("revision"),
         "warnings": weights.get("notes"),
         "devices": [],  # the runner fills in its own
     }

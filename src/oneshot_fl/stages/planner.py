@@ -6,8 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from oneshot_fl.config.datasets import BUILT_IN
+from oneshot_fl.config.heads import HUB_IMAGE_SIZE
 from oneshot_fl.config.identity import digest, run_name
-from oneshot_fl.config.registry import BUILT_IN_MODULES, PLUGINS
+from oneshot_fl.config.registry import BUILT_IN_MODULES, FROM_WEIGHTS, PLUGINS
 from oneshot_fl.config.revisions import Code
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.run_settings import RunSettings
@@ -56,6 +58,19 @@ class Planner:
 
     def changed(self, **values: Any) -> Self:
         return replace(self, settings=self.settings.changed(**values))
+
+    def with_stored_side(self) -> Self:
+        """For a network that enlarges images batch by batch. CIFAR-10 at 224 px would take 9 GB."""
+        side, dataset = self.settings.data.image_size or HUB_IMAGE_SIZE, self.settings.data.dataset
+        if dataset in BUILT_IN:
+            return self.changed(image_size=min(side, BUILT_IN[dataset].image_size))
+        own = max(self.jobs.dataset_source(dataset).get("side") or side, 16)
+        return self.changed(image_size=min(side, own))
+
+    def as_stored(self) -> Self:
+        """With the `image_size` of its clients' dataset, which `from_weights` resizes itself."""
+        resizes = self.settings.model.model == FROM_WEIGHTS and "image_size" in self.settings
+        return self.with_stored_side() if resizes else self
 
     def only(self, keys: Set[str]) -> RunSettings:
         """These settings, and the dataset's content if its name is among them."""

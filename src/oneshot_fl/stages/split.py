@@ -23,6 +23,7 @@ from oneshot_fl.store.resume import Resume
 
 def _plan(run: Planner) -> Inputs:
     """The `dataset` and its `split`, as the clients have them."""
+    run = run.as_stored()
     # Pooled training uses none of these three, and gets one client that holds everything.
     whole = {"clients": 1, "partition": DEFAULTS["partition"], "alpha": DEFAULTS["alpha"]}
     settings = RunSettings(whole | run.only(SPLIT_KEYS - SKEW_KEYS))

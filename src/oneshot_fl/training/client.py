@@ -100,7 +100,7 @@ def train_alone(
 
     # All that the epochs change is in tensors, so that `resume` can save it at any step.
     checkpoints = checkpoint_epochs(settings)
-    weights = trainer.model.state_dict()
+    weights = trainer.model.trained_state()
     best = {name: value.clone() for name, value in weights.items()}
     epochs_done, best_epoch = torch.tensor(0), torch.tensor(0)
     losses, accuracies = torch.zeros(2, settings.epochs, dtype=torch.float64)
@@ -119,7 +119,7 @@ def train_alone(
     progress = Progress("epoch", settings.epochs)
     for epoch in range(int(epochs_done) + 1, settings.epochs + 1):
         client.epoch.fill_(epoch - 1)
-        lr = scheduled(settings.lr, settings.schedule, epoch - 1, settings.epochs)
+        lr = partial(scheduled, settings.lr, settings.schedule, epoch - 1, settings.epochs)
         order = federation.batch_order(index, epoch - 1)
         loss = float(trainer.train_epoch(samples, lr, order, resume.save_if_due))
         losses[epoch - 1] = check_finite(loss, f"the loss in epoch {epoch}", "lr")
@@ -143,7 +143,7 @@ def train_alone(
     check_finite(float(logits["test"].abs().max()), "the largest logit", "lr")
     save_weights("final", full_weights(trainer.model))
     save_weights("best_local", full_weights(trainer.model, best))
-    trainer.model.load_state_dict(best)
+    trainer.model.load_state_dict(best, strict=False)
     for part, images in scored.items():
         record[f"best_local/{part}"] = (
             logits[part][checkpoints.index(int(best_epoch))]

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from oneshot_fl.config.registry import RESNETS, is_own_model
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.partition import VALIDATING, uploading
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.stamps import draw_stamps, stamped
+from oneshot_fl.errors import UserError
 from oneshot_fl.models.architectures import InputShape, client_model, shape_of, side_of
-from oneshot_fl.models.build import build_model, draw_defaults, model_to_load
-from oneshot_fl.models.networks import Network, PluginModel
-from oneshot_fl.store.results import Result
+from oneshot_fl.models.build import load_weights, model_to_load, starting_model
+from oneshot_fl.models.finetuning import merged, restored
+from oneshot_fl.models.networks import Network
+from oneshot_fl.store.results import Arrays, Result
 from oneshot_fl.training.loop import Trainer
 
 
@@ -119,14 +120,33 @@ class Federation:
             draw = generator(seed, "server weights")
         else:
             draw = generator(seed, Stream.INITIAL_WEIGHTS, 0 if settings.same_init else client)
-        if is_own_model(settings.model):
-            return PluginModel(settings, self.outputs, self.input_shape, int(draw.integers(2**63)))
-        if settings.model not in RESNETS:
-            return draw_defaults(model_to_load(settings, self.outputs, self.input_shape), draw)
-        pretrained = None
-        if self.weights is not None:
-            pretrained = {name: torch.from_numpy(self.weights[name]) for name in self.weights.names}
-        return build_model(settings, self.outputs, self.image_size, draw, pretrained)
+        side = self.settings.data.image_size
+        model = starting_model(settings, self.outputs, self.input_shape, draw, self.weights, side)
+        return merged(model) if client is None else model
+
+    def stored_model(self, client: int, stored: Arrays) -> Network:
+        """A client's model as a plain network, from the tensors that it stored."""
+        if (settings := self.model_settings(client)).builds_on_weights:
+            return restored(self.starting_model(client), stored)
+        return load_weights(model_to_load(settings, self.outputs, self.input_shape), stored)
+
+    def shared_start(self) -> Network:
+        """The plain network that every client started from."""
+        if not self.settings.model.same_init:
+            raise UserError(
+                "The method needs the weights that all clients started from, but each drew its "
+                'own. Set `same_init: true`, or register the method with `needs=["same_start"]`.'
+            )
+        return merged(self.starting_model(0))
+
+    def beyond_backbone(self, weights: Arrays) -> dict[str, np.ndarray]:
+        """A server's model, less the pre-trained tensors that it left as they were."""
+        start = self.starting_model(None).state_dict()
+        return {
+            name: value
+            for name, value in weights.items()
+            if name.startswith("fc.") or not np.array_equal(value, start.get(name, ()))
+        }
 
     def trainer(self, client: int = 0, *, live_taps: bool = True) -> Trainer:
         """A trainer that holds this client's starting model."""
@@ -134,6 +154,11 @@ class Federation:
         return Trainer(model, step, self.device, live_taps=live_taps)
 
     def model_bytes(self, client: int | None = None) -> int:
-        """What sending one model costs: its parameters and statistics, in fp32."""
-        model = model_to_load(self.model_settings(client), self.outputs, self.input_shape)
-        return sum(v.nbytes for v in model.state_dict().values() if v.is_floating_point())
+        """What sending one model costs: the parameters and statistics that train, in fp32."""
+        if (settings := self.model_settings(client)).builds_on_weights:
+            model = self.starting_model(client or 0)
+        else:
+            model = model_to_load(settings, self.outputs, self.input_shape)
+        frozen = {name for name, value in model.named_parameters() if not value.requires_grad}
+        sent = (value for name, value in model.trained_state().items() if name not in frozen)
+        return sum(value.nbytes for value in sent if value.is_floating_point())

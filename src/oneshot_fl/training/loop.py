@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ from oneshot_fl.training.replay import Step, replayed
 Function = Callable[[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Of a batch's logits and labels."""
+Rate = float | Callable[[float], float]
+"""A number, or a function of the part of the epoch that is done."""
 Objective = Callable[[Tensor, Tensor], Tensor]
 """Of a batch's inputs and labels. It runs the model itself, and may be a module."""
 
@@ -59,8 +61,9 @@ class Trainer:
         make_objective: Callable[[], Objective] | None = None,
     ) -> None:
         """`make_objective` is called once the model is ready, and its result replaces `loss`."""
-        if live_taps and isinstance(model, ResNet) and _idle_taps_move_alike(settings):
-            use_live_taps(model)
+        is_whole_resnet = isinstance(model, ResNet) and not model.fixed
+        if live_taps and is_whole_resnet and _idle_taps_move_alike(settings):
+            use_live_taps(cast(ResNet, model))
         self.model = placed(model, device)
         self.settings, self.device, self._loss = settings, device, loss
         self._objective = make_objective() if make_objective else None
@@ -71,7 +74,7 @@ class Trainer:
             self.optimizer = SGD(model, settings, nesterov=nesterov, extra=extra)
         else:
             self.optimizer = LayerAdam(model, settings, extra)
-        self._batch_statistics = any(
+        self._batch_statistics = not model.fixed and any(
             isinstance(module, _BatchNorm) and not getattr(module, "frozen", False)
             for module in model.modules()
         )
@@ -86,7 +89,7 @@ class Trainer:
     def train_epoch(
         self,
         images: LabelledInputs,
-        lr: float,
+        lr: Rate,
         generator: np.random.Generator,
         before_step: Callable[[], None] = lambda: None,
     ) -> Tensor:
@@ -101,7 +104,8 @@ class Trainer:
             before_step()
             if seed is not None:  # by position, so that a resumed job draws the same dropout
                 torch.manual_seed(seed + int(self._steps_done))
-            self._step(inputs, labels, lr)
+            part = (int(self._steps_done) + 0.5) / len(sizes)
+            self._step(inputs, labels, lr(part) if callable(lr) else lr)
             self._steps_done += 1
         mean_loss = self._loss_sum / len(images)
         self._loss_sum.zero_()
@@ -124,7 +128,7 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """Live views of all that training changes, even in the middle of an epoch."""
         return {
-            **named("model", self.model.state_dict()),
+            **named("model", self.model.trained_state()),
             **named("objective", {k: v.detach() for k, v in self.objective_state.items()}),
             **self.optimizer.state(),
             "steps_done": torch.from_numpy(self._steps_done),

@@ -15,12 +15,17 @@ from oneshot_fl.models.layers import BatchNorm
 from oneshot_fl.models.networks import Network
 
 COSINE_FLOOR = 0.4  # the report's 0.0025 → 0.001, kept as a ratio so that every layer slows down
+WARM_UP = 0.1
 LARGE = 2**15
 
 
-def scheduled(lr: float, schedule: Schedule, epoch: int, epochs: int) -> float:
+def scheduled(lr: float, schedule: Schedule, epoch: int, epochs: int, part: float = 0.5) -> float:
+    """The rate once this `part` of the epoch is done. Only `linear` changes within an epoch."""
     if schedule == "constant":
         return lr
+    if schedule == "linear":
+        done = (epoch + part) / epochs
+        return lr * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
     floor = COSINE_FLOOR if schedule == "cosine" else 0
     return lr * (floor + (1 - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2)
 
@@ -71,16 +76,18 @@ class SGD:
         groups: dict[tuple[float, float, int | None], ParameterGroup] = {}
         for depth, layer in enumerate(layers[frozen:], frozen):
             lr_factor = settings.layer_lr_decay ** (len(layers) - 1 - depth)
+            lr_factor *= settings.classifier_lr_factor if layer is layers[-1] else 1
             decay = settings.weight_decay * settings.layer_weight_decay**depth
             for parameter in (p for module in layer for p in module.parameters()):
-                if model.is_plugin and not parameter.requires_grad:
+                if not parameter.requires_grad:
                     continue
                 early = parameter.is_cpu and parameter.numel() >= LARGE and not clip
                 key = lr_factor, decay, id(parameter) if early else None
                 group = groups.setdefault(key, ParameterGroup(lr_factor, decay, early))
                 self._add(parameter, group)
+        last = settings.classifier_lr_factor
         for tensor in extra:
-            self._add(tensor, groups.setdefault((1, 0, None), ParameterGroup(1, 0, early=False)))
+            self._add(tensor, groups.setdefault((last, 0, None), ParameterGroup(last, 0, False)))
         self._groups = list(groups.values())
 
     def _add(self, parameter: Tensor, group: ParameterGroup) -> None:

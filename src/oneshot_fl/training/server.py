@@ -157,6 +157,13 @@ class Server:
     uploads: Sequence[Mapping[str, Tensor]] = ()
     """What the method's `upload` returned, for each client. `upload_bytes` includes it."""
     extra_outputs: int = 0
+    _start: Callable[[], Network] | None = None
+
+    @cached_property
+    def start(self) -> Network:
+        """The model that every client started from, frozen. It needs `same_start`."""
+        assert self._start
+        return placed(self._start(), self.device).requires_grad_(False).eval()
 
     @property
     def classes(self) -> int:

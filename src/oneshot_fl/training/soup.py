@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oneshot_fl.config.settings import OneShotSettings, StepSettings
 from oneshot_fl.models.networks import Network
-from oneshot_fl.training.loop import LabelledInputs, Loss, Trainer
+from oneshot_fl.training.loop import LabelledInputs, Loss, Rate, Trainer
 
 
 class SoupTrainer(Trainer):
@@ -47,7 +47,7 @@ class SoupTrainer(Trainer):
     def train_epoch(
         self,
         images: LabelledInputs,
-        lr: float,
+        lr: Rate,
         generator: np.random.Generator,
         before_step: Callable[[], None] = lambda: None,
     ) -> Tensor:

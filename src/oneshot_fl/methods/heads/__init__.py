@@ -5,12 +5,12 @@ from typing import Any
 
 from oneshot_fl.config.checks import check_holdout
 from oneshot_fl.config.heads import RESNET_IMAGE_SIZE, HeadSettings
-from oneshot_fl.config.registry import RESNETS
+from oneshot_fl.config.registry import FROM_WEIGHTS, RESNETS
 from oneshot_fl.config.resolve import resolve_model
 from oneshot_fl.config.root import Config
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.weights import (
-    check_transformers_installed,
+    check_model_source,
     is_transformers_model,
     weights_kind,
 )
@@ -29,7 +29,7 @@ def as_head(name: str) -> dict[str, Any]:
 
 def _resolve(method: str, run: RunSettings, config: Config) -> RunSettings:
     is_vectors, own = holds_vectors(run.data.dataset, config), run.of(method, HeadSettings)
-    if not is_vectors and (model := run.model.model) not in RESNETS:
+    if not is_vectors and (model := run.model.model) not in (*RESNETS, FROM_WEIGHTS):
         raise UserError(f"`{method}` looks inside a ResNet, and model is {model}. Use a ResNet.")
     if not is_vectors and run.model.model == "mixed":
         raise UserError(
@@ -58,8 +58,10 @@ def _resolve(method: str, run: RunSettings, config: Config) -> RunSettings:
     if is_vectors:
         return run.without({"model", "stem", "width", "precision"})
     source = run.model.weights
+    if run.model.model == FROM_WEIGHTS:
+        return resolve_model(run, config).without({"model", "stem", "width"})
     if source not in ("imagenet", *config.pretrained) and is_transformers_model(source):
-        check_transformers_installed(source)
+        check_model_source(source)
         return run.without({"model", "stem", "width"})
     run = resolve_model(run, config)
     if weights_kind(run.model.weights) == "pretrained":

@@ -1,7 +1,6 @@
 """Passes every image through a frozen backbone, once for all seeds and splits."""
 
-from oneshot_fl.config.datasets import BUILT_IN
-from oneshot_fl.config.heads import HUB_IMAGE_SIZE, FeatureSettings
+from oneshot_fl.config.heads import FeatureSettings
 from oneshot_fl.config.identity import model_slug, result_name
 from oneshot_fl.config.settings import BACKBONE_KEYS, DATA_KEYS, SPLIT_KEYS
 from oneshot_fl.data.messages import Progress
@@ -16,19 +15,11 @@ from oneshot_fl.store.resume import Resume
 _RESIZE_SECONDS = 5e-4
 
 
-def _stored_side(run: Planner) -> int:
-    """Small images are enlarged batch by batch. CIFAR-10 at 224 px would take 9 GB."""
-    side, dataset = run.settings.data.image_size or HUB_IMAGE_SIZE, run.settings.data.dataset
-    if dataset in BUILT_IN:
-        return min(side, BUILT_IN[dataset].image_size)
-    return min(side, max(run.jobs.dataset_source(dataset).get("side") or side, 16))
-
-
 def _plan(run: Planner) -> Inputs:
     """The `dataset`, its `split`, and the `features` of each view of any images."""
     if "vectors" in run.jobs.dataset_source(run.settings.data.dataset):
         return partition_dataset.plan(run)
-    data = partition_dataset.plan(run.changed(image_size=_stored_side(run)))
+    data = partition_dataset.plan(run.with_stored_side())
     data_keys = SPLIT_KEYS if data["dataset"] is data["split"] else DATA_KEYS  # if it is skewed
     settings = run.only(data_keys | BACKBONE_KEYS | {"precision"})
     name = result_name(settings, [settings.data.dataset, *model_slug(settings)])

@@ -1,18 +1,48 @@
-"""What the methods share that merge the clients' weights by statistics of their layers.
+"""What the methods share that merge the clients' weights by their changes or their statistics.
 
 This file holds their settings and sizes, which planning reads. The others import torch.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field
 
-from oneshot_fl.config.base import Integer, Section
+from oneshot_fl.config.base import Integer, Real, Section
+from oneshot_fl.config.resolve import resolve_training
+from oneshot_fl.config.root import Config
+from oneshot_fl.config.run_settings import RunSettings
+from oneshot_fl.errors import UserError
+from oneshot_fl.methods.shared.costs import one_model
 from oneshot_fl.models.sizes import Layer
 from oneshot_fl.stages.cost import Need, Work, Workload
 
 COUNT_BYTES = 8  # each upload has the client's number of samples
+
+
+def _from_one_start(run: RunSettings, config: Config) -> RunSettings:
+    if not run.model.same_init:
+        raise UserError(
+            f"`{run.role.method}` adds up the clients' changes to one start, but same_init is "
+            "false. Set it to true, or unset it."
+        )
+    return resolve_training(run, config)
+
+
+TASK_VECTORS: dict[str, Any] = {
+    "gets": "models",
+    "needs": ["one_architecture", "same_start"],
+    "resolve": _from_one_start,
+    "count": one_model,
+}
+"""The arguments of `register_method` for a merge of the clients' changes."""
+
+
+class SumSettings(Section):
+    scale: Real | None = Field(None, gt=0)
+    """The multiple of the summed changes that is added to the start. Unset: one over the number of
+    clients, which gives their mean."""
 
 
 class FisherSettings(Section):

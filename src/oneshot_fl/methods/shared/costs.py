@@ -4,7 +4,7 @@ from typing import Protocol
 
 from oneshot_fl.config.settings import StudentSettings
 from oneshot_fl.methods.shared.settings import PoolSettings, RoundSettings
-from oneshot_fl.models.sizes import FORWARD_AND_BACK, Counted, ModelSizes, Size, linear
+from oneshot_fl.models.sizes import PASSES, Counted, ModelSizes, Size, linear
 from oneshot_fl.stages.cost import Need, Work, Workload
 
 
@@ -27,7 +27,7 @@ def stacked_models(sizes: ModelSizes, settings: HasHiddenLayer) -> Counted:
 
 
 def model_of_rounds(sizes: ModelSizes, settings: RoundSettings) -> Counted:
-    passes = FORWARD_AND_BACK * settings.rounds * settings.local_epochs
+    passes = PASSES[sizes.settings.model.finetune] * settings.rounds * settings.local_epochs
     return sizes.server, [passes * size.multiply_adds for size in sizes.clients]
 
 

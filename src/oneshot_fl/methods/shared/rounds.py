@@ -1,6 +1,7 @@
 """Multi-round training: every client starts each round from the server's model."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ def train_in_rounds(
     clients = [federation.training_set(number) for number in numbers]
     sizes = [len(samples) for samples in clients]
     test_set = federation.test_set()
-    local = {k: v for k, v in trainer.model.state_dict().items() if v.is_floating_point()}
+    local = {k: v for k, v in trainer.model.trained_state().items() if v.is_floating_point()}
     server = {name: value.clone() for name, value in local.items()}
     mean = {name: value.clone() for name, value in local.items()}
     accuracies = torch.zeros(settings.rounds, dtype=torch.float64)
@@ -55,7 +56,7 @@ def train_in_rounds(
         visit, local_epoch = divmod(position, settings.local_epochs)
         round_, client = divmod(visit, len(clients))
         epoch = round_ * settings.local_epochs + local_epoch
-        lr = scheduled(settings.lr, settings.schedule, epoch, epochs)
+        lr = partial(scheduled, settings.lr, settings.schedule, epoch, epochs)
         order = federation.batch_order(numbers[client], epoch)
         loss = trainer.train_epoch(clients[client], lr, order, resume.save_if_due)
         what = f"the loss of client {numbers[client]} in round {round_ + 1}"
