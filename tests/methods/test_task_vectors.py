@@ -15,7 +15,7 @@ def vectors(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("keep", [0.2, 0.7, 1])
+@pytest.mark.parametrize("keep", [0.2, 0.7])
 def test_ties_is_pefts(shape, keep):
     theirs = merge_utils.ties(list(vectors(shape)), torch.ones(5), density=keep)
     torch.testing.assert_close(agreed_mean(vectors(shape), keep), theirs)

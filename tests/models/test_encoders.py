@@ -40,7 +40,7 @@ def test_features_are_timms_for_clients_and_heads(tmp_path, name, arguments):
 
     plain = write_timm(folder := tmp_path / "model", name, **arguments)
     config = timm.data.resolve_model_data_config(plain) | {"input_size": (3, 32, 32), "crop_pct": 1}
-    transform = timm.data.create_transform(**config)
+    transform = timm.data.create_transform(**config | {"interpolation": "bicubic"})
     inputs = torch.stack([transform(Image.fromarray(image)) for image in PIXELS])
     expected = plain.forward_head(plain.forward_features(inputs), pre_logits=True)
     weights, info = hub_backbones.fetch(str(folder))
@@ -65,7 +65,8 @@ def test_a_text_gives_the_mean_of_its_own_tokens_however_it_is_padded(tmp_path):
 
     plain = write_text_encoder(folder := tmp_path / "bert")
     rules = hub_backbones.fetch(str(folder))[0][hub_backbones.TOKENIZER]
-    assert (ids := Tokenizer.from_buffer(rules.tobytes()).encode("A c").ids) == [2, 5, 7, 3]
+    ids = Tokenizer.from_buffer(rules.tobytes()).encode("A c").ids
+    assert ids == [2, 5, 7, 3]
     model = client(folder, (6,))
     ours = model.with_features(torch.tensor([[*ids, -1, -1], [2, 5, 5, 5, 5, 3]]))[1]
     torch.testing.assert_close(ours[0], plain(torch.tensor([ids])).last_hidden_state[0].mean(0))

@@ -5,6 +5,7 @@ import pytest
 import torch
 from backbones import write_resnet, write_transformer
 from digit_files import write_digits
+from federations import run_interrupted
 from pipeline import maker, results, run_plan
 
 from oneshot_fl import api
@@ -87,7 +88,7 @@ def test_lora_updates_merge_as_products(files):
 def test_the_other_families_take_such_clients(files):
     methods = ["central", "gaussian_head", "fedsra", "regmean", "fisher_merge", "ties", "dare"]
     plan = run_plan(planned(files, methods, finetune="lora"))
-    rounds = run_plan(planned(files, ["fedavg"], **{"fedavg.rounds": 1, "precision": "fp32"}))
+    rounds = run_plan(planned(files, ["fedavg"], **{"fedavg.rounds": 1}))
     for result in (*results(plan), *results(rounds)):
         assert_predicts_as_scored(result, files)
     assert sum(job.rule == "fetch_backbone" for job in plan.jobs()) == 1
@@ -101,8 +102,6 @@ def test_tune_chooses_a_scale_and_trains_no_client_again(files):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_client_that_is_stopped_again_and_again_ends_bit_identical(files, tmp_path, precision):
-    from federations import run_interrupted
-
     plan = planned(files, ["average"], finetune="lora", precision=precision)
     run_plan(plan, skipped_rules=["train_client"])
     federation = open_federation(next(job for job in plan.jobs() if job.rule == "train_client"))

@@ -21,7 +21,7 @@ class DareSettings(SumSettings):
 
 
 def thinned_sum(vectors: "Tensor", drop: float) -> "Tensor":
-    """Of a task vector per client, stacked along the first axis. It draws from torch's generator."""
+    """Of a task vector per client, stacked along the first axis. torch's generator draws."""
     total = vectors.new_zeros(vectors.shape[1:])
     for vector in vectors:
         total += vector * total.new_full(total.shape, 1 - drop).bernoulli()

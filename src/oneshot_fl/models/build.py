@@ -59,7 +59,7 @@ def starting_model(
     """Any model at its starting weights. `from_weights` resizes its images to `image_size`."""
     if is_own_model(settings.model):
         return PluginModel(settings, classes, shape, int(draw.integers(2**63)))
-    pretrained = weights and {name: torch.from_numpy(weights[name]) for name in weights.names}
+    pretrained = {n: torch.from_numpy(weights[n]) for n in weights.names} if weights else None
     model: Network
     if settings.model == FROM_WEIGHTS:
         assert weights and pretrained

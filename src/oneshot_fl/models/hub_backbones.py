@@ -98,7 +98,7 @@ def check_runs(encoder: Encoder) -> int:
 def _from_timm(folder: Path, config: Mapping[str, Any]) -> Fetched:
     import timm
 
-    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
     inputs = timm.data.resolve_model_data_config(model)
     arguments = config.get("model_args", {}) | {"num_classes": 0}
     if hasattr(model, "dynamic_img_size"):
@@ -187,7 +187,8 @@ def _blank(description: BackboneDescription) -> Encoder:
         import timm
 
         # The description may come from another site, and must not name a file to read.
-        arguments = description.architecture | {"pretrained": False, "checkpoint_path": None}
+        arguments = description.architecture.copy()
+        arguments.update(pretrained=False, checkpoint_path=None)
         if not timm.is_model(name := arguments["model_name"]) or ":" in name:
             raise UserError(f"This version of timm has no {name}. Upgrade it.")
         return TimmEncoder(timm.create_model(**arguments), description)

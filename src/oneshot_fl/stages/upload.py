@@ -24,7 +24,7 @@ def _plan(run: Planner) -> Inputs:
         return {}
     keys = {"checkpoint", "validation"} | method.upload.keys
     settings = run.client_settings.changed(**run.only(keys), upload=method.name)
-    data = partition_dataset.plan(run)
+    data = partition_dataset.plan(run) | (run.start if settings.model.builds_on_weights else {})
     clients = {job.client: job for job in train_client.plan(run)}
     jobs = run.add_per_client(compute_upload, settings, lambda c: data | {"own": [clients[c]]})
     return {"uploads": jobs}

@@ -16,7 +16,7 @@ FEATURES, TEMPERATURE = 256, 0.1
 
 
 def simplex(classes: int) -> Tensor:
-    """A unit vector per class, each as far from the others as can be. Every party draws the same."""
+    """A unit vector per class, each as far from the others as can be. All parties draw the same."""
     draw = generator(0, "simplex").standard_normal((max(FEATURES, classes), classes))
     corners = (np.eye(classes) - 1 / classes) @ np.linalg.qr(draw).Q.T
     return F.normalize(torch.from_numpy(corners).float())
@@ -71,7 +71,7 @@ def standardized_projection(client: Client) -> dict[str, Tensor]:
 
 
 class SummedFeatures(nn.Module):
-    """The clients' standardised features, summed by the roots of their sizes, against the simplex."""
+    """The clients' standardised features, weighted by √samples and summed, against the simplex."""
 
     def __init__(self, models: list[Network], sent: Mapping[str, Tensor]) -> None:
         super().__init__()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.merging import layers as of_layer
 from oneshot_fl.models.layers import linear
+from oneshot_fl.models.networks import PluginModel
 from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import Client
 
@@ -26,10 +27,13 @@ def measure(
     positions. With backward passes it also gets `outputs/LAYER`: that of the gradients at its
     outputs, averaged over positions. The other layers then get `fisher/PARAMETER`, the diagonal.
     """
+    own = {} if isinstance(client.model, PluginModel) else dict(client.model.named_parameters())
+    untrained = {name for name, value in own.items() if not value.requires_grad}
     model, first = client.model.requires_grad_(False), client.samples.first()
     layers = of_layer.measurable_layers(model, torch.cat([first, first]))
+    layers = {name: each for name, each in layers.items() if f"{name}.weight" not in untrained}
     layers = {name: each for name, each in layers.items() if backward_passes or factored(each)}
-    _name_the_rest(model, layers)
+    _name_the_rest(model, layers, untrained)
 
     shapes: dict[str, tuple[int, ...]] = {}
     for name, layer in layers.items():
@@ -53,7 +57,7 @@ def measure(
             _add(sums[key], value)
         done.fill_(seen)
         progress.update(seen, "measured")
-    return {key: sums.pop(key).div_(seen).to(first.dtype) for key in shapes}
+    return {key: sums.pop(key).div_(seen).to(next(model.parameters()).dtype) for key in shapes}
 
 
 def _add(total: Tensor, value: Tensor) -> None:
@@ -63,8 +67,9 @@ def _add(total: Tensor, value: Tensor) -> None:
         part.add_(more)
 
 
-def _name_the_rest(model: nn.Module, layers: dict[str, nn.Module]) -> None:
-    rest = [name for name, _ in model.named_parameters() if name.rpartition(".")[0] not in layers]
+def _name_the_rest(model: nn.Module, layers: dict[str, nn.Module], untrained: set[str]) -> None:
+    trained = (name for name, _ in model.named_parameters() if name not in untrained)
+    rest = [name for name in trained if name.rpartition(".")[0] not in layers]
     if rest:
         print(f"These get no statistics, and so the weighted mean: {', '.join(rest)}.", flush=True)
 
@@ -83,6 +88,8 @@ def _terms(
         if factored(layer := layers[name]):
             inputs = of_layer.multiplied(layer, own.inputs, len(batch))
             inputs = inputs if layer.bias is None else F.pad(inputs, (0, 0, 0, 1), value=1)
+            if not batch.is_floating_point() and inputs.shape[2] == batch.shape[1]:
+                inputs = inputs * (batch >= 0)[:, None]  # a text's padding is no input
             yield f"inputs/{name}", _outer_products(inputs)
     outputs = [output for own in calls.values() for output in own.outputs]
     for direction in _directions(logits.detach(), backward_passes) if outputs else ():
