@@ -19,9 +19,7 @@ SIZES = (4, 6)
 @pytest.fixture
 def in_float64(monkeypatch):
     monkeypatch.setattr("oneshot_fl.training.federation.Images", DoubleImages)
-    monkeypatch.setattr(
-        "oneshot_fl.training.federation.build_model", lambda *a: build_model(*a).double()
-    )
+    monkeypatch.setattr("oneshot_fl.models.build.build_model", lambda *a: build_model(*a).double())
 
 
 def plain_rounds(federation, rounds, local_epochs, adam):

@@ -36,16 +36,19 @@ OTHER_VALUES = {
     **{"partition": "quantity", "softmax": "present", "fedfisher.curvature": "diagonal"},
     **{"feddf.dataset": "svhn", "feddf.images": 9, "probe.images": 9},
     **{"optimizer": "adam", "corruption": "blur", "noisy_clients": 1, "nn.lr": 0.1},
+    **{"finetune": "lora", "task_arithmetic.scale": 0.1, "dare.scale": 0.1},
     **{"gaussian_head.epsilon": 1, "ridge_head.epsilon": 1},
 }
 
 
+FINE_TUNING = ("finetune", "lora_rank")
 HEADS = ["gaussian_head", "ridge_head"]
 # What has to be set for a setting to count at all.
 PRECONDITIONS = {
     "fedfisher.score_every": {"fedfisher.holdout_images": 10},
     "shards_per_client": {"partition": "shards"},
     "corruption_strength": {"corruption": "blur"},
+    "lora_rank": {"finetune": "lora"},
     "noisy_clients": {"label_noise": 0.1},
     **{f"soup_{name}": {"soup_members": 2} for name in ("affinity", "diversity")},
     **{f"selector_{name}": {"checkpoint": "learned"} for name in ("first_seed", "seeds")},
@@ -62,7 +65,9 @@ def plan(methods=("average", "nn"), **override):
 def renamed(methods, key, **start):
     """The methods whose result gets another name when `key` changes."""
     start |= {"fusefl.width": 64} if key in ("weights", "rescale") else {"weights": "random"}
-    start |= {"norm": "batch"} | PRECONDITIONS.get(key, {})
+    start |= {"norm": "batch", "same_init": key != "same_init"} | PRECONDITIONS.get(key, {})
+    if key in FINE_TUNING:
+        start |= {"weights": "a/resnet18", "norm": "frozen_batch"}
     if key == "weights":  # for a head, a Hub id that names no ResNet is a transformers model
         start["weights"] = "a/resnet18"
     value = (tiny()["override"] | BASE).get(key, DEFAULTS[key])
@@ -85,6 +90,8 @@ def test_a_setting_renames_exactly_the_results_that_use_it(key):
     refused |= set(HEADS) if key == "spurious_clients" else set()
     refused |= {"central"} if key in {*SKEW_KEYS, "absent_clients"} else set()
     refused |= {"fusefl"} if key == "absent_clients" else set()
+    refused |= {"task_arithmetic", "ties", "dare"} if key == "same_init" else set()
+    refused |= {"adi", "dense", "fusefl", "fedavg", "fedadam"} if key in FINE_TUNING else set()
     if key.startswith("soup"):
         refused = {name for name, method in METHODS.items() if method.loss}
     if key.startswith("selector"):
@@ -97,7 +104,7 @@ def test_a_setting_renames_exactly_the_results_that_use_it(key):
     assert found or key == "threads" or key.startswith("probe.")
     probed_models = {"isolated": "isolated", "fused": "fusefl"}
     for probed, method in (
-        probed_models.items() if not key.startswith(("selector", "absent")) else ()
+        probed_models.items() if not key.startswith(("selector", "absent", *FINE_TUNING)) else ()
     ):
         follows = (method in found and "calibrat" not in key) or key.startswith("probe.")
         assert bool(renamed(["probe"], key, **{"probe.of": probed})) == follows

@@ -28,6 +28,7 @@ REVISIONS_OF_LAST = {}
 """Those that were above 1 in that release."""
 CORRECTED_SINCE_FIRST = ["coboosting", "dafl", "dense"]
 ADDED_SINCE_FIRST = {"fisher_merge", "regmean", "fedfisher", "fedov", "fafi"}
+ADDED_SINCE_LAST = {"task_arithmetic", "ties", "dare", "fedsra"}
 RUN = """
 import json, sys
 from pipeline import Plan, parse_config, run_plan
@@ -42,7 +43,8 @@ def every_stage(folder, results, release=LAST):
     student = {"epochs": 2, "batch_size": 4}
     generated = student | {"generator_width": 4, "noise": 8}
     start = {"weights": str(folder / "start.safetensors")}
-    methods = [name for name in METHODS if release == LAST or name not in ADDED_SINCE_FIRST]
+    added = ADDED_SINCE_LAST | (set() if release == LAST else ADDED_SINCE_FIRST)
+    methods = [name for name in METHODS if name not in added]
     studies = {
         "mine": {"set": {"norm": "batch", "augment": "rotate_flip"}, "methods": methods},
         "started": {
@@ -125,7 +127,9 @@ def computed(plan):
 
 def test_no_number_moves_unless_its_revision_does(folder, last):
     plan = run_plan(Plan(parse_config(every_stage(folder, folder / "today"))))
-    assert {row.run.method for row in plan.studies["mine"].rows} == METHODS.keys()
+    assert {
+        row.run.method for row in plan.studies["mine"].rows
+    } == METHODS.keys() - ADDED_SINCE_LAST
     computing = {rule for rule, stage in STAGES.items() if not stage.local}
     assert computing <= {job.rule for job in plan.jobs()}
     for job in (job for job in plan.jobs() if not was_revised(job)):

@@ -49,9 +49,7 @@ def test_steps_equal_torchs(optimizer, step):
 
 def test_each_client_begins_each_round_with_a_fresh_adam(tmp_path, monkeypatch):
     monkeypatch.setattr("oneshot_fl.training.federation.Images", DoubleImages)
-    monkeypatch.setattr(
-        "oneshot_fl.training.federation.build_model", lambda *a: build_model(*a).double()
-    )
+    monkeypatch.setattr("oneshot_fl.models.build.build_model", lambda *a: build_model(*a).double())
     federation = make_federation(tmp_path, (4, 8), width=8, optimizer="adam", augment="none")
     server = federation.starting_model(0)
     for round_ in range(2):

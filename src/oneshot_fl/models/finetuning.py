@@ -67,12 +67,15 @@ def merged(model: Network) -> Network:
 
     Its whole state counts from here on, since a server may change any of it.
     """
+    if not model.fixed:
+        return model
     for name, layer in list(model.named_modules()):
-        if hasattr(layer, "lora_A") and model.fixed:
+        if hasattr(layer, "lora_A"):
             layer.merge()
             layer.base_layer.weight.requires_grad_(True)
             model.set_submodule(name, layer.base_layer)
     model.fixed = frozenset()
+    model.untrained = frozenset(k for k, v in model.named_parameters() if not v.requires_grad)
     return model
 
 

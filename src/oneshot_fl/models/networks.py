@@ -35,6 +35,8 @@ class Network(nn.Module):
     is_plugin = False
     fixed: frozenset[str] = frozenset()
     """The names in its state that every party has from the start. They are not stored or sent."""
+    untrained: frozenset[str] = frozenset()
+    """For a client's model on a server: the pre-trained parameters that it left as they were."""
     in_evaluation: tuple[nn.Module, ...] = ()
     """The modules that stay in evaluation mode while the others train."""
 
@@ -46,6 +48,7 @@ class Network(nn.Module):
         self.fixed = frozenset(name for name, value in state.items() if not value.requires_grad)
 
     def train(self, mode: bool = True) -> Self:
+        """As for any module, except for those `in_evaluation`."""
         super().train(mode)
         for module in self.in_evaluation:
             module.training = False

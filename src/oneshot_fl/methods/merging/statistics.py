@@ -1,7 +1,7 @@
 """One pass of a client over its samples, which measures how much each weight matters to it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from oneshot_fl.data.messages import Progress
 from oneshot_fl.methods.merging import layers as of_layer
 from oneshot_fl.models.layers import linear
-from oneshot_fl.models.networks import PluginModel
 from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import Client
 
@@ -27,8 +26,7 @@ def measure(
     positions. With backward passes it also gets `outputs/LAYER`: that of the gradients at its
     outputs, averaged over positions. The other layers then get `fisher/PARAMETER`, the diagonal.
     """
-    own = {} if isinstance(client.model, PluginModel) else dict(client.model.named_parameters())
-    untrained = {name for name, value in own.items() if not value.requires_grad}
+    untrained: Set[str] = getattr(client.model, "untrained", frozenset())
     model, first = client.model.requires_grad_(False), client.samples.first()
     layers = of_layer.measurable_layers(model, torch.cat([first, first]))
     layers = {name: each for name, each in layers.items() if f"{name}.weight" not in untrained}
@@ -67,7 +65,7 @@ def _add(total: Tensor, value: Tensor) -> None:
         part.add_(more)
 
 
-def _name_the_rest(model: nn.Module, layers: dict[str, nn.Module], untrained: set[str]) -> None:
+def _name_the_rest(model: nn.Module, layers: dict[str, nn.Module], untrained: Set[str]) -> None:
     trained = (name for name, _ in model.named_parameters() if name not in untrained)
     rest = [name for name in trained if name.rpartition(".")[0] not in layers]
     if rest:
