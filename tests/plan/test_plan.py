@@ -35,7 +35,7 @@ OTHER_VALUES = {
     **{"fusefl.stages": 2, "fusefl.adapter": "average", "fusefl.width": 8},
     **{"partition": "quantity", "softmax": "present", "fedfisher.curvature": "diagonal"},
     **{"feddf.dataset": "svhn", "feddf.images": 9, "probe.images": 9},
-    **{"optimizer": "adam", "corruption": "blur", "noisy_clients": 1, "nn.lr": 0.1},
+    **{"optimizer": "adamw", "corruption": "blur", "noisy_clients": 1, "nn.lr": 0.1},
     **{"finetune": "lora", "task_arithmetic.scale": 0.1, "dare.scale": 0.1},
     **{"gaussian_head.epsilon": 1, "ridge_head.epsilon": 1},
 }
