@@ -120,7 +120,7 @@ def test_other_forms_of_label_file(sums, tmp_path, form):
     def read(name, paths):
         labels = [path.split("/")[-2] for path in paths]
         FORMS[form](pd.DataFrame({"image": paths, "label": labels}), tmp_path / name / form)
-        return sums(tmp_path / name)
+        return sums(tmp_path / name, label_files=[form])
 
     paths = [f"{label}/{n}.png" for label in ("cat", "dog") for n in range(3)]
     for path in paths:
