@@ -18,3 +18,4 @@ dependencies:
   - pip
   - pip:
       - opendp>=0.16,<0.17
+      - tokenizers>=0.22,<1

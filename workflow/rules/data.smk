@@ -11,12 +11,12 @@ use rule stage as download_dataset with:
         "../../envs/cpu.yaml"
 
 
-# Decode once, into uint8 arrays that every job memory-maps.
+# Decode or tokenise once, into arrays that every job memory-maps.
 use rule stage as prepare_dataset with:
     pathvars:
         rule="prepare_dataset",
     input:
-        unpack(planned("download")),
+        unpack(planned("download", "weights")),
     output:
         done("datasets"),
     conda:

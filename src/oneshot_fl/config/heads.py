@@ -7,6 +7,7 @@ from pydantic import Field
 from oneshot_fl.config.base import Integer, Real, Section
 
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
+DEFAULT_TEXT_BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 RESNET_IMAGE_SIZE = 128
 HUB_IMAGE_SIZE = 224  # what a user's photos are stored at, before the model has told its own size
 MAX_DEPTHS = 3

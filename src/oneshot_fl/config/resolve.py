@@ -14,7 +14,7 @@ from oneshot_fl.errors import UserError
 ADAM_LR = 1e-3
 _LIBRARIES = ("hub", "folder")
 _PRETRAINING_KEYS = POOLED_KEYS - {"weights", "rescale", "checkpoint_every"}
-_PRETRAINING_KEYS -= {"finetune", "lora_rank", "classifier_lr_factor"}
+_PRETRAINING_KEYS -= {"finetune", "lora_rank", "classifier_lr_factor", "max_tokens"}
 
 
 def _resolve_data(run: RunSettings) -> RunSettings:

@@ -36,6 +36,8 @@ class Role(Section):
     """Whether it reads the mirror images."""
     dataset_digest: str | None = None
     """Of the user's own data."""
+    tokenizer: str | None = None
+    """For text, the `weights` whose tokens the dataset is stored as."""
 
 
 class RunSettings(dict[str, Any]):

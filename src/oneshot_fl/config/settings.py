@@ -36,6 +36,8 @@ class DataSettings(Section):
     image_size: Annotated[int, Field(ge=16, le=512), NUMBER] | None = None
     """Side of the images in pixels. Unset: 32, or 64 for Tiny-ImageNet. A head's backbone and
     `from_weights` have their own."""
+    max_tokens: Integer = Field(128, ge=4, le=32_768)
+    """A longer text loses its end, as does one that is longer than its model takes."""
 
 
 class SplitSettings(Section):
@@ -83,7 +85,8 @@ class ModelSettings(Section):
     weights: str = "random"
     """`random`, `imagenet`, a Hub id (`owner/name[@revision]`), `torchvision/NAME`, a file, or a
     name under `pretrained`. A head and `from_weights` take any model of transformers or timm, by
-    Hub id or as a folder. A head defaults to `timm/resnet18.a1_in1k`."""
+    Hub id or as a folder. A head defaults to `timm/resnet18.a1_in1k`, and any method on text
+    to `sentence-transformers/all-MiniLM-L6-v2`."""
     finetune: Literal["full", "lora", "classifier"] = "full"
     """What trains in a pre-trained model, and so what a client stores and uploads: all of it but a
     text model's embeddings, low-rank updates and the classifier, or the classifier alone."""

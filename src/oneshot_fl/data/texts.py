@@ -11,7 +11,6 @@ from oneshot_fl.data.images import Images
 from oneshot_fl.data.tokens import PADDING
 
 _BATCHES_PER_POOL = 32  # more would save little padding, and make the batches less random
-_TOKENS_PER_CHUNK = 2**16
 
 
 class Texts(Images):
@@ -21,7 +20,9 @@ class Texts(Images):
         return pixels[:, : int((pixels != PADDING).any(0).sum())].long()
 
     def in_order(self) -> Iterator[Tensor]:
-        yield from map(self._as_input, self.pixels.split(_TOKENS_PER_CHUNK // self.pixels.shape[1]))
+        """With no gradients to keep they are large, so that the encoder can sort them by length."""
+        tokens = 2**12 if torch.is_grad_enabled() else 2**19
+        yield from map(self._as_input, self.pixels.split(max(1, tokens // self.pixels.shape[1])))
 
     def shuffled(
         self, sizes: Sequence[int], kind: str, generator: np.random.Generator, skip: int = 0

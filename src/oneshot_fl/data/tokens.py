@@ -1,17 +1,18 @@
 """Texts as rows of token ids, padded at the right with -1. It needs no torch."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 PADDING = -1
-TOKENIZER = "tokenizer"
-"""Among a text model's weights: the bytes of its tokenizer.json."""
+TOKENIZER = "tokenizer.json"
+"""Among a text model's stored arrays: the bytes of that file, so that the digest covers them."""
 _BATCH_SIZE = 4096
 
 
-def tokenize(tokenizer: np.ndarray, texts: Any, max_tokens: int) -> tuple[np.ndarray, int]:
+def tokenize(
+    tokenizer: np.ndarray, texts: Sequence[str] | np.ndarray, max_tokens: int
+) -> tuple[np.ndarray, int]:
     """The ids, with the model's special tokens, and the number of texts that lost their end."""
     from tokenizers import Tokenizer
 
@@ -32,15 +33,5 @@ def tokenize(tokenizer: np.ndarray, texts: Any, max_tokens: int) -> tuple[np.nda
 def cut_notes(cut: int, total: int, max_tokens: int) -> list[str]:
     return [
         f"{cut:,} of its {total:,} texts have more than {max_tokens:,} tokens, and lose their "
-        "end. `max_tokens` sets that limit."
+        "end. `max_tokens` sets that limit, up to the most that the model takes."
     ] * bool(cut)
-
-
-def tokenized_parts(
-    parts: Mapping[str, np.ndarray], tokenizer: np.ndarray, max_tokens: int
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """A dataset's `train` and `test` texts, under the images' names, and what to tell of them."""
-    texts, first_test = np.concatenate([parts["train"], parts["test"]]), len(parts["train"])
-    tokens, cut = tokenize(tokenizer, texts, max_tokens)
-    arrays = {"train_images": tokens[:first_test], "test_images": tokens[first_test:]}
-    return arrays, cut_notes(cut, len(texts), max_tokens)

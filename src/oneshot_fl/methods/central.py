@@ -35,10 +35,11 @@ def run(federation: "Federation", resume: Resume) -> Outcome:
     record = train_alone(federation, 0, resume, keep)
     labels = federation.dataset["test_labels"]
     accuracies = 100 * np.sum(record["checkpoints/test"].argmax(-1) == labels, axis=1) / len(labels)
+    sent = federation.dataset.info.get("text_bytes") or federation.dataset["train_images"].nbytes
     return Outcome.of(
         record["checkpoints/test"][-1].argmax(-1),
         labels,
-        upload_bytes=sum(federation.dataset[k].nbytes for k in ("train_images", "train_labels")),
+        upload_bytes=sent + federation.dataset["train_labels"].nbytes,
         test_curve=(record["checkpoint_epochs"], accuracies),
         weights={name: value.numpy() for name, value in saved["final"].items()},
     )

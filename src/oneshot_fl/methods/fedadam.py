@@ -38,7 +38,7 @@ def run(federation: "Federation", settings: FedAdamSettings, resume: Resume) -> 
 
     # Under weight decay Adam moves each idle tap differently, so one scale cannot stand for them.
     trainer = federation.trainer(live_taps=not federation.settings.training.weight_decay)
-    parameters = dict(trainer.model.named_parameters())
+    parameters = {k: v for k, v in trainer.model.named_parameters() if k not in trainer.model.fixed}
     server = ServerAdam(parameters, settings)
     resume.track(server.state)
 

@@ -1,6 +1,6 @@
 """A frozen backbone, and its pooled outputs at the last few depths."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import ModelSettings
 from oneshot_fl.data.images import PIXEL_STATISTICS
 from oneshot_fl.data.seeds import generator
+from oneshot_fl.data.tokens import TOKENIZER, tokenize
 from oneshot_fl.errors import UserError
 from oneshot_fl.models import hub_backbones
 from oneshot_fl.models.build import build_model, placed
@@ -24,6 +25,7 @@ from oneshot_fl.store.results import Arrays
 Depths = Callable[[Tensor], list[Depth]]
 """From the last depth back."""
 _PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**23}  # on the CPU, so that the maps stay cached
+_TEXTS_PER_BATCH = 2048  # the encoder sorts them by length
 
 
 def describe_backbone(
@@ -31,8 +33,8 @@ def describe_backbone(
 ) -> BackboneDescription:
     """`weights_info` is what came with the weights. It is empty for random ones."""
     if own := hub_backbones.describe(weights_info, settings.data.image_size):
-        hub_backbones.check_inputs(own, is_text=False)
-        return own
+        hub_backbones.check_inputs(own, is_text="max_tokens" in settings)
+        return own.model_copy(update={"max_tokens": min(own.max_tokens, settings.data.max_tokens)})
     source = {"source": weights_info.get("source", "random")}
     source["digest"] = weights_info.get("fingerprint")
     assert settings.data.image_size
@@ -67,16 +69,25 @@ class Backbone:
         placed(model, device).requires_grad_(False).eval()
         colours = torch.tensor([description.mean, description.deviation], device=device)
         self._mean, self._deviation = 255 * colours
-        self.batch_size = max(1, _PIXELS_PER_BATCH[device.type] // description.image_size**2)
+        self.batch_size, self._tokenizer = _TEXTS_PER_BATCH, weights.get(TOKENIZER)
+        if not description.is_text:
+            self.batch_size = max(1, _PIXELS_PER_BATCH[device.type] // description.image_size**2)
+
+    def tokens(self, texts: Sequence[str] | np.ndarray) -> tuple[np.ndarray, int]:
+        """What a model of text is called with, and how many of the texts lost their end."""
+        assert self._tokenizer is not None
+        return tokenize(self._tokenizer, texts, self.description.max_tokens)
 
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray, *, mirrored: bool = False) -> dict[str, np.ndarray]:
-        """For uint8 images of any size. `whole0` is the last depth, and `whole1` the one before."""
-        size = (self.description.image_size,) * 2
-        resized = [
-            Image.fromarray(image).resize(size, Image.Resampling.BICUBIC) for image in pixels
-        ]
-        batch = torch.from_numpy(np.stack([np.asarray(image) for image in resized])).to(self.device)
+        """For uint8 images of any size, or `tokens`. `whole0` is the last depth, and `whole1` the
+        one before."""
+        if side := self.description.image_size:
+            images = map(Image.fromarray, pixels)
+            pixels = np.stack(
+                [one.resize((side, side), Image.Resampling.BICUBIC) for one in images]
+            )
+        batch = torch.from_numpy(pixels).to(self.device)
         pooled = self.pooled(batch.flip(2) if mirrored else batch)
         arrays = {name: value.float().cpu().numpy() for name, value in pooled.items()}
         if not all(np.isfinite(value).all() for value in arrays.values()):
@@ -86,19 +97,21 @@ class Backbone:
         return arrays
 
     def pooled(self, batch: Tensor) -> dict[str, Tensor]:
-        """For pixels from 0 to 255, of shape (N, image_size, image_size, 3)."""
-        inputs = (batch - self._mean) / self._deviation
+        """For pixels from 0 to 255, of shape (N, image_size, image_size, 3), or tokens."""
+        if not self.description.is_text:
+            batch = ((batch - self._mean) / self._deviation).permute(0, 3, 1, 2)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-            depths = self._depths(inputs.permute(0, 3, 1, 2))[:MAX_DEPTHS]
+            depths = self._depths(batch)[:MAX_DEPTHS]
         pooled = {f"whole{depth}": whole for depth, (whole, _) in enumerate(depths)}
         for depth, (_, maps) in enumerate(depths[1:], 1):
-            assert maps is not None
-            pooled[f"quadrants{depth}"] = F.adaptive_avg_pool2d(maps, 2).flatten(1)
+            if maps is not None:
+                pooled[f"quadrants{depth}"] = F.adaptive_avg_pool2d(maps, 2).flatten(1)
         return pooled
 
-    def multiply_adds(self) -> int:
+    def multiply_adds(self, tokens: int | None = None) -> int:
+        """For an image, or for a text of so many tokens."""
         with FlopCounterMode(display=False) as counter:
-            self(np.zeros((1, 1, 1, 3), np.uint8))
+            self(np.zeros((1, tokens) if tokens else (1, 1, 1, 3), np.uint8))
         return counter.get_total_flops() // 2
 
 

@@ -14,6 +14,7 @@ from oneshot_fl.models.networks import Network
 
 Depth = tuple[Tensor, Tensor | None]
 """A vector for the whole sample and, for an image, a map."""
+_TOKENS_PER_PASS = {"cpu": 2**10, "cuda": 2**15}  # on the CPU, so that the states stay cached
 
 
 class Encoder(nn.Module):
@@ -76,10 +77,21 @@ class TextEncoder(Encoder):
     """The vector is the mean of the tokens' outputs. Texts are padded at the end, with -1."""
 
     def depths(self, inputs: Tensor) -> list[Depth]:
+        if torch.is_grad_enabled():  # training makes its own batches of like lengths
+            return [(mean, None) for mean in self._means(inputs)]
+        lengths, order = (inputs >= 0).sum(1).clamp(min=1).sort(descending=True, stable=True)
+        widths, parts, start = lengths.tolist(), [], 0
+        while start < len(order):
+            stop = start + max(1, _TOKENS_PER_PASS[inputs.device.type] // widths[start])
+            parts.append(self._means(inputs[order[start:stop], : widths[start]]))
+            start = stop
+        return [(torch.cat(means)[order.argsort()], None) for means in zip(*parts, strict=True)]
+
+    def _means(self, inputs: Tensor) -> list[Tensor]:
         mask = (inputs >= 0).long()
         states = self._states(input_ids=inputs.long().clamp(min=0), attention_mask=mask)
         shares = (mask / mask.sum(1, keepdim=True).clamp(min=1))[..., None]
-        return [((state * shares).sum(1), None) for state in states]
+        return [(state * shares).sum(1) for state in states]
 
     def sample(self) -> Tensor:
         return torch.arange(4)[None]

@@ -11,13 +11,12 @@ from torch import Tensor
 
 from oneshot_fl.config.heads import HUB_IMAGE_SIZE, BackboneDescription
 from oneshot_fl.config.weights import check_installed, model_config, weights_kind
+from oneshot_fl.data.tokens import TOKENIZER
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.checkpoints import check_is_no_other_file
 from oneshot_fl.models.encoders import Encoder, ImageEncoder, TextEncoder, TimmEncoder
 from oneshot_fl.models.hub import download_folder
 
-TOKENIZER = "tokenizer.json"
-"""Among a text model's stored arrays: the bytes of that file, so that the digest covers them."""
 _PREPROCESSOR = "preprocessor_config.json"
 _TIMM_INPUTS = ("input_size", "fixed_input_size")  # they can shape the network
 _MOST_TOKENS = 512  # for a model that states no limit

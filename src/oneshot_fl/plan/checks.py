@@ -13,7 +13,7 @@ from oneshot_fl.stages.global_model import train_global_model
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.method import Method
 
-_IMAGE_KEYS = ("image_size", "augment", "normalize", "weights", "spurious_clients", "corruption")
+_IMAGE_KEYS = ("image_size", "augment", "normalize", "spurious_clients", "corruption")
 _UNEVEN_STEPS = ("optimizer", "momentum", "layer_lr_decay", "classifier_lr_factor")
 _LAYER_KEYS = ("freeze", "layer_lr_decay", "layer_weight_decay")
 
@@ -76,7 +76,8 @@ def _check_fine_tuning(method: Method, run: RunSettings) -> None:
             f"{what} needs BatchNorm layers that learn statistics, but {cause}, which keeps the "
             "pre-trained ones. Leave it out, or use a ResNet with `finetune: full`."
         )
-    if finetune == "lora" and method.stage is train_global_model and method.uses("clients"):
+    trains_clients = method.stage is train_global_model and method.uses("clients")
+    if finetune == "lora" and trains_clients and not method.merges_lora:
         raise UserError(
             f"`{name}` trains its clients itself, and would average LoRA's factors, which is not "
             "the mean of their updates. Give it another `finetune`, under `special_cases`."
@@ -149,14 +150,29 @@ def check_conditions(method: str, given: RunSettings, used: RunSettings) -> None
         )
 
 
-def check_vectors(method: Method, run: RunSettings) -> None:
-    """Refuses a method, a model or a setting that needs images."""
-    model, but = run.model.model, f"but {run.data.dataset} holds vectors"
+def _check_no_images(method: Method, run: RunSettings, but: str, keys: Iterable[str]) -> None:
     if "images" in method.needs:
         raise UserError(f"`{method.name}` needs images, {but}. Choose another method.")
-    for key, value in run.differing(*filter(method.uses, _IMAGE_KEYS)).items():
-        if (key, value) != ("augment", "none"):
+    for key, value in run.differing(*filter(method.uses, keys)).items():
+        if (key, value) not in (("augment", "none"), ("normalize", "none")):
             raise UserError(f"{key} is {value}, which needs images, {but}. Unset it.")
+
+
+def check_text(method: Method, run: RunSettings) -> None:
+    """Refuses a method, a model or a setting that needs images."""
+    but = f"but {run.data.dataset} holds text"
+    if run.model.model != FROM_WEIGHTS:
+        raise UserError(
+            f"model is {run.model.model}, which takes no text, {but}. Use `model: {FROM_WEIGHTS}`, "
+            "with a model of text as `weights`."
+        )
+    _check_no_images(method, run, but, _IMAGE_KEYS)
+
+
+def check_vectors(method: Method, run: RunSettings) -> None:
+    """The same for a table, or for vectors."""
+    model, but = run.model.model, f"but {run.data.dataset} holds vectors"
+    _check_no_images(method, run, but, (*_IMAGE_KEYS, "weights"))
     plugin = PLUGINS.get(f"model/{model}")
     if not method.uses("batch_size"):  # it trains no network
         pass

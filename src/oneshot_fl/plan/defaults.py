@@ -6,7 +6,7 @@ They become plain settings before any job is named, so a name always says what w
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from oneshot_fl.config.heads import DEFAULT_BACKBONE
+from oneshot_fl.config.heads import DEFAULT_BACKBONE, DEFAULT_TEXT_BACKBONE
 from oneshot_fl.config.keys import DEFAULTS, Values, checked_all
 from oneshot_fl.config.registry import FROM_WEIGHTS, PARTITION_KEYS
 from oneshot_fl.config.resolve import ADAM_LR, pretraining_settings
@@ -15,7 +15,7 @@ from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.weights import PRETRAINED, trained_with
 from oneshot_fl.models.architectures import ARCHITECTURES
 from oneshot_fl.stages.method import METHODS, Method
-from oneshot_fl.stages.sources import holds_vectors
+from oneshot_fl.stages.sources import holds_text, holds_vectors
 
 _NEEDED: dict[str, Values] = {"same_start": {"same_init": True}, "batch_norm": {"norm": "batch"}}
 _ADAM_FINE_TUNING_LR = {"full": 1e-4, "lora": 1e-3, "classifier": 1e-2}
@@ -45,6 +45,8 @@ class Defaults:
         stated = RunSettings(shared | self.recipe | _needs(method) | given)
         if holds_vectors(stated.data.dataset, self.config):
             stated = RunSettings({"model": "mlp"} | stated)
+        elif holds_text(stated.data.dataset, self.config):
+            stated = RunSettings({"model": FROM_WEIGHTS, "weights": DEFAULT_TEXT_BACKBONE} | stated)
         elif "backbone" in method.needs and "weights" not in given:
             stated = stated.changed(**_default_backbone(stated.model.model))
         start = self._start(stated) | (_FINE_TUNING if stated.model.builds_on_weights else {})

@@ -138,6 +138,8 @@ def _with_start(run: Planner) -> Planner:
         return replace(run, settings=settings.without({"pretraining"}), start={"weights": job})
     if source := run.jobs.weights_source(settings.model.weights):
         run = run.changed(weights=f"file:{source.get('identity', source['digest'])}")
+    if "max_tokens" in settings:
+        run = run.changed(tokenizer=run.settings.model.weights)
     is_resnet = "model" in settings and settings.model.model != FROM_WEIGHTS
     stage = fetch_weights if is_resnet else fetch_backbone
     return replace(run, start={"weights": stage.plan(run, source)})

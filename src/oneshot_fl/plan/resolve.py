@@ -14,10 +14,11 @@ from oneshot_fl.plan.checks import (
     check_client_training,
     check_conditions,
     check_model,
+    check_text,
     check_vectors,
 )
 from oneshot_fl.stages.method import METHODS, Method
-from oneshot_fl.stages.sources import holds_vectors
+from oneshot_fl.stages.sources import holds_text, holds_vectors
 
 
 def resolve(cell: Values, config: Config, clients_in: Callable[[str], int]) -> RunSettings:
@@ -30,6 +31,11 @@ def resolve(cell: Values, config: Config, clients_in: Callable[[str], int]) -> R
     idle = set(PARTITION_KEYS - PARTITIONS[split.partition])
     idle |= {"corruption_strength"} if split.corruption == "none" else set()
     idle |= set() if split.label_noise else {"noisy_clients"}
+    if holds_text(dataset, config):
+        check_text(method, given)
+        idle |= {"image_size", "normalize"}
+    else:
+        idle |= {"max_tokens"}
     if holds_vectors(dataset, config):
         check_vectors(method, given)
         idle |= {"image_size", "normalize"}

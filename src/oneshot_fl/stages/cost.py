@@ -24,6 +24,7 @@ PROCESS_BYTES = 3e9  # Python, torch and CUDA
 # A Hub model's shape is unknown until it is fetched, so plans assume ViT-B/16 at 224 px.
 HUB_BACKBONE, HUB_FEATURES = Size(parameters=86_000_000, multiply_adds=17_500_000_000), 768
 HUB_ACTIVATIONS, HUB_LAYERS = 16_000_000, 74
+_HUB_TOKENS, _SENTENCE_TOKENS = 197, 16  # a text takes that model's work, token for token
 _TRAINED_SHARE = {"full": 1, "lora": 0.02, "classifier": 0.002}  # of the weights, roughly
 BASIS = {
     "cuda": "the report's own times (2.5 hours per ResNet-18 federation, 4 per ResNet-50), and "
@@ -81,7 +82,7 @@ class Work:
 
 def _source_behind(job: Job) -> dict[str, Any]:
     """That of its dataset, to which every job's first input leads."""
-    while job.after:
+    while job.after and job.rule != "prepare_dataset":
         job = job.after[0]
     return job.source
 
@@ -111,9 +112,12 @@ class Workload:
         if self.is_from_weights:  # it enlarges the images batch by batch
             own = facts.image_size if run.data.dataset in BUILT_IN else source.get("side")
             side = min(run.data.image_size or HUB_IMAGE_SIZE, own or HUB_IMAGE_SIZE)
-        self.input_shape = (self.features,) if vectors else shape_of(side)
+        self.tokens = source.get("text", _SENTENCE_TOKENS) if "max_tokens" in run else 0
+        self.tokens = min(self.tokens, run.data.max_tokens)
+        width = self.features or (self.tokens and run.data.max_tokens)
+        self.input_shape = (width,) if width else shape_of(side)
         self.pixel_bytes = math.prod(self.input_shape) * (self.train + self.test)
-        self.pixel_bytes *= 4 if vectors else 1
+        self.pixel_bytes *= 4 if width else 1
         self.logit_bytes = 4 * facts.classes * (self.held + self.test)  # of one model
 
     @property
@@ -129,9 +133,10 @@ class Workload:
 
     @cached_property
     def size(self) -> Size:
-        if not self.is_from_weights:
+        if not (self.is_from_weights or self.tokens):
             return model_size(self.shape)
         area = ((self.settings.data.image_size or HUB_IMAGE_SIZE) / HUB_IMAGE_SIZE) ** 2
+        area = self.tokens / _HUB_TOKENS or area
         work, held = (round(area * each) for each in (HUB_BACKBONE.multiply_adds, HUB_ACTIVATIONS))
         return Size(HUB_BACKBONE.parameters, work, held, HUB_LAYERS)
 

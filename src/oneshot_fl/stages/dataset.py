@@ -21,14 +21,15 @@ def _plan(run: Planner) -> Job:
     settings, dataset = run.only(DATA_KEYS), run.settings.data.dataset
     source = run.jobs.dataset_source(dataset)
     inputs = {} if source or dataset == "digits" else {"download": download_dataset.plan(run)}
+    if settings.role.tokenizer:
+        inputs |= run.start
     reader = source.get("format") or OFFICIAL_FORMATS.get(dataset, "digits")
-    if "vectors" in source:
-        if settings.data.image_size:  # it stands in for images
-            raise UserError(
-                f"{dataset} holds vectors, but `{run.method.name}` or its pre-training needs "
-                "images there. Name another dataset."
-            )
-        reader = "vectors"
+    reader = "vectors" if "vectors" in source else reader
+    if reader in ("vectors", "text") and settings.data.image_size:  # it stands in for images
+        raise UserError(
+            f"{dataset} holds {reader}, but `{run.method.name}` or its pre-training needs "
+            "images there. Name another dataset."
+        )
     name = result_name(settings, [dataset])
     parts = {f"reader/{reader}": f"oneshot_fl.data.readers.{reader}"}
     return run.add(prepare_dataset, name, settings, inputs, parts=parts, source=source)
@@ -37,6 +38,7 @@ def _plan(run: Planner) -> Job:
 @register_stage("datasets", revision=1, plan=_plan, cost=cost_of_reading)
 def prepare_dataset(job: Job, resume: Resume) -> Product:
     from oneshot_fl.data.prepare import prepare
+    from oneshot_fl.data.readers.text import prepare_text
     from oneshot_fl.data.readers.vectors import prepare_vectors
     from oneshot_fl.data.summary import summarize_arrays
 
@@ -56,7 +58,12 @@ def prepare_dataset(job: Job, resume: Resume) -> Product:
         "test_size": settings.test_size,
         "reading": ReadOptions(**job.source.get("reading", {})),
     }
-    if "vectors" in job.source:
+    if job.settings.role.tokenizer:
+        assert path
+        arrays, info = prepare_text(
+            settings, path, job.source.get("reading", {}), job.input("weights")
+        )
+    elif "vectors" in job.source:
         arrays, info = prepare_vectors(settings.dataset, **given)
     else:
         assert settings.image_size  # planning has filled it in

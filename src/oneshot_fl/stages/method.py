@@ -86,6 +86,8 @@ class Method:
     """Given `ModelSizes`, the deployed size and each client's multiply-adds per training sample."""
     client_weights: Callable[[np.ndarray], np.ndarray] | None = None
     """For a built-in fixed mix of logits: from the samples per client and class, their weights."""
+    merges_lora: bool = False
+    """For one that trains its clients itself: whether it averages products, and not factors."""
     has_logits: bool = True
     """Otherwise its model's scores are regressions on one-hot labels."""
     competes: bool = True

@@ -74,7 +74,8 @@ class Planner:
 
     def only(self, keys: Set[str]) -> RunSettings:
         """These settings, and the dataset's content if its name is among them."""
-        return self.settings.only(keys | {"dataset_digest"} if "dataset" in keys else keys)
+        content = {"dataset_digest", "tokenizer"} if "dataset" in keys else set()
+        return self.settings.only(keys | content)
 
     @property
     def client_settings(self) -> RunSettings:

@@ -11,6 +11,7 @@ from oneshot_fl.data.images import Images
 from oneshot_fl.data.partition import VALIDATING, uploading
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.stamps import draw_stamps, stamped
+from oneshot_fl.data.texts import Texts
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.architectures import InputShape, client_model, shape_of, side_of
 from oneshot_fl.models.build import load_weights, model_to_load, starting_model
@@ -61,7 +62,10 @@ class Federation:
 
     @property
     def input_shape(self) -> InputShape:
-        """Of one sample: (3, side, side) for an image, and (features,) for a vector."""
+        """Of one sample: (3, side, side) for an image, (features,) for a vector, and (tokens,) for
+        an average text."""
+        if tokens := self.dataset.info.get("mean_tokens"):
+            return (tokens,)
         stored = self.dataset["train_images"].shape
         return stored[1:] if len(stored) == 2 else shape_of(stored[1])
 
@@ -79,7 +83,11 @@ class Federation:
             draw = generator(self.settings.split.seed, "stamps")
             stamps = draw_stamps(len(chosen), self.image_size, draw)[chosen]
             pixels[biased] = stamped(pixels[biased], labels[biased], stamps[biased])
-        return Images(pixels, labels, self.settings.training.normalize, self.device)
+        return self._on_device(pixels, labels)
+
+    def _on_device(self, inputs: np.ndarray, labels: np.ndarray) -> Images:
+        kind = Texts if self.settings.role.tokenizer else Images
+        return kind(inputs, labels, self.settings.training.normalize, self.device)
 
     def training_set(self, client: int) -> Images:
         """A client's images, without its hold-out."""
@@ -101,8 +109,7 @@ class Federation:
         """For scoring only. Nothing may be chosen by it."""
         if (scored := self.split["held"] == VALIDATING).any():
             return self._training_images(scored)
-        pixels, labels = self.dataset["test_images"], self.dataset["test_labels"]
-        return Images(pixels, labels, self.settings.training.normalize, self.device)
+        return self._on_device(self.dataset["test_images"], self.dataset["test_labels"])
 
     def batch_order(self, client: int, epoch: int) -> np.random.Generator:
         """The generator that shuffles and augments one epoch of a client."""

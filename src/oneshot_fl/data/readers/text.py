@@ -11,6 +11,7 @@ import numpy as np
 
 from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.reading import ReadOptions
+from oneshot_fl.config.settings import DataSettings
 from oneshot_fl.data.catalog import check_class_count
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.parts import UNUSED, assign_roles
@@ -19,8 +20,10 @@ from oneshot_fl.data.samples import Samples, check_parts
 from oneshot_fl.data.sheet import Sheet
 from oneshot_fl.data.subset import Rows, divide
 from oneshot_fl.data.tables import TABLE_SUFFIXES
+from oneshot_fl.data.tokens import PADDING, TOKENIZER, cut_notes, tokenize
 from oneshot_fl.data.units import first_equal
 from oneshot_fl.errors import UserError
+from oneshot_fl.store.results import Result
 
 _SHARD = re.compile(r"[-_]\d+[-_]of[-_]\d+.*")
 _USED_OPTIONS = {"text", "label", "columns", "splits", "encoding", "missing", "exact_labels"}
@@ -107,6 +110,31 @@ def _check_quotes(sheet: Sheet, texts: np.ndarray, labels: set[str]) -> None:
                     f"{sheet.path}, line {last - breaks}, opens a quote that takes in the rows "
                     "after it. Close it, or remove it."
                 )
+
+
+def prepare_text(
+    settings: DataSettings, path: Path, options: Mapping[str, Any], backbone: Result
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The backbone's token ids, stored under the images' names with one row per text."""
+    if TOKENIZER not in backbone.names:
+        raise UserError(
+            f"{backbone.info['source']} is a model of images, but {settings.dataset} holds text. "
+            "Set `weights` to a model of text."
+        )
+    name, reading = settings.dataset, options_of(settings.dataset, options)
+    sizes = {"train": settings.train_size, "test": settings.test_size}
+    parts, arrays, info = divided_texts(name, path, read(path, reading), sizes)
+    texts, first_test = np.concatenate([parts["train"], parts["test"]]), len(parts["train"])
+    most = min(settings.max_tokens, backbone.info["transformers"]["max_tokens"])
+    tokens, cut = tokenize(backbone[TOKENIZER], texts, most)
+    arrays |= {"train_images": tokens[:first_test], "test_images": tokens[first_test:]}
+    return arrays, info | {
+        "notes": info["notes"] + cut_notes(cut, len(texts), most),
+        "reading": reading.model_dump(mode="json", exclude_unset=True),
+        "max_tokens": most,
+        "mean_tokens": round(float((tokens[:first_test] != PADDING).sum(1).mean())),
+        "text_bytes": sum(len(text.encode()) + 1 for text in parts["train"]),
+    }
 
 
 def divided_texts(

@@ -17,7 +17,7 @@ from oneshot_fl.config.weights import (
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.heads.solve import solve_head
 from oneshot_fl.methods.heads.summarize import HEAD_KEYS
-from oneshot_fl.stages.sources import holds_vectors
+from oneshot_fl.stages.sources import holds_text, holds_vectors
 
 
 def as_head(name: str) -> dict[str, Any]:
@@ -43,9 +43,12 @@ def _resolve(method: str, run: RunSettings, config: Config) -> RunSettings:
             "Set that to 0 for it, under `special_cases`."
         )
     of_images = (f"{method}.{name}" for name in ("depths", "quadrants", "flips", "epsilon"))
-    for key in run.differing(*of_images) if is_vectors else ():
+    holds = "vectors" if is_vectors else "text" if holds_text(run.data.dataset, config) else None
+    if holds == "text":  # it has depths, and features whose length privacy can bound
+        of_images = (f"{method}.{name}" for name in ("quadrants", "flips"))
+    for key in run.differing(*of_images) if holds else ():
         raise UserError(
-            f"{key} is set, which needs images, but {run.data.dataset} holds vectors. Unset it."
+            f"{key} is set, which needs images, but {run.data.dataset} holds {holds}. Unset it."
         )
     if own.epsilon and (own.tune_shrinkage or own.standardize):
         name = "tune_shrinkage" if own.tune_shrinkage else "standardize"

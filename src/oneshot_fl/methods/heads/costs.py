@@ -9,7 +9,7 @@ from oneshot_fl.stages.job import Job
 class HeadWorkload(Workload):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.backbone: Size = HUB_BACKBONE
+        self.backbone: Size = self.size if self.tokens else HUB_BACKBONE
         self.widths = [HUB_FEATURES] * MAX_DEPTHS
         if self.features:
             self.widths = [self.features]

@@ -1,4 +1,4 @@
-"""Passes every image through a frozen backbone, once for all seeds and splits."""
+"""Passes every image or text through a frozen backbone, once for all seeds and splits."""
 
 from oneshot_fl.config.heads import FeatureSettings
 from oneshot_fl.config.identity import model_slug, result_name
@@ -19,7 +19,7 @@ def _plan(run: Planner) -> Inputs:
     """The `dataset`, its `split`, and the `features` of each view of any images."""
     if "vectors" in run.jobs.dataset_source(run.settings.data.dataset):
         return partition_dataset.plan(run)
-    data = partition_dataset.plan(run.with_stored_side())
+    data = partition_dataset.plan(run if run.settings.role.tokenizer else run.with_stored_side())
     data_keys = SPLIT_KEYS if data["dataset"] is data["split"] else DATA_KEYS  # if it is skewed
     settings = run.only(data_keys | BACKBONE_KEYS | {"precision"})
     name = result_name(settings, [settings.data.dataset, *model_slug(settings)])
@@ -66,7 +66,7 @@ def extract_features(job: Job, resume: Resume) -> Product:
     }
     done = {part: torch.tensor(0) for part in images}
     resume.track(features | done)
-    progress = Progress("image", sum(map(len, images.values())))
+    progress = Progress("sample", sum(map(len, images.values())))
     for part, pixels in images.items():
         for start in range(int(done[part]), len(pixels), backbone.batch_size):
             resume.save_if_due()
@@ -79,7 +79,7 @@ def extract_features(job: Job, resume: Resume) -> Product:
     info = {
         "backbone": description.model_dump(),
         "parameters": backbone.parameters,
-        "multiply_adds": backbone.multiply_adds(),
+        "multiply_adds": backbone.multiply_adds(dataset.info.get("mean_tokens")),
         "devices": [],
     }
     return Product({name: values.numpy() for name, values in features.items()}, info)

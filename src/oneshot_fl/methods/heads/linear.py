@@ -55,6 +55,17 @@ def solve_shrunk(
         ) from None
 
 
+def gaussian(statistics: Statistics, settings: HeadSettings) -> Head:
+    """Linear discriminant analysis."""
+    shares = statistics.counts / statistics.samples
+    means = statistics.sums / np.maximum(statistics.counts, 1)[:, None]
+    within = statistics.second_moments()
+    within -= (shares[:, None] * means).T @ means
+    weight = solve_shrunk(within, means, statistics, settings)
+    with np.errstate(divide="ignore"):  # a class that nobody holds is never predicted
+        return Head(weight, np.log(shares) - np.sum(weight * means, axis=1) / 2)
+
+
 def with_intercept(fit: Fit) -> Fit:
     """A regression on centred features could not otherwise learn how common each class is."""
 

@@ -28,8 +28,8 @@ class Recipe(Section):
     features: FeatureSettings
     seed: int = Field(ge=0, lt=2**32)
     """Of the random features."""
-    stored_size: int = Field(ge=16, le=1024)
-    """The side that images had before they were enlarged to the backbone's."""
+    stored_size: int = Field(0, ge=16, le=1024, exclude_if=lambda value: not value)
+    """The side that images had before they were enlarged to the backbone's. Texts have none."""
     unit_length: bool = Field(False, exclude_if=lambda value: not value)
     """Whether each image's features are centred and scaled to length 1, as privacy needs."""
 

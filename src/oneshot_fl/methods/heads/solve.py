@@ -52,15 +52,13 @@ def solve_head(job: Job, resume: Resume) -> Product:
     features = FeatureSettings.pick(own.model_dump())
     file, backbone = job.path("final.safetensors"), {"source": "none", "digest": None}
     if extracted:
-        backbone, side = extracted[0].info["backbone"], dataset["test_images"].shape[1]
+        backbone, is_text = extracted[0].info["backbone"], job.settings.role.tokenizer
+        side = {} if is_text else {"stored_size": dataset["test_images"].shape[1]}
         recipe = Recipe(
-            backbone=backbone,
-            features=features,
-            seed=seed,
-            stored_size=side,
-            unit_length=bool(own.epsilon),
+            backbone=backbone, features=features, seed=seed, unit_length=bool(own.epsilon), **side
         )
-        save_head(file, head, recipe, classes, method)
+        columns = {"reading": dataset.info["reading"]} if is_text else {}
+        save_head(file, head, recipe, classes, method, **columns)
     else:
         save_vector_head(file, head, features, seed, dataset, method)
     part, scored = scored_samples(job)

@@ -1,0 +1,145 @@
+"""Studies on text, with a tiny encoder."""
+
+import csv
+
+import numpy as np
+import pytest
+import torch
+from backbones import write_text_encoder, write_transformer
+from pipeline import make_figures, maker, results, run_plan
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from transformers import AutoModel, AutoTokenizer
+
+from oneshot_fl.config.load import parse_config
+from oneshot_fl.data.texts import Texts
+from oneshot_fl.errors import UserError
+from oneshot_fl.methods import METHODS
+from oneshot_fl.plan.plan import Plan
+from oneshot_fl.store.results import Result
+
+SECRET = "zanzibar"
+WORDS = [SECRET, *"abcdefghijkl"]
+
+
+def rows(count, seed):
+    """Each class has four words of its own, and takes a third of its words from anywhere."""
+    draw, found = np.random.default_rng(seed), []
+    for label in np.arange(count) % 3:
+        size = draw.integers(3, 14)
+        own = 1 + 4 * label + draw.integers(4, size=size)
+        words = np.where(draw.random(size) < 0.33, draw.integers(1, 13, size), own)
+        found.append((" ".join([SECRET, *(WORDS[word] for word in words)]), f"class {label}"))
+    return found
+
+
+PARTS = {"train": rows(90, 0), "test": rows(30, 1)}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("text")
+    (folder / "data").mkdir()
+    for part, own in PARTS.items():
+        with (folder / f"data/{part}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("query", "intent"), *own, ("", "class 0")])
+    write_text_encoder(folder / "bert", WORDS)
+    return folder
+
+
+def planned(files, methods, vary=None, results_dir="results", **settings):
+    usual = {"dataset": "own", "clients": 2, "alpha": 1, "epochs": 2, "batch_size": 8}
+    usual |= {"weights": str(files / "bert"), "holdout": 0.2, "max_tokens": 14}
+    usual = {key: value for key, value in usual.items() if key not in (vary or ())}
+    study = {"set": usual | settings, "methods": methods, "vary": vary or {}}
+    own = {"path": files / "data", "text": "query", "label": "intent"}
+    top = {"results_dir": files / results_dir, "datasets": {"own": own}, "device": "cpu"}
+    return Plan(parse_config(top | {"run": ["mine"], "studies": {"mine": study}}))
+
+
+@torch.no_grad()
+def features_by_transformers(files, part):
+    """Text by text, so with no padding."""
+    tokenizer, model = (kind.from_pretrained(files / "bert") for kind in (AutoTokenizer, AutoModel))
+    limit = {"truncation": True, "max_length": 14, "return_tensors": "pt"}
+    each = (model(**tokenizer(text, **limit)).last_hidden_state for text, _ in PARTS[part])
+    return np.concatenate([states.mean(1).numpy() for states in each])
+
+
+def test_a_head_equals_scikit_learn_on_the_features_of_transformers(files):
+    plan = run_plan(planned(files, ["gaussian_head"]))
+    (result,), (row,) = results(plan), plan.studies["mine"].rows
+    train, test = (features_by_transformers(files, part) for part in PARTS)
+    stored = Result(maker(row.job, "features")[0].result)
+    np.testing.assert_allclose(stored["test/whole0"], test, atol=1e-5)
+    reference = LinearDiscriminantAnalysis("lsqr", shrinkage=0.05).fit(train, np.arange(90) % 3)
+    assert list(result["predictions"][0]) == list(reference.predict(test))
+
+    long = sum(len(text.split()) > 12 for own in PARTS.values() for text, _ in own)
+    empty, cut = result.info["data_notes"]
+    assert empty.startswith("2 rows have no text")
+    assert cut.startswith(f"{long} of its 120 texts have more than 14 tokens")
+
+
+def test_every_method_that_needs_no_images_runs_on_texts_that_are_tokenised_once(files):
+    names = [name for name, method in METHODS.items() if "images" not in method.needs]
+    short = {"fedavg.rounds": 1, "fedadam.rounds": 1, "fedfisher.steps": 2, "fens.rounds": 2}
+    plan = planned(files, names, **short, **{"ridge_head.epsilon": 100, "nn.epochs": 2})
+    assert len({maker_of_tokens(row.job) for row in plan.studies["mine"].rows}) == 1
+    make_figures(run_plan(plan), "plot_study")
+    assert {each.info["test_size"] for each in results(plan)} == {30}
+    written = [path for path in plan.root.rglob("*.*") if "store" not in path.parts]
+    assert "report.html" in {path.name for path in written}
+    assert not [path for path in written if SECRET.encode() in path.read_bytes()]
+
+
+def maker_of_tokens(job):
+    return job if job.rule == "prepare_dataset" else maker_of_tokens(job.after[0])
+
+
+def test_each_tokenizer_and_limit_has_its_own_tokens_and_the_same_split(files):
+    write_text_encoder(files / "reversed", WORDS[::-1])
+    weights = [str(files / name) for name in ("bert", "reversed")]
+    plan = planned(files, ["gaussian_head"], {"weights": weights, "max_tokens": [5, 14]})
+    jobs = [row.job for row in run_plan(plan).studies["mine"].rows]
+    assert len({job.input("dataset")["train_images"].tobytes() for job in jobs}) == 4
+    assert len({job.input("split")["owners"].tobytes() for job in jobs}) == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "message"),
+    [
+        ("dense", {}, "`dense` needs images, but own holds text"),
+        ("average", {"model": "resnet18"}, "takes no text"),
+        ("average", {"corruption": "blur"}, "needs images, but own holds text"),
+        ("gaussian_head", {"gaussian_head.flips": True}, "needs images, but own holds text"),
+        ("head_first", {"finetune": "classifier"}, "all but the classifier"),
+    ],
+)
+def test_what_needs_images_is_refused_when_planning(files, method, settings, message):
+    with pytest.raises(UserError, match=message):
+        planned(files, [method], **settings).pending()
+
+
+def test_a_model_of_the_other_kind_is_refused_before_any_training(files):
+    write_transformer(files / "vit")
+    with pytest.raises(UserError, match="model of images, but own holds text"):
+        run_plan(planned(files, ["average"], results_dir="a", weights=str(files / "vit")))
+    with pytest.raises(UserError, match="model of text, but the dataset holds images"):
+        run_plan(planned(files, ["gaussian_head"], results_dir="a", dataset="digits"))
+    assert not (files / "a/store/clients").exists()
+
+
+def test_an_epoch_has_each_text_once_with_little_padding_and_resumes():
+    lengths = np.random.default_rng(0).geometric(0.1, 1003).clip(max=60)
+    tokens = np.where(np.arange(60) < lengths[:, None], np.arange(1003)[:, None], -1)
+    texts = Texts(tokens, np.arange(1003), "none", torch.device("cpu"))
+
+    def epoch(skip=0):
+        return list(texts.shuffled([8] * 125 + [3], "none", np.random.default_rng(1), skip))
+
+    batches = epoch()
+    assert sorted(torch.cat([labels for _, labels in batches]).tolist()) == list(range(1003))
+    for inputs, labels in batches:
+        assert (inputs == labels[:, None]).sum(1).tolist() == lengths[labels].tolist()
+    assert sum(inputs.numel() for inputs, _ in batches) < 1.25 * lengths.sum()
+    assert [labels.tolist() for _, labels in epoch(50)] == [y.tolist() for _, y in batches[50:]]
