@@ -84,7 +84,7 @@ def renamed(methods, key, **start):
     return {old.run.method for old, new in pairs if old.job.result != new.job.result}
 
 
-@pytest.mark.parametrize("key", [key for key in DEFAULTS if key != "probe.of"])
+@pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in ("probe.of", "max_tokens")])
 def test_a_setting_renames_exactly_the_results_that_use_it(key):
     refused = {"adi", "dense"} if key == "norm" else set()
     refused |= set(HEADS) if key == "spurious_clients" else set()

@@ -92,6 +92,19 @@ def test_every_method_that_needs_no_images_runs_on_texts_that_are_tokenised_once
     assert not [path for path in written if SECRET.encode() in path.read_bytes()]
 
 
+def test_head_first_averages_the_products_of_lora_and_uploads_only_its_factors(files):
+    """A mean of factors would keep the rank of one client's update."""
+    settings = {"finetune": "lora", "lora_rank": 1, "lr": 0.05}
+    plan = run_plan(planned(files, ["head_first", "gaussian_head"], **settings))
+    own, head = results(plan)
+    name = "encoder.layer.0.attention.output.dense.weight"
+    start = AutoModel.from_pretrained(files / "bert").state_dict()[name].numpy()
+    change = Result(own.path.with_name("final.safetensors"))[f"encoder.model.{name}"] - start
+    assert np.linalg.matrix_rank(change, tol=1e-5) == 2
+    factors = 2 * 2 * 4 * (16 + 16) * 4  # clients, layers, maps, values and bytes
+    assert own.info["upload_bytes"] == head.info["upload_bytes"] + factors
+
+
 def maker_of_tokens(job):
     return job if job.rule == "prepare_dataset" else maker_of_tokens(job.after[0])
 

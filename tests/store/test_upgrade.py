@@ -28,7 +28,7 @@ REVISIONS_OF_LAST = {}
 """Those that were above 1 in that release."""
 CORRECTED_SINCE_FIRST = ["coboosting", "dafl", "dense"]
 ADDED_SINCE_FIRST = {"fisher_merge", "regmean", "fedfisher", "fedov", "fafi"}
-ADDED_SINCE_LAST = {"task_arithmetic", "ties", "dare", "fedsra"}
+ADDED_SINCE_LAST = {"task_arithmetic", "ties", "dare", "fedsra", "head_first"}
 RUN = """
 import json, sys
 from pipeline import Plan, parse_config, run_plan

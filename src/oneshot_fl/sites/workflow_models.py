@@ -87,9 +87,12 @@ def _network(stored: Result, device: torch.device) -> Classifier:
     if (method := METHODS.get(settings.role.method)) and method.load:
         offered = {"weights": on_device(weights, torch.device("cpu")), "stored": stored}
         models = [merged(blank(client)) for client in uploading(settings)]
+        student = merged(blank(None))
         network = method.server.call(
-            method.load, settings, models=models, student=merged(blank(None)), **offered
+            method.load, settings, models=models, student=student, **offered
         )
+        if network is student and settings.model.builds_on_weights:  # the rest is pre-trained
+            weights = {k: v.numpy() for k, v in student.state_dict().items()} | dict(weights)
     elif settings.model.builds_on_weights:
         network = restored(blank(settings.role.client), weights)
         weights = {name: value.numpy() for name, value in network.state_dict().items()}
