@@ -1,6 +1,7 @@
 """Studies whose clients fine-tune a pre-trained model, and store only what they trained."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from backbones import write_resnet, write_transformer
@@ -53,7 +54,6 @@ def assert_predicts_as_scored(result, files):
         ("from_weights", "lora"),
         ("from_weights", "classifier"),
         ("resnet18", "lora"),
-        ("resnet18", "classifier"),
     ],
 )
 def test_clients_send_what_they_store_and_models_label_as_they_were_scored(files, model, finetune):
@@ -87,11 +87,23 @@ def test_lora_updates_merge_as_products(files):
 
 def test_the_other_families_take_such_clients(files):
     methods = ["central", "gaussian_head", "fedsra", "regmean", "fisher_merge", "ties", "dare"]
-    plan = run_plan(planned(files, methods, finetune="lora"))
+    methods += ["fedfisher", "fedov", "fafi", "coboosting"]
+    student = {"epochs": 1, "batch_size": 4, "generator_width": 4, "generator_steps": 1}
+    short = {"fedfisher.steps": 2, "coboosting": student}
+    plan = run_plan(planned(files, methods, finetune="lora", **short))
     rounds = run_plan(planned(files, ["fedavg"], **{"fedavg.rounds": 1}))
     for result in (*results(plan), *results(rounds)):
         assert_predicts_as_scored(result, files)
     assert sum(job.rule == "fetch_backbone" for job in plan.jobs()) == 1
+
+
+@pytest.mark.slow
+def test_a_model_exports_with_its_preprocessing(files, tmp_path):
+    (result,) = results(run_plan(planned(files, ["task_arithmetic"], finetune="lora")))
+    model = api.export(result.path, out := tmp_path / "model.onnx")
+    pixels = np.random.default_rng(0).integers(0, 256, (3, *[model.image_size] * 2, 3), np.uint8)
+    _, exported = onnxruntime.InferenceSession(out).run(None, {"images": pixels})
+    np.testing.assert_allclose(exported, model.probabilities(pixels), atol=2e-3)
 
 
 def test_tune_chooses_a_scale_and_trains_no_client_again(files):

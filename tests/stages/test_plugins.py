@@ -172,6 +172,16 @@ def test_two_helpers_of_one_name_are_refused(plugin, tmp_path):
         api.load_plugins([str(plugin), str(other / "b.py")])
 
 
+def test_what_a_model_freezes_is_no_upload(plugin, tmp_path):
+    plan = run_all(
+        tmp_path, {"methods": ["average"]}, top={"plugins": [str(plugin)]}, model="small"
+    )
+    client = Result(next(job for job in plan.jobs() if job.rule == "train_client").result)
+    stored = Result(client.path.with_name("final.safetensors")).under("network.")
+    sent = [v for k, v in stored.items() if k not in ("conv.bias", "norm.num_batches_tracked")]
+    assert results(plan)[0].info["upload_bytes"] == 2 * sum(value.nbytes for value in sent)
+
+
 def test_a_model_with_dropout_resumes_bit_for_bit(plugin, tmp_path):
     api.load_plugins([str(plugin)])
     federation = make_federation(tmp_path, model="small")

@@ -16,7 +16,7 @@ from pathlib import Path
 import oneshot_fl
 from oneshot_fl.store.locks import try_lock
 
-_PACKAGES = ("torch", "torchvision", "numpy", "safetensors", "PIL")
+_PACKAGES = ("torch", "torchvision", "numpy", "safetensors", "PIL", "transformers", "timm", "peft")
 FEATURE_CACHE_BYTES = 8 * 10**9  # the most that a job spends on keeping frozen features
 BF16_CAPABILITY = 8.0  # and that of tf32. Below it, torch emulates the one and ignores the other.
 
