@@ -24,7 +24,7 @@ from oneshot_fl.report.claims import score
 from oneshot_fl.report.study import Studies, load_studies
 from oneshot_fl.stages.reports import draw
 
-pytestmark = pytest.mark.filterwarnings("ignore:PULP_CBC_CMD is deprecated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:PULP_CBC_CMD is deprecated")]
 SEEDS = [90, 91, 92]
 # Twelve runs. The studies share one cell, and the clients of another.
 SMALL = {

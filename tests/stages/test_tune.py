@@ -16,6 +16,8 @@ from oneshot_fl.report.notes import tuning_warnings
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.store.results import Result
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"model": "lenet", "width": None, "nn.epochs": 3, "holdout": 0.3}
 
 

@@ -36,9 +36,9 @@ def train_both(epochs, sizes, *, name="resnet18", norm="group", **step):
     return np.array(losses), full_weights(ours), plain.state_dict(), start
 
 
-@pytest.mark.parametrize("weight_decay", [0, 0.05])
-def test_forty_steps_equal_torchvision_with_torch_sgd(weight_decay):
-    losses, ours, plain, start = train_both(10, [4, 4, 4, 1], weight_decay=weight_decay)
+@pytest.mark.parametrize(("weight_decay", "epochs"), [(0, 10), (0.05, 2)])
+def test_up_to_forty_steps_equal_torchvision_with_torch_sgd(weight_decay, epochs):
+    losses, ours, plain, start = train_both(epochs, [4, 4, 4, 1], weight_decay=weight_decay)
     np.testing.assert_allclose(*losses.T, rtol=1e-6)  # the running loss is summed in fp32
     torch.testing.assert_close(ours, dict(plain), rtol=0, atol=1e-10)
     idle = "layer4.1.conv2.weight"

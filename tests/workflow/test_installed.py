@@ -1,19 +1,26 @@
-"""A wheel, installed outside the checkout, runs the demo and the commands of the manual."""
+"""A wheel, installed outside the checkout, runs the demo. The manual's commands run as written."""
 
 import csv
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import chdir
+from pathlib import Path
 
 import pytest
 from checkout import ROOT
 from digit_files import write_digits
+from pipeline import make_figures, run_plan
+from planning import command
 from tables import wines
 
+from oneshot_fl.cli.arguments import config_from_arguments
 from oneshot_fl.models.hub import why_unreachable
+from oneshot_fl.plan.plan import Plan
 
 pytestmark = pytest.mark.xdist_group("installed")
 # The pages' commands run as they are written, but on little data.
@@ -26,8 +33,8 @@ oneshot-fl() {{
 """
 
 
-def call(*command, cwd, env=None):
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1200)
+def call(*words, cwd, env=None):
+    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
     return done.stdout + done.stderr
 
@@ -44,6 +51,7 @@ class Installation:
         self.run(f"python -m pip install --ignore-installed --no-deps '{requirement}'", folder)
         where = self.run("python -c 'import oneshot_fl; print(oneshot_fl.__file__)'", folder)
         assert where.startswith(str(packages))
+        self.packages = packages
 
     def run(self, script, folder):
         return call("bash", "-c", SHELL + script, cwd=folder, env=self.env)
@@ -74,10 +82,26 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
-def follow(page, installed, folder):
+def in_this_process(script, folder):
+    """Calls the library for each `oneshot-fl` line, so that torch need not start again."""
+
+    def run(line):
+        match shlex.split(line, comments=True):
+            case ["oneshot-fl", "run", "--configfile", file, "--cores", _]:
+                make_figures(run_plan(Plan(config_from_arguments([Path(file)], [SMALL], []))))
+                return ""
+            case ["oneshot-fl", *words]:
+                return command(*words)
+        return call("bash", "-ec", line, cwd=folder)
+
+    with chdir(folder):
+        return "".join(map(run, script.splitlines()))
+
+
+def follow(page, run, folder):
     for text in blocks(page, "yaml"):
         (folder / text.split()[1]).write_text(text, encoding="utf-8")
-    return installed.run("".join(blocks(page, "sh")), folder)
+    return run("".join(blocks(page, "sh")), folder)
 
 
 def column(path, name):
@@ -98,6 +122,11 @@ def birds(tmp_path):
     rows += [f"{file},{file.parts[1]},{file.parts[0]}" for file in files]
     (folder / "birds/manifest.csv").write_text("\n".join(rows))
     return folder
+
+
+def test_the_wheel_has_every_file_of_the_source(installed, repository):
+    files = call("git", "ls-files", cwd=repository / "src").splitlines()
+    assert files and [file for file in files if not (installed.packages / file).exists()] == []
 
 
 def test_the_wheel_runs_the_demo(installed, tmp_path):
@@ -128,6 +157,9 @@ def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
     planned = installed.run(made.replace("make ", "make -n "), ROOT)
     assert re.findall(r"config/(\w+)\.yaml", planned) == ["demo", "quick"]
     dry = papers.replace("snakemake", "snakemake --dry-run --quiet rules")
+    dry = "\n".join(
+        f"{line.partition('#')[0]} --config 'run=[affinity]'" for line in dry.splitlines()
+    )
     assert call("bash", "-ec", dry, cwd=checkout.path, env=checkout.env).count("Job stats") >= 2
 
     (folder := tmp_path / "empty").mkdir()
@@ -140,12 +172,12 @@ def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
     assert (folder / "config.yaml").read_text() == "edited"
 
     shutil.copy(ROOT / "examples/vote.py", folder)
-    assert "train_client" not in follow("docs/python.md", installed, folder)
+    assert "train_client" not in follow("docs/python.md", installed.run, folder)
     assert column(folder / "results/mine/metrics.csv", "method").count("vote") == 2
 
 
 def test_the_tutorial_trains_its_clients_once(installed, tmp_path):
-    assert follow("docs/tutorial.md", installed, tmp_path).count("Report: ") == 2
+    assert follow("docs/tutorial.md", installed.run, tmp_path).count("Report: ") == 2
     assert column(tmp_path / "results/first/skew/metrics.csv", "method")[-1] == "nn"
     second_run = (tmp_path / "results/first/logs/snakemake.log").read_text().split("Job stats")[-1]
     assert "train_aggregator" in second_run
@@ -156,7 +188,7 @@ def test_the_page_on_a_method_builds_the_example_and_runs_it(installed, tmp_path
     source = "\n\n".join(blocks("docs/own_method.md", "python"))
     assert (ROOT / "examples/prototypes.py").read_text().endswith(source)
     (tmp_path / "prototypes.py").write_text(source)
-    follow("docs/own_method.md", installed, tmp_path)
+    follow("docs/own_method.md", installed.run, tmp_path)
     metrics = tmp_path / "results/mine/metrics.csv"
     assert column(metrics, "method").count("prototypes") == 2
     assert "prototypes.pull" in (tmp_path / "schema.json").read_text()
@@ -165,12 +197,12 @@ def test_the_page_on_a_method_builds_the_example_and_runs_it(installed, tmp_path
     assert "3 images" in installed.run(f"oneshot-fl predict {model} new --out a", tmp_path)
 
 
-def test_the_page_from_a_table_to_a_paper(installed, tmp_path):
+def test_the_page_from_a_table_to_a_paper(tmp_path):
     page = "docs/own_table.md"
     columns = blocks(page, "csv")[0].split()[0].split(",")
     wines().replace("west", "north")[columns].to_csv(tmp_path / "wine.csv", index=False)
     (tmp_path / "confident.py").write_text(*blocks(page, "python"))
-    assert "categories: chêne, clay, steel" in follow(page, installed, tmp_path)
+    assert "categories: chêne, clay, steel" in follow(page, in_this_process, tmp_path)
     study = tmp_path / "results/wine/cultivars"
     assert column(study / "metrics.csv", "method") == ["average", "confident"] * 2
     assert set(column(study / "metrics.csv", "confident.power")) <= {"", "1", "4"}
@@ -180,20 +212,20 @@ def test_the_page_from_a_table_to_a_paper(installed, tmp_path):
     ]  # fmt: skip
 
 
-def test_the_page_on_own_data(installed, birds):
-    follow("docs/own_data.md", installed, birds)
+def test_the_page_on_own_data(birds):
+    follow("docs/own_data.md", in_this_process, birds)
     metrics = birds / "results/birds/birds/metrics.csv"
     assert float(column(metrics, "balanced_accuracy")[1]) > 80
     model = f"results/birds/{column(metrics, 'result_folder')[1]}"
-    assert "on 9 images" in installed.run(f"oneshot-fl predict {model} new_photos --out a", birds)
+    assert "on 9 images" in in_this_process(f"oneshot-fl predict {model} new_photos --out a", birds)
 
 
 def test_the_pages_on_sites(installed, birds):
-    assert "Accuracy: 100.00% on 9 images" in follow("docs/sites.md", installed, birds)
+    assert "Accuracy: 100.00% on 9 images" in follow("docs/sites.md", in_this_process, birds)
     assert (birds / "model.onnx").exists() and (birds / "evaluation.html").exists()
     (birds / "page.py").write_text(*blocks("docs/python.md", "python"))
     assert installed.run("python page.py", birds).split()[-1] == "1.0"
-    assert "differentially private with ε = 8" in follow("docs/privacy.md", installed, birds)
+    assert "differentially private with ε = 8" in follow("docs/privacy.md", in_this_process, birds)
 
 
 def test_help_imports_nothing_heavy(installed, tmp_path):
