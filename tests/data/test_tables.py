@@ -8,7 +8,6 @@ import lzma
 import tracemalloc
 import zipfile
 from itertools import permutations
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,8 @@ from oneshot_fl.data.encoding import how_to_encode
 from oneshot_fl.data.names import matched_names, merged_names, no_label
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.class_list import agreed_classes
-from oneshot_fl.sites.rows import encoded_rows
+from oneshot_fl.sites.classifier import Classifier
+from oneshot_fl.sites.rows import RowSet
 
 from .test_published import check, identity, write
 from .test_published import read as read_images
@@ -157,10 +157,10 @@ def test_ranges_and_telephone_numbers_are_no_vectors(read):
 @pytest.mark.parametrize("name", ["lists.parquet", "json vectors.csv", "dotted.csv"])
 def test_new_rows_are_encoded_as_the_training_rows_were(read, tmp_path, name):
     info = read(FORMS[name], name, scale="none")[1]
-    model = SimpleNamespace(vectors=how_to_encode(info), classes=info["classes"])
-    _, true, batches = encoded_rows(model, tmp_path / name)
-    np.testing.assert_array_equal(np.vstack([*batches]), X.astype(np.float32))
-    assert list(true) == list(CLEAN["label"])
+    model = Classifier(info["classes"], 0, None, vectors=how_to_encode(info))
+    (rows,) = RowSet.to_label([tmp_path / name], {}, model)
+    np.testing.assert_array_equal(rows.inputs(model.form), X.astype(np.float32))
+    assert list(rows.labels) == list(CLEAN["label"])
 
 
 SHORT_VECTOR = in_one_column(lambda row: str(row.tolist()[: 11 if row[0] == X[3, 0] else 12]))

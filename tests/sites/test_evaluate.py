@@ -15,7 +15,6 @@ from tables import wines
 from oneshot_fl import api
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.csvfile import read_csv
-from oneshot_fl.sites.rows import encoded_rows
 from oneshot_fl.sites.scoring import Answers, gain, scores
 
 
@@ -89,6 +88,12 @@ def test_clients_are_sites(world, tmp_path):
     assert list(table.query("metric == 'accuracy'")["samples"]) == [8, 6, 14]
 
 
+def test_patients_are_no_sites(world, tmp_path):
+    rows = [f"{file},{file.parent.name},p{n}" for n, file in enumerate(world.glob("new/*/*"))]
+    (file := tmp_path / "north.csv").write_text("\n".join(["path,label,group", *rows]), "utf-8")
+    assert set(api.evaluate(world / "model.st", file)["site"]) == {"north.csv", "(all)"}
+
+
 def test_mistakes_are_refused_and_other_files_kept(world, tmp_path):
     (tmp_path / "mine.html").write_text("<!doctype html>\nMine")
     for data, out, message in (
@@ -103,25 +108,22 @@ def test_mistakes_are_refused_and_other_files_kept(world, tmp_path):
 
 
 def test_a_model_of_a_table(tmp_path):
-    (frame := wines()).to_csv(file := tmp_path / "wine.csv", index=False)
-    top = {"datasets": {"wine": {"path": file, "label": (label := frame.columns[-1])}}}
+    (frame := wines().drop(columns="client")).to_csv(file := tmp_path / "wine.csv", index=False)
+    top = {"datasets": {"wine": {"path": file, "label": "cultivar"}}}
     study = {"methods": ["gaussian_head"]}
     plan = run_all(tmp_path, study, top=top, dataset="wine", train_size=None, test_size=None)
-    frame.loc[:29, label] = None
-    frame.to_csv(file, index=False)
-    model = results(plan)[0].path
-    loaded = api.load_model(model)
-    trained = {row.tobytes() for row in loaded.dataset["train_images"]}
-    is_new = [row.tobytes() not in trained for row in np.vstack([*encoded_rows(loaded, file)[2]])]
-    assert sum(is_new) == len(loaded.dataset["test_labels"])
-    labels = api.predict(model, file)[is_new].dropna()
-    accuracy = api.evaluate(model, file).iloc[0]
-    assert accuracy["samples"] == len(labels) < sum(is_new)
-    assert accuracy["value"] == pytest.approx(
-        100 * np.mean(labels["label"] == labels["true_label"])
-    )
-    with pytest.raises(UserError, match="reads a table or vectors"):
-        api.export(model, tmp_path / "m.onnx")
+    frame.loc[:29, "cultivar"] = None
+    model, is_new = results(plan)[0].path, frame["split"] == "test"
+    for table in (frame, frame.drop(columns="split")):
+        table.to_csv(file, index=False)
+        labels, accuracy = (
+            api.predict(model, file)[is_new].dropna(),
+            api.evaluate(model, file).iloc[0],
+        )
+        assert accuracy["samples"] == len(labels) < sum(is_new)
+        assert accuracy["value"] == pytest.approx(
+            100 * np.mean(labels["label"] == labels["true_label"])
+        )
 
 
 def test_a_test_part_may_hold_classes_that_only_other_sites_trained_on(world, tmp_path):

@@ -125,9 +125,9 @@ def test_the_record_follows_a_site_that_leaves_and_comes_back(world, tmp_path):
     command("combine", *others, a, "--out", model)
     assert model.read_bytes() == (world / "model.st").read_bytes()
     shown = command("inspect", model)
-    assert digest in shown and "37 images in all" in shown
+    assert digest in shown and "37 samples in all" in shown
     assert "a.st" not in shown and "counts" not in json.dumps(Result(model).info)
-    record = f"From a.st, with 24 images:\n  SHA-256: {digest}\n  counts: 007 (8), <script> (8), "
+    record = f"From a.st, with 24 samples:\n  SHA-256: {digest}\n  counts: 007 (8), <script> (8), "
     assert record in command("inspect", f"{model}.sites.json")
     command("combine", *others, "--out", model)
 

@@ -59,7 +59,7 @@ def test_a_second_file_of_a_site_is_refused_at_the_server(at, send, tmp_path, fi
     write_digits(tmp_path / "north", [0], 1, 40, NAMES)
     new = send("north", "new.st", **second)
     assert not any(image.hex().encode() in (content := new.path.read_bytes()) or image in content
-                   for receipt in receipts() for image in receipt.images)  # fmt: skip
+                   for receipt in receipts() for image in receipt.members.digests)  # fmt: skip
     at("server")
     with pytest.raises(UserError, match=r"new\.st and old\.st .* twice"):
         api.combine(["old.st", "south.st", "new.st"], "m.st")

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from oneshot_fl.cli import reading
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.errors import UserError
 
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
@@ -20,18 +21,25 @@ Force = Annotated[bool, Option("--force", help="Replace a file that cannot be ma
 
 
 def contribute(
-    data: Annotated[Path, Argument(help="Folders, a label file or an .npz file.")],
+    data: Annotated[
+        Path, Argument(help="Folders of images, a label file, a table or an .npz file.")
+    ],
     out: Annotated[Path, Option(help="The file to send, such as site.safetensors.")],
     kind: Annotated[
         str, Option(help="statistics for a head, or model for an ensemble.")
     ] = "statistics",
     backbone: Annotated[
-        str, Option(help="A Hub id, or a copy on disk. FILE#teacher picks one of two networks.")
-    ] = "timm/resnet18.a1_in1k",
+        str | None,
+        Option(
+            help="A Hub id, or a copy on disk. FILE#teacher picks one of two networks. Unset: "
+            "timm/resnet18.a1_in1k, or for texts sentence-transformers/all-MiniLM-L6-v2."
+        ),
+    ] = None,
     model: Annotated[str | None, Option(help="The ResNet that a weights file fits.")] = None,
     image_size: Annotated[
         int | None, Option(help="128 for a ResNet, or a Hub model's own.")
     ] = None,
+    max_tokens: Annotated[int | None, Option(help="Where a text is cut off.")] = None,
     depths: Annotated[
         int, Option(help="Depths that give features.", rich_help_panel=_STATISTICS)
     ] = 1,
@@ -53,7 +61,7 @@ def contribute(
     min_class_size: Annotated[
         int | None,
         Option(
-            help="With --exact, leave out classes of fewer images. Unset: 5.",
+            help="With --exact, leave out classes and categories of fewer samples. Unset: 5.",
             rich_help_panel=_PRIVACY,
         ),
     ] = None,
@@ -68,7 +76,20 @@ def contribute(
         Path | None,
         Option(help="A file of the agreed classes, one on each line.", rich_help_panel=_PRIVACY),
     ] = None,
+    ranges: Annotated[
+        Path | None,
+        Option(
+            help="A YAML file of each column's agreed limits or categories.",
+            rich_help_panel=_PRIVACY,
+        ),
+    ] = None,
+    ignore: reading.Ignore = None,
+    numeric: reading.Numeric = None,
+    categorical: reading.Categorical = None,
     device: Device = "auto",
+    label: reading.Label = None,
+    missing: reading.Missing = None,
+    decimal: reading.Decimal = None,
     format: reading.Format = None,
     levels: reading.Levels = None,
     label_files: reading.LabelFiles = None,
@@ -89,7 +110,11 @@ def contribute(
     except UndecidedError as error:
         private = {"kind": "statistics", "min_class_size": None, "epsilon": USUAL_EPSILON}
         private["classes"] = str(classes or "classes.txt")
-        commands = _as_typed(options | {"exact": True}), _as_typed(options | private)
+        private["ranges"] = str(ranges or "ranges.yaml") if error.noun == "row" else None
+        commands = (
+            _as_typed(options | {"exact": True, "ranges": None}),
+            _as_typed(options | private),
+        )
         raise UserError(error.choice(*commands)) from None
 
 
@@ -137,8 +162,8 @@ def combine(
         exact_labels=bool(exact_labels),
         force=force,
     )
-    images = f"{'about ' * model.is_noisy}{model.counts.sum():,} images"
-    print(f"Wrote {out}: {model.method}, from {len(files)} files and {images}.")
+    samples = f"{'about ' * model.is_noisy}{model.counts.sum():,} {model.noun}s"
+    print(f"Wrote {out}: {model.method}, from {len(files)} files and {samples}.")
     print(f"Wrote {model.record}, the record of the sites. Keep it at the server.")
     print(f"Classes: {counted(dict(zip(model.classes, model.counts.sum(axis=0), strict=True)))}")
     print(tuning(model.shrinkage, model.temperature), *model.notes, sep="\n")
@@ -155,31 +180,25 @@ def predict(
     backbone: BackboneCopy = None,
     plugin: Plugins = None,
     device: Device = "auto",
+    label: reading.Label = None,
+    missing: reading.Missing = None,
+    decimal: reading.Decimal = None,
+    encoding: reading.Encoding = None,
     pixel_range: reading.PixelRange = None,
     exact_labels: reading.ExactLabels = None,
     force: Force = False,
 ) -> None:
-    """Label images. For images in class folders, also give the accuracy."""
+    """Label images, rows or texts. Where they have labels, also give the accuracy."""
+    flags = {key: value for key, value in locals().items() if key in ReadOptions.model_fields}
     from oneshot_fl import api
     from oneshot_fl.sites.predict import describe_accuracy
     from oneshot_fl.sites.receipts import check_outputs
-    from oneshot_fl.sites.rows import describe_row_accuracy
 
     check_outputs("predict", out, force=force)  # before a backbone is fetched
     api.load_plugins(plugin or [])
     loaded = api.load_model(model, backbone=backbone, device=device)
-    labels = api.predict(
-        loaded,
-        paths,
-        out,
-        **reading.parsed({"pixel_range": pixel_range}),
-        exact_labels=bool(exact_labels),
-        force=force,
-    )
-    if loaded.vectors:
-        print(f"Wrote {out}: {len(labels):,} rows.\n{describe_row_accuracy(labels)}")
-    else:
-        print(f"Wrote {out}: {len(labels):,} images.\n{describe_accuracy(labels)}")
+    labels = api.predict(loaded, paths, out, force=force, **reading.parsed(flags))
+    print(f"Wrote {out}: {len(labels):,} {loaded.noun}s.\n{describe_accuracy(labels, loaded.noun)}")
 
 
 def evaluate(
@@ -197,6 +216,9 @@ def evaluate(
     backbone: BackboneCopy = None,
     plugin: Plugins = None,
     device: Device = "auto",
+    label: reading.Label = None,
+    missing: reading.Missing = None,
+    decimal: reading.Decimal = None,
     format: reading.Format = None,
     levels: reading.Levels = None,
     label_files: reading.LabelFiles = None,
@@ -225,12 +247,12 @@ def export(
     plugin: Plugins = None,
     force: Force = False,
 ) -> None:
-    """Write a model of images as one ONNX file, which runs without torch."""
+    """Write a model of images or of a table as one ONNX file, which runs without torch."""
     from oneshot_fl import api
 
     api.load_plugins(plugin or [])
-    side = api.export(model, out, backbone=backbone, force=force).image_size
-    print(
-        f"Wrote {out}. It takes `images`, as uint8 RGB of shape (N, {side}, {side}, 3), "
-        "and gives `labels` and `probabilities`."
-    )
+    loaded = api.export(model, out, backbone=backbone, force=force)
+    takes = f"`images`, as uint8 RGB of shape (N, {loaded.image_size}, {loaded.image_size}, 3)"
+    if loaded.vectors:
+        takes = "`numbers` and `categories`, with the columns that its metadata lists"
+    print(f"Wrote {out}. It takes {takes}, and gives `labels` and `probabilities`.")

@@ -1,7 +1,7 @@
-"""Any stored model, as one thing that gives probabilities for images."""
+"""Any stored model, as one thing that gives probabilities for samples."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from scipy.special import softmax
 
 from oneshot_fl.config.reading import PixelRange
+from oneshot_fl.data.encoding import Encoding
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.names import matched_names
 from oneshot_fl.data.parts import composed
@@ -29,14 +30,13 @@ class Classifier:
     classes: list[str]
     """The name of each output."""
     image_size: int
-    """The side of the images that it takes, in pixels."""
+    """The side of the images that it takes, in pixels. It is 0 for rows and texts."""
     scores: Scores
-    """From uint8 images of shape (N, image_size, image_size, 3), a score per image and class."""
+    """From the inputs of `probabilities`, a score per sample and class."""
     has_logits: bool = True
     """Whether the scores are logits, and not regressions on one-hot labels."""
     vectors: Mapping[str, Any] | None = None
-    """For a model of a table or of vectors: how columns are encoded. It then takes float32 rows
-    in that encoding, and its `image_size` is 0."""
+    """For a model of a table or of vectors: how columns are encoded."""
     temperature: float = 1
     """What the logits are divided by, so that confidence matches accuracy."""
     contributions: Sequence[Mapping[str, Any]] = ()
@@ -47,9 +47,22 @@ class Classifier:
     """Each `pixel_range` that its images were read with."""
     dataset: Result | None = None
     """For a model of the workflow, its prepared dataset, if that is still in its store."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """The settings by which it reads a table, such as `label` and `text`."""
+
+    @property
+    def noun(self) -> str:
+        """What it takes: an `image`, a `row` or a `text`."""
+        return "row" if self.vectors else "text" if self.reading.get("text") else "image"
+
+    @property
+    def form(self) -> Any:
+        """The encoding of its rows, or else `image_size`."""
+        return Encoding.from_info(self.vectors["encoding"]) if self.vectors else self.image_size
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        """A probability per class for uint8 images of shape (N, image_size, image_size, 3)."""
+        """A probability per class for uint8 images of shape (N, image_size, image_size, 3), for
+        float32 rows in its encoding, or for an array of strings."""
         scores = checked_scores(self.scores(pixels), len(pixels), len(self.classes))
         scores = scores.astype(np.float64)
         if np.isnan(scores).any() or not np.isfinite(scores.max(axis=1)).all():
@@ -65,15 +78,6 @@ class Classifier:
         own = {composed(name): name for name in self.classes}
         matched = matched_names(names, own, exact)
         return {name: own[match] for name, match in matched.items() if match in own}
-
-    def labelled(self, batches: Iterable[np.ndarray]) -> tuple[list[str], list[float]]:
-        """The likeliest class of each sample in these batches, and its probability."""
-        labels, confidences = [], []
-        for batch in batches:
-            probabilities = self.probabilities(batch)
-            labels += [self.classes[index] for index in probabilities.argmax(axis=1)]
-            confidences += probabilities.max(axis=1).round(6).tolist()
-        return labels, confidences
 
 
 def network_scores(network: torch.nn.Module, normalize: str, device: torch.device) -> Scores:

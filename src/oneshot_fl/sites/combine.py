@@ -14,16 +14,25 @@ from pydantic import Field
 
 from oneshot_fl.config.base import Real, Section, checked_section
 from oneshot_fl.config.datasets import MAX_CLASSES, MAX_CLIENTS
-from oneshot_fl.config.heads import HeadSettings
+from oneshot_fl.config.heads import FeatureSettings, HeadSettings
 from oneshot_fl.config.weights import weights_file
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.names import merge_notes, merged_names, printable
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.for_sites import SITE_METHODS
-from oneshot_fl.methods.heads.recipe import LOCAL_COPY, Recipe, save_head
+from oneshot_fl.methods.heads.privacy import as_if_unit_length
+from oneshot_fl.methods.heads.recipe import LOCAL_COPY, Recipe
+from oneshot_fl.methods.heads.statistics import Statistics
+from oneshot_fl.sites.columns import (
+    TableRecipe,
+    converted,
+    disagreements,
+    pooled_columns,
+    vector_widths,
+)
 from oneshot_fl.sites.files import RECORD_SUFFIX, Contribution, Header, open_stored
-from oneshot_fl.sites.joint import ensemble_arrays, ensemble_temperature, fit_head
+from oneshot_fl.sites.joint import ensemble_arrays, ensemble_temperature, fit_head, sent_by
 from oneshot_fl.sites.receipts import receipts, remember_backbone
 from oneshot_fl.stages.method import fixed_mixes
 from oneshot_fl.store.files import check_output, file_digest, write_text
@@ -46,7 +55,7 @@ class Combined:
     classes: list[str]
     """The names of all the sites' classes."""
     counts: np.ndarray
-    """Images per site and class. A private site's are noisy."""
+    """Samples per site and class. A private site's are noisy."""
     shrinkage: float | None = None
     """A head's, as given or chosen."""
     temperature: float | None = None
@@ -55,6 +64,8 @@ class Combined:
     """What its user should know."""
     is_noisy: bool = False
     """Whether any of the files is private."""
+    noun: str = "image"
+    """The kind of their samples."""
 
     @property
     def record(self) -> Path:
@@ -119,25 +130,40 @@ def combine(
         "epsilon": max(each.epsilon for each in private if each) if all(private) else None,
         "pixel_ranges": sorted({site.header.pixel_range for site in sites}, key=str),
     }
-    recipe = _shared_recipe(sites)
+    reading = _shared_reading(sites, exact)
+    sent = (sent_by(site, place, len(classes)) for site, place in zip(sites, places, strict=True))
+    if isinstance(first.recipe, TableRecipe):
+        table, statistics = _in_one_encoding(sites, list(sent), exact, notes)
+        vectors = table.model_dump(include={"format", "file_columns"})
+        vectors |= {"encoding": table.encoding.as_info(), "reading": reading}
+        vectors |= {"vector_widths": vector_widths(one.name for one in first.recipe.columns)}
+        info |= {"kind": "vector_head", "vectors": vectors, "clips": table.unit_length}
+        info |= {"features": FeatureSettings.pick({}).model_dump(), "seed": 0}
+        scale = table.scale
+    else:
+        info |= {"kind": "head", "recipe": _shared_recipe(sites).model_dump()}
+        info |= {"reading": reading} if first.reading else {}
+        pairs, scale = zip(sent, private, strict=True), 1
+        statistics = (as_if_unit_length(s) if any(private) and not own else s for s, own in pairs)
 
     if first.kind == "statistics":
-        joint = fit_head(sites, places, classes, METHODS[method], shrinkage, temperature)
+        joint = fit_head(sites, statistics, classes, METHODS[method], shrinkage, temperature)
         shrinkage, temperature, notes = joint.shrinkage, joint.temperature, notes + joint.notes
-        info |= {"shrinkage": shrinkage, "temperature": temperature}
-        save_head(out, joint.head, recipe, classes, method, **info)
+        info |= {"shrinkage": shrinkage}
+        arrays = {"weight": scale * joint.head.weight, "bias": joint.head.bias}
     else:
         shrinkage, weights = None, fixed_mixes()[method](counts)
         if not (temperature := temperature or ensemble_temperature(sites, counts, weights)):
             lacking = [printable(site.path.name) for site in sites if not site.header.held_out]
             notes.append(_UNCALIBRATED.format(some_of(lacking)))
-        info |= {"kind": "ensemble", "method": method, "temperature": temperature}
-        info |= {"classes": classes, "recipe": recipe.model_dump()}
-        arrays = ensemble_arrays(sites, places, weights)
-        save_result(out, arrays, sealed(arrays, info), SITE_FORMAT_VERSION)
+        info, arrays = info | {"kind": "ensemble"}, ensemble_arrays(sites, places, weights)
+    info |= {"method": method, "classes": classes, "temperature": temperature}
+    save_result(out, arrays, sealed(arrays, info), SITE_FORMAT_VERSION)
     record = {"model_sha256": file_digest(out), "contributions": [site.record() for site in sites]}
     write_text(_record_of(out), json.dumps(record, indent=2) + "\n")
-    return Combined(out, method, classes, counts, shrinkage, temperature, notes, any(private))
+    return Combined(
+        out, method, classes, counts, shrinkage, temperature, notes, any(private), first.noun
+    )
 
 
 def _record_of(model: Path) -> Path:
@@ -162,9 +188,41 @@ def _check_replaceable(out: Path, paths: list[Path], force: bool) -> None:
         check_output(file, force=force or can_return)
 
 
+def _shared_reading(sites: Sequence[Contribution], exact: bool) -> dict[str, Any]:
+    """The usual names of the columns of labels and texts, and every site's marks for a gap."""
+    each, shared = [site.header.reading or {} for site in sites], dict[str, Any]()
+    for key in ("label", "text"):
+        if given := sorted(str(own[key]) for own in each if key in own):
+            shared[key] = max(given, key=given.count)
+    missing = sorted({mark for own in each for mark in own.get("missing", ())})
+    return shared | {"missing": missing or None, "exact_labels": exact or None}
+
+
+def _tables(sites: Iterable[Contribution]) -> dict[Path, TableRecipe]:
+    return {s.path: s.header.recipe for s in sites if isinstance(s.header.recipe, TableRecipe)}
+
+
+def _in_one_encoding(
+    sites: Sequence[Contribution], sent: list[Statistics], exact: bool, notes: list[str]
+) -> tuple[TableRecipe, Iterator[Statistics]]:
+    """That of the private files, or else that of all the rows in one table."""
+    own = {
+        path: (recipe, s) for (path, recipe), s in zip(_tables(sites).items(), sent, strict=True)
+    }
+    joint = max((recipe for recipe, _ in own.values()), key=lambda recipe: recipe.unit_length)
+    if not joint.unit_length:
+        columns, said = pooled_columns(own, exact)
+        joint = joint.model_copy(update={"columns": columns})
+        notes += said
+    return joint, (
+        total if recipe.unit_length else converted(total, recipe.columns, joint, exact)
+        for recipe, total in own.values()
+    )
+
+
 def _shared_recipe(sites: Sequence[Contribution]) -> Recipe:
     """With the backbone's public name if any site has one, and with no path."""
-    recipes = [site.header.recipe for site in sites]
+    recipes = [site.header.recipe for site in sites if isinstance(site.header.recipe, Recipe)]
     for recipe in recipes:  # up to format version 2, a file held its backbone's path
         backbone = recipe.backbone
         if (
@@ -179,9 +237,11 @@ def _shared_recipe(sites: Sequence[Contribution]) -> Recipe:
 
 def _terms(header: Header) -> dict[str, Any]:
     """What sites must agree on. Where a site keeps its copy of the backbone is not among it."""
-    recipe, backbone = header.recipe, header.recipe.backbone
-    return {
-        "kind": header.kind,
+    terms: dict[str, Any] = {"kind": header.kind, "kind of sample": header.noun}
+    if isinstance(recipe := header.recipe, TableRecipe):
+        return terms | {"format": recipe.format}
+    backbone = recipe.backbone
+    return terms | {
         "backbone": backbone.digest or backbone.architecture,
         "image size": backbone.image_size,
         "normalisation": (backbone.mean, backbone.deviation),
@@ -194,36 +254,35 @@ def _difference(site: Contribution, usual: Contribution) -> str | None:
     own, expected = _terms(site.header), _terms(usual.header)
     if not (key := next((key for key in own if own[key] != expected[key]), None)):
         return None
-    if key == "backbone":
-        for terms, backbone in ((own, site.header), (expected, usual.header)):
-            described = backbone.recipe.backbone
-            terms[key] = f"{described.source}, {(described.digest or str(terms[key])):.12}"
+    for terms, recipe in ((own, site.header.recipe), (expected, usual.header.recipe)):
+        if isinstance(recipe, Recipe):
+            terms["backbone"] = f"{recipe.backbone.source}, {terms['backbone']!s:.12}"
     return (
-        f"{site.path} has a different {key} ({own[key]}) from {usual.path} ({expected[key]}). "
+        f"{site.path} has a different {key} ({own[key]}) from {usual.path} "
+        f"({expected[key]}). "
         "Make it again with the same options."
     )
 
 
 def _repeats(sites: Sequence[Contribution]) -> Iterator[str]:
-    """Pairs of files that share images, by their headers or by this machine's receipts."""
-    images = {receipt.sha256: receipt.images for receipt in receipts(s.sha256 for s in sites)}
+    """Pairs of files that share samples, by their headers or by this machine's receipts."""
+    known = {receipt.sha256: receipt for receipt in receipts(s.sha256 for s in sites)}
     for one, other in combinations(sites, 2):
-        a, b = one.header, other.header
-        are_known = one.sha256 in images and other.sha256 in images
+        a, b, here, there = one.header, other.header, known.get(one.sha256), known.get(other.sha256)
         if (
             one.sha256 in (b.repeats or ())
             or other.sha256 in (a.repeats or ())
-            or (are_known and not images[one.sha256].isdisjoint(images[other.sha256]))
+            or (here and there and here.is_repeated_in(there.members.digests, there.data))
         ):
-            yield (
-                f"{other.path} and {one.path} were made from some of the same images, which would "
-                "count twice. Keep one, or contribute all their images in one file."
-            )
+            shared = f"some of the same {a.noun}s"
         elif a.origin and a.origin == b.origin and (a.privacy or b.privacy):
-            yield (
-                f"{other.path} and {one.path} were made from the same site's data, which would "
-                "count twice. Keep one, or contribute all their images in one file."
-            )
+            shared = "the same site's data"
+        else:
+            continue
+        yield (
+            f"{other.path} and {one.path} were made from {shared}, which would count twice. "
+            f"Keep one, or contribute all their {a.noun}s in one file."
+        )
 
 
 def _agreeing(paths: list[Path]) -> list[Contribution]:
@@ -240,7 +299,7 @@ def _agreeing(paths: list[Path]) -> list[Contribution]:
         identity = site.header.data_digest or fingerprint(site.arrays)  # only a copy has its noise
         if (twin := sites.setdefault(identity, site)) is not site:
             problems.append(
-                f"{path} is a duplicate: it was made from the same images as {twin.path}. Keep one."
+                f"{path} is a duplicate: it has the same samples as {twin.path}. Keep one."
             )
     problems += _repeats(list(sites.values()))
     if sites:  # the odd one out is blamed, even if it comes first
@@ -249,6 +308,7 @@ def _agreeing(paths: list[Path]) -> list[Contribution]:
             groups.setdefault(repr(_terms(site.header)), []).append(site)
         usual = max(groups.values(), key=len)[0]
         problems += filter(None, (_difference(site, usual) for site in sites.values()))
+    problems += disagreements(_tables(sites.values()))
     if problems:
         raise UserError("\n".join(problems))
     return [sites[identity] for identity in sorted(sites)]

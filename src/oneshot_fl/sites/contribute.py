@@ -1,59 +1,37 @@
-"""A site's side: its images into the one file that it sends."""
+"""A site's side: its samples into the one file that it sends."""
 
-import json
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from oneshot_fl.config.base import Integer, Section, checked_section
-from oneshot_fl.config.heads import (
-    DEFAULT_BACKBONE,
-    RESNET_IMAGE_SIZE,
-    FeatureSettings,
-    PrivacySettings,
-)
-from oneshot_fl.config.reading import ReadOptions
-from oneshot_fl.config.run_settings import RunSettings
-from oneshot_fl.config.settings import DataSettings, ModelSettings, TrainingSettings
-from oneshot_fl.config.weights import is_transformers_model, named_resnet
-from oneshot_fl.data.direct import open_directly
-from oneshot_fl.data.messages import note, progress
-from oneshot_fl.data.prepare import refuse_problems
-from oneshot_fl.data.source import Source, Split
-from oneshot_fl.data.summary import dark_warnings
+from oneshot_fl.config.base import checked_section
+from oneshot_fl.config.heads import FeatureSettings
+from oneshot_fl.config.settings import TrainingSettings
+from oneshot_fl.config.weights import is_transformers_model
+from oneshot_fl.data.messages import Progress, note
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods.heads.privacy import SENSITIVITY, from_system, noise_deviation, noised
-from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.methods.heads.privacy import from_system, noised
 from oneshot_fl.methods.heads.statistics import Statistics
-from oneshot_fl.models.architectures import ARCHITECTURES
-from oneshot_fl.models.backbones import Backbone, describe_backbone
-from oneshot_fl.sites.class_list import agreed_classes
 from oneshot_fl.sites.disclosure import UndecidedError, spent
-from oneshot_fl.sites.files import CONTRIBUTIONS, Contribution, Header, Privacy
-from oneshot_fl.sites.reading import batches, check_images, data_digest, features_of
-from oneshot_fl.sites.receipts import (
-    Receipt,
-    receipts,
-    remember_backbone,
-    sample_digests,
-    start_receipts,
-)
-from oneshot_fl.sites.selection import FEW_IMAGES, Labels, class_names, per_sample, without_small
-from oneshot_fl.sites.setup import fetch_backbone, start_device
+from oneshot_fl.sites.files import Contribution, Header, Privacy
+from oneshot_fl.sites.kinds import KINDS, kind_at
+from oneshot_fl.sites.options import Options
+from oneshot_fl.sites.receipts import Members, Receipt, place_of, receipts, start_receipts
+from oneshot_fl.sites.samples import SampleSet, existing, names, read_options
+from oneshot_fl.sites.selection import without_small
+from oneshot_fl.sites.setup import Extractor, start_device
 from oneshot_fl.sites.site_model import train_site_model
 from oneshot_fl.store.files import atomic_path, check_output, file_digest
 
-_EMPTY = ["It has no training images."]
-
-
-class _Smallest(Section):
-    min_class_size: Integer = Field(ge=1)
+_FOR_THE_MODEL = {"label", "text", "missing"}  # it reads new samples by these
 
 
 def contribute(
@@ -61,9 +39,10 @@ def contribute(
     out: Path | str,
     *,
     kind: str = "statistics",
-    backbone: str = DEFAULT_BACKBONE,
+    backbone: str | None = None,
     model: str | None = None,
     image_size: int | None = None,
+    max_tokens: int | None = None,
     depths: int = 1,
     quadrants: bool = False,
     flips: bool = False,
@@ -76,107 +55,112 @@ def contribute(
     epsilon: float | None = None,
     delta: float | None = None,
     classes: Iterable[str] | Path | str | None = None,
+    ranges: Mapping[str, Sequence[Any]] | Path | str | None = None,
     force: bool = False,
     **reading: Any,
 ) -> Contribution:
-    """Write the statistics of a site's images or, with `kind="model"`, a model trained on them.
+    """Write the statistics of a site's images, rows or texts, or a model trained on its images.
 
-    It writes nothing without `exact` or `epsilon`. An exact file lets anyone test whether an image
-    is among the site's, and leaves out classes of under `min_class_size` images, or five. With
-    `epsilon`, the file is differentially private, and needs the `classes` that the sites agreed
-    on, as names or a file. `model` is the ResNet that `backbone` fits, where its name does not
-    tell. `reading` takes the settings of an entry under `datasets`, such as `levels`, `columns` or
-    `pixel_range`. `force` replaces a file that could not be made again.
+    It writes nothing without `exact` or `epsilon`. An exact file lets anyone test whether a sample
+    is among the site's, and leaves out classes and categories of under `min_class_size` samples, or
+    five. With `epsilon`, the file is differentially private. It then needs the `classes` that the
+    sites agreed on and, for a table, the `ranges` of its columns, each as values or a file. `model`
+    is the ResNet that `backbone` fits, where its name does not tell. `reading` takes the settings
+    of an entry under `datasets`: `label` makes `data` a table, and `text` a table of texts. `force`
+    replaces a file that could not be made again.
     """
-    data, out, backbone = Path(data).expanduser(), Path(out), str(backbone)
-    options = {"depths": depths, "flips": flips, "random_features": random_features}
-    features = checked_section(FeatureSettings, **options, quadrants=quadrants and depths > 1)
+    given, (data,), out = dict(locals()), existing(data), Path(out)
+    options = Options.of(given, bool(reading.get("exact_labels")))
     training = checked_section(TrainingSettings, epochs=epochs, lr=lr, augment="none")
-    shape = checked_section(ModelSettings, model=model or named_resnet(backbone) or "resnet18")
-    size = checked_section(DataSettings, image_size=image_size).image_size
-    if min_class_size is None:
-        min_class_size = FEW_IMAGES if epsilon is None else 1
-    fewest = checked_section(_Smallest, min_class_size=min_class_size).min_class_size
-    if exact and epsilon is not None:
-        raise UserError("`--exact` adds no noise, and `--epsilon` does. Give one of them.")
-    privacy = _privacy(epsilon, delta, kind, fewest, classes)
-    _check_kind(kind, backbone, features, shape)
+    sample_kind, privacy = kind_at(data, reading), options.privacy
+    _check_options(sample_kind, options, given)
     if not (exact or privacy):
-        with open_directly(data, reading) as (source, _):
-            refuse_problems(
-                str(data), source.problems + _EMPTY * (not len(source.train.labels)), []
-            )
-        raise UndecidedError(data, out, kind, np.bincount(source.train.labels))
-    exact_labels = bool(reading.get("exact_labels"))
-    agreed = None if classes is None else agreed_classes(classes, exact_labels)
+        with ExitStack() as opened:
+            samples = sample_kind.to_contribute(data, reading, options, opened)
+        raise UndecidedError(data, out, kind, reading, samples.noun, samples.labels)
     start_receipts()
-    earlier, place = receipts(), _place(data, reading)
+    earlier, place = receipts(), place_of(data, reading)
     replaced = _replaced(out, place, earlier, force)
-    where = start_device(device)
 
-    # Which spellings are joined, and whether -1 is a class, would depend on the other images.
-    with open_directly(data, reading | ({"exact_labels": True} if privacy else {})) as opened:
-        source, format = opened
-        labels = class_names(source, agreed, exact_labels)
-        if privacy and agreed:
-            labels = per_sample(labels, source, format, data, reading, agreed)
-        thumbnails = check_images(source.train, str(data), source.problems)
-        _describe(source, data, thumbnails)
-        labels = labels if privacy else without_small(labels, fewest)
-        names = agreed if privacy and agreed else sorted(set(filter(None, labels)))
-        split, kept = _kept(source.train, labels, names)
-        refuse_problems(str(data), _EMPTY * (not len(kept)), [])
-        images = frozenset(sample_digests(thumbnails[kept]))
-        check_output(out, force=not replaced or replaced.images <= images)
-        if privacy and privacy.delta * len(kept) >= 1:
-            note(f"Warning: δ should be well below 1 / {len(kept):,} images. Lower `--delta`.")
+    with ExitStack() as opened:
+        samples = sample_kind.to_contribute(data, reading, options, opened)
+        if not privacy:
+            labels = without_small(samples.labels, options.min_class_size, samples.noun)
+            samples = replace(samples, labels=names(labels))
+        if not len(samples := samples.part(samples.labels != "")):
+            raise UserError(f"{data} has no labelled {samples.noun}s for training.")
+        members = samples.members()
+        by_columns = cache(lambda columns: samples.digests(dict(columns)))
+        digests = {old.sha256: by_columns(tuple(old.members.columns.items())) for old in earlier}
+        check_output(
+            out, force=not replaced or replaced.members.digests <= {*digests[replaced.sha256]}
+        )
+        if privacy and privacy.delta * len(samples) >= 1:
+            note(f"Warning: δ should be well below 1 / {len(samples):,} samples. Lower `--delta`.")
 
-        weights, info = fetch_backbone(backbone, shape.model)
-        size = size or (None if is_transformers_model(backbone) else RESNET_IMAGE_SIZE)
-        description = describe_backbone(RunSettings(shape.model_dump(), image_size=size), info)
-        shared = {"backbone": description, "features": features, "unit_length": bool(privacy)}
-        recipe = Recipe.model_validate(shared | {"seed": 0, "stored_size": description.image_size})
+        listed = options.classes if privacy and options.classes else sorted(set(samples.labels))
+        numbers = np.searchsorted(names(listed), samples.labels)
+        summed, extractor = samples.extractor(options)
         if kind == "model":
-            pixels = split.load(np.arange(len(kept)), recipe.stored_size)
+            pixels, groups = samples.inputs(extractor.form), samples.groups.tolist()
             arrays, held_out = train_site_model(
-                pixels, split.labels, split.groups, recipe, weights, training, where
+                pixels, numbers, groups, extractor, training, start_device(device)
             )
         else:
-            network, held_out = Backbone(description, weights, where), None
-            arrays = _statistics(split, len(names), network, recipe, privacy)
+            arrays, held_out = _statistics(summed, listed, extractor, privacy), None
 
     own: dict[str, float] = {"epochs": epochs, "lr": lr} if kind == "model" else {}
-    own |= {"min_class_size": fewest} if fewest > 1 else {}
-    own |= {"exact_labels": 1} if exact_labels else {}
+    own |= {"min_class_size": options.min_class_size} if options.min_class_size > 1 else {}
+    own |= {"exact_labels": 1} if options.exact_labels else {}
     origin = next((old.origin for old in earlier if old.data == place), secrets.token_hex(16))
-    header = {"kind": kind, "classes": names, "recipe": recipe.without_path(), "options": own}
-    header |= {"origin": origin, "pixel_range": ReadOptions.pick(reading).pixel_range}
-    sharing = [old for old in earlier if not old.images.isdisjoint(images)]
-    if privacy:
-        header |= {"privacy": privacy}
-    else:
-        # `data_digest` covers exact files of the very same images, so a rerun changes no byte.
-        repeats = [old.sha256 for old in sharing if old.epsilon or old.images != images]
-        header |= {"counts": np.bincount(split.labels).tolist(), "held_out": held_out}
-        header |= {"data_digest": data_digest(thumbnails[kept]), "repeats": repeats or None}
+    header: dict[str, Any] = {
+        "kind": kind,
+        "classes": listed,
+        "recipe": extractor.recipe,
+        "options": own,
+    }
+    header |= {"origin": origin, "pixel_range": reading.get("pixel_range"), "privacy": privacy}
+    header |= {
+        "reading": read_options(reading).model_dump(include=_FOR_THE_MODEL, exclude_none=True)
+        or None
+    }
+    if not privacy:
+        repeats = [
+            old.sha256
+            for old in earlier
+            if old.is_repeated_in(digests[old.sha256], place)
+            # `data_digest` covers exact files of the very same samples, so a rerun changes no byte.
+            and (old.epsilon or old.members.digests != members.digests)
+        ]
+        header |= {"counts": np.bincount(numbers).tolist(), "held_out": held_out}
+        header |= {"data_digest": samples.data_digest(members.columns), "repeats": repeats or None}
     contribution = Contribution(out, Header.model_validate(header), arrays)
-    if description.digest and contribution.header.recipe != recipe:
-        remember_backbone(description.digest, backbone)
-    receipt = _save_with_receipt(contribution, place, images)
-    for remark in spent(receipt, [old for old in sharing if old.sha256 != receipt.sha256]):
+    receipt = _save_with_receipt(contribution, place, members)
+    sharing = []
+    for old in (old for old in earlier if old.sha256 != receipt.sha256):
+        if shared := old.shared(digests[old.sha256], place):
+            sharing.append((old, [each in shared for each in digests[old.sha256]]))
+    for remark in spent(receipt, sharing, samples.noun):
         note(remark)
     return contribution
 
 
-def _kept(split: Split, labels: Labels, classes: list[str]) -> tuple[Split, np.ndarray]:
-    """The images that have a class, numbered as in `classes`, and where they stood."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    own = np.array([numbers[name] if name else -1 for name in labels], np.int64)
-    kept = np.flatnonzero(own >= 0)
-    return replace(split, labels=own).part(kept), kept
+def _check_options(kind: type[SampleSet], options: Options, given: dict[str, Any]) -> None:
+    usual = signature(contribute).parameters
+    for key in sorted({key for each in KINDS.values() for key in each.options} - kind.options):
+        if given[key] != usual[key].default:
+            raise UserError(f"`--{key.replace('_', '-')}` is not for {kind.noun}s. Leave it out.")
+    if options.kind == "model" and (
+        options.features != FeatureSettings.pick({})
+        or (options.backbone and is_transformers_model(options.backbone))
+    ):
+        raise UserError(
+            "A trained model takes a ResNet, and none of the options for features. "
+            "Leave those out, or contribute statistics."
+        )
 
 
-def _save_with_receipt(site: Contribution, place: str, images: frozenset[bytes]) -> Receipt:
+def _save_with_receipt(site: Contribution, place: str, members: Members) -> Receipt:
     """The file appears last, so that it is never without its receipt."""
     origin, privacy = site.header.origin, site.header.privacy
     assert origin
@@ -184,15 +168,9 @@ def _save_with_receipt(site: Contribution, place: str, images: frozenset[bytes])
     with atomic_path(site.path) as temporary:
         replace(site, path=temporary).save()
         file = str(site.path.absolute())
-        receipt = Receipt(file_digest(temporary), file, place, origin, epsilon, delta, images)
+        receipt = Receipt(file_digest(temporary), file, place, origin, epsilon, delta, members)
         receipt.save()
     return receipt
-
-
-def _place(data: Path, reading: dict[str, Any]) -> str:
-    """Says where the images came from, and depends on none of them."""
-    part = ReadOptions.pick(reading).model_dump(include={"splits", "label_files"})
-    return json.dumps([os.path.realpath(data), part], sort_keys=True)
 
 
 def _replaced(out: Path, place: str, earlier: list[Receipt], force: bool) -> Receipt | None:
@@ -205,62 +183,15 @@ def _replaced(out: Path, place: str, earlier: list[Receipt], force: bool) -> Rec
     return own
 
 
-def _describe(source: Source, data: Path, thumbnails: np.ndarray) -> None:
-    if source.test is not None:
-        note(f"Only the training images of {data} are used.")
-    if (clients := len(set(source.clients or ()))) > 1:
-        note(f"Its {clients:,} clients are pooled into this one site.")
-    for remark in (*source.notes, *(f"Warning: {dark}" for dark in dark_warnings([thumbnails]))):
-        note(remark)
-
-
-def _privacy(
-    epsilon: float | None, delta: float | None, kind: str, fewest: int, classes: object
-) -> Privacy | None:
-    if epsilon is None:
-        if delta is not None:
-            raise UserError("`--delta` alone adds no noise. Give `--epsilon` too, or leave it out.")
-        return None
-    given = checked_section(
-        PrivacySettings, epsilon=epsilon, **{"delta": delta} if delta is not None else {}
-    )
-    if kind == "model":
-        raise UserError("Only statistics can be private. Leave out `--kind model` or `--epsilon`.")
-    if classes is None:
-        raise UserError(
-            "A site's own list of classes would give its images away. With `--epsilon`, give "
-            "`--classes FILE`: all the classes that the sites agreed on, one on each line."
-        )
-    if fewest > 1:
-        raise UserError(
-            "With `--min-class-size`, one image could bring a whole class in, which would break "
-            "the guarantee. Leave it out: the noise already hides small classes."
-        )
-    deviation = noise_deviation(given.epsilon, given.delta)
-    return Privacy(**given.model_dump(), sensitivity=SENSITIVITY, deviation=deviation)
-
-
-def _check_kind(kind: str, backbone: str, features: FeatureSettings, shape: ModelSettings) -> None:
-    if kind not in CONTRIBUTIONS:
-        raise UserError(f"kind is {kind!r}. Choose from: {', '.join(CONTRIBUTIONS)}.")
-    if shape.model not in ARCHITECTURES:
-        raise UserError(f"model is {shape.model}. Choose from: {', '.join(ARCHITECTURES)}.")
-    if kind == "model" and (
-        is_transformers_model(backbone) or features != FeatureSettings.pick({})
-    ):
-        raise UserError(
-            "A trained model takes a ResNet, and none of the options for features. "
-            "Leave those out, or contribute statistics."
-        )
-
-
 def _statistics(
-    split: Split, classes: int, backbone: Backbone, recipe: Recipe, privacy: Privacy | None
+    samples: SampleSet, classes: list[str], extractor: Extractor, privacy: Privacy | None
 ) -> dict[str, np.ndarray]:
-    with batches(split, recipe.stored_size, "Summing") as images:
-        features = ((features_of(pixels, backbone, recipe), labels) for pixels, labels in images)
-        total = Statistics.of(features, classes)
+    features = (
+        (extractor.features(one.inputs(extractor.form)), names(classes).searchsorted(one.labels))
+        for one in samples.batches("Summing")
+    )
+    total = Statistics.of(features, len(classes))
     if not privacy:
         return {"sums": total.sums, "triangle": total.triangle}
-    with progress("Adding noise", sum(each.size for each in vars(total).values())) as advance:
-        return vars(noised(total, privacy.deviation, from_system(advance)))
+    with Progress("Adding noise", sum(each.size for each in vars(total).values())) as progress:
+        return vars(noised(total, privacy.deviation, from_system(progress.advance)))

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from torch import Tensor
 from oneshot_fl.data.messages import progress
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.classifier import Classifier
+from oneshot_fl.sites.encoder_graph import prepend_encoder, trial_rows
 from oneshot_fl.sites.loading import load_model
 from oneshot_fl.sites.receipts import check_outputs, mark_outputs
 from oneshot_fl.store.files import atomic_path
@@ -28,21 +30,35 @@ _TOLERANCE = 0.01
 def export(
     model: Path | str, out: Path | str, *, backbone: str | None = None, force: bool = False
 ) -> Classifier:
-    """Write a model of images as one ONNX file, and return the model.
+    """Write a model of images or of a table as one ONNX file, and return the model.
 
-    The file takes `images`, uint8 of shape (N, side, side, 3), and gives `labels` and
-    `probabilities`. Its metadata has the `classes` and the `pixel_ranges` as JSON. `backbone` is
-    as for `load_model`. `force` replaces a file that `export` did not write.
+    The file takes `images`, uint8 of shape (N, side, side, 3), or a table's `numbers` and
+    `categories`. It gives `labels` and `probabilities`. Its metadata has the `classes`, and the
+    `pixel_ranges` or the columns of each input, as JSON. `backbone` is as for `load_model`. `force`
+    replaces a file that `export` did not write.
     """
     out = Path(out)
     check_outputs("export", out, force=force)
     loaded = load_model(model, backbone=backbone, device="cpu")
-    if loaded.vectors or not loaded.graph:
-        kind = "reads a table or vectors" if loaded.vectors else "mixes its clients in NumPy"
+    if loaded.noun == "text" or not loaded.graph:
+        kind = "needs a tokenizer" if loaded.noun == "text" else "mixes its clients in NumPy"
         raise UserError(f"{model} {kind}, which cannot be exported. Run it with `predict`.")
     with progress("Exporting", None):
-        content = _with_labels(_traced(loaded, model), loaded).SerializeToString()
-        _check_agrees(content, loaded, model)
+        if loaded.vectors:
+            given, inputs = trial_rows(loaded.form)
+            proto = _traced(loaded, inputs[:2], model)
+            about = prepend_encoder(proto, loaded.form, loaded.reading)
+        else:
+            given = {"images": (inputs := _trial_images(5, loaded.image_size))}
+            proto = _traced(loaded, inputs[:2], model)
+            about = {"pixel_ranges": [limits for limits in loaded.pixel_ranges if limits]}
+        content = _with_labels(proto, about | {"classes": loaded.classes}).SerializeToString()
+        (exported,) = onnxruntime.InferenceSession(content).run(["probabilities"], given)
+    if not (difference := np.abs(exported - loaded.probabilities(inputs)).max()) <= _TOLERANCE:
+        raise UserError(
+            f"In ONNX, the probabilities of {model} change by up to {difference:.2g}, so nothing "
+            "was written. For a head, combine with a higher `--shrinkage`."
+        )
     with atomic_path(out) as temporary:
         temporary.write_bytes(content)
     mark_outputs("export", out)
@@ -70,14 +86,14 @@ def _trial_images(count: int, side: int) -> np.ndarray:
     return images.permute(0, 2, 3, 1).contiguous().byte().numpy()
 
 
-def _traced(model: Classifier, path: Path | str) -> onnx.ModelProto:
+def _traced(model: Classifier, inputs: np.ndarray, path: Path | str) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():  # about torch's insides
             program = torch.onnx.export(
                 _Probabilities(model).eval(),
-                (torch.from_numpy(_trial_images(2, model.image_size)),),
-                input_names=["images"],
+                (torch.from_numpy(inputs),),
+                input_names=[f"{model.noun}s"],
                 output_names=["probabilities"],
                 dynamic_shapes=({0: "N"},),
                 opset_version=OPSET,
@@ -97,25 +113,13 @@ def _traced(model: Classifier, path: Path | str) -> onnx.ModelProto:
     return program.model_proto
 
 
-def _with_labels(proto: onnx.ModelProto, model: Classifier) -> onnx.ModelProto:
-    graph, names = proto.graph, np.array(model.classes, object)
+def _with_labels(proto: onnx.ModelProto, about: dict[str, Any]) -> onnx.ModelProto:
+    graph, names = proto.graph, np.array(about["classes"], object)
     graph.initializer.append(onnx.numpy_helper.from_array(names, "classes"))
     graph.node.append(helper.make_node("ArgMax", ["probabilities"], ["best"], axis=1, keepdims=0))
     graph.node.append(helper.make_node("Gather", ["classes", "best"], ["labels"]))
     graph.output.insert(0, helper.make_tensor_value_info("labels", TensorProto.STRING, ["N"]))
     proto.ir_version, proto.producer_name = IR_VERSION, PRODUCER
     proto.ClearField("producer_version")
-    ranges = json.dumps([limits for limits in model.pixel_ranges if limits])
-    helper.set_model_props(proto, {"classes": json.dumps(model.classes), "pixel_ranges": ranges})
+    helper.set_model_props(proto, {key: json.dumps(value) for key, value in about.items()})
     return proto
-
-
-def _check_agrees(content: bytes, model: Classifier, path: Path | str) -> None:
-    """At another batch size than it was traced with."""
-    pixels, session = _trial_images(5, model.image_size), onnxruntime.InferenceSession(content)
-    (exported,) = session.run(["probabilities"], {"images": pixels})
-    if not (difference := np.abs(exported - model.probabilities(pixels)).max()) <= _TOLERANCE:
-        raise UserError(
-            f"In ONNX, the probabilities of {path} change by up to {difference:.2g}, so nothing "
-            "was written. For a head, combine with a higher `--shrinkage`."
-        )

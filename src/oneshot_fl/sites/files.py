@@ -14,6 +14,7 @@ from oneshot_fl.config.base import Section
 from oneshot_fl.config.reading import PixelRange
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.methods.heads.recipe import Recipe
+from oneshot_fl.sites.columns import TableRecipe
 from oneshot_fl.store.files import file_digest
 from oneshot_fl.store.job_folder import RESULT
 from oneshot_fl.store.results import (
@@ -24,7 +25,7 @@ from oneshot_fl.store.results import (
     sealed,
 )
 
-CONTRIBUTIONS, COMBINED = ("statistics", "model"), ("head", "ensemble")
+CONTRIBUTIONS, COMBINED = ("statistics", "model"), ("head", "vector_head", "ensemble")
 RECORD_SUFFIX = ".sites.json"
 Moments = tuple[float, float]
 
@@ -33,7 +34,7 @@ class Privacy(Section):
     epsilon: float = Field(gt=0)
     delta: float = Field(gt=0)
     sensitivity: float = Field(gt=0)
-    """How far one image can move the weighted statistics."""
+    """How far one sample can move the weighted statistics."""
     deviation: float = Field(gt=0)
     """Of the noise on each of their entries."""
 
@@ -58,19 +59,32 @@ class Header(Section):
     kind: Literal["statistics", "model"]
     classes: list[str] = Field(min_length=1)
     counts: list[int] | None = _optional()
-    """Images per class. A private file has noisy ones among its arrays instead."""
-    recipe: Recipe
+    """Samples per class. A private file has noisy ones among its arrays instead."""
+    recipe: Recipe | TableRecipe
     data_digest: str | None = _optional()
-    """Of the images, in any order, so that a site is never counted twice."""
+    """Of the samples, in any order, so that a site is never counted twice."""
     options: dict[str, float] | None = _optional()
     """Those that sites need not agree on. Format version 1 has none."""
     privacy: Privacy | None = _optional()
     held_out: HeldOut | None = _optional()
     pixel_range: PixelRange = _optional()
+    reading: dict[str, str | list[str]] | None = _optional()
+    """A table's `label`, `text` and `missing`."""
     origin: str | None = _optional()
     """A random tag, which all files share that a site makes from one path."""
     repeats: list[str] | None = _optional()
-    """The SHA-256 of earlier files that hold some of its images. A private file has none."""
+    """The SHA-256 of earlier files that hold some of its samples. A private file has none."""
+
+    @property
+    def noun(self) -> str:
+        """The kind of its samples."""
+        return (
+            "row"
+            if isinstance(self.recipe, TableRecipe)
+            else "text"
+            if "text" in (self.reading or ())
+            else "image"
+        )
 
     @model_validator(mode="after")
     def _is_plain_or_private(self) -> Self:
@@ -84,7 +98,7 @@ class Header(Section):
         if not len(self.classes) == len(set(self.classes)) == len(self.counts or self.classes):
             raise ValueError("its classes and counts do not pair up")
         if self.counts and min(self.counts) < 1:
-            raise ValueError("a class has no image")
+            raise ValueError("a class has no sample")
         return self
 
 
@@ -100,7 +114,7 @@ class Contribution:
 
     @property
     def counts(self) -> np.ndarray:
-        """Images per class. A private file's are noisy, and here rounded and never below 0."""
+        """Samples per class. A private file's are noisy, and here rounded and never below 0."""
         return np.round(self.header.counts or self.arrays["counts"].clip(0)).astype(np.int64)
 
     @cached_property
@@ -144,6 +158,7 @@ class Contribution:
             raise _damaged(path, error.errors()[0]["msg"]) from None
         if header.kind == "statistics":
             side, classes = arrays["sums"].shape[-1] if "sums" in arrays else 0, len(header.classes)
+            side = header.recipe.encoding.width if isinstance(header.recipe, TableRecipe) else side
             shapes = {"sums": (classes, side), "triangle": (side * (side + 1) // 2,)}
             shapes |= {"counts": (classes,)} if header.privacy else {}
             if {name: values.shape for name, values in arrays.items()} != shapes:

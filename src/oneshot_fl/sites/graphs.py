@@ -1,4 +1,4 @@
-"""Models as torch functions of uint8 images, which `export` can trace."""
+"""Models as torch functions of uint8 images or encoded rows, which `export` can trace."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from oneshot_fl.config.heads import FeatureSettings
 from oneshot_fl.data.images import PIXEL_STATISTICS
 from oneshot_fl.methods.heads.features import projection
 from oneshot_fl.methods.heads.linear import Head
@@ -73,7 +74,10 @@ def _direction(block: Tensor) -> Tensor:
 
 def head_graph(backbone: Backbone, recipe: Recipe, head: Head) -> Graph:
     """It repeats `head_features` in torch, and `export` checks that the two agree."""
-    settings, weight, bias = recipe.features, _constant(head.weight), _constant(head.bias)
+    settings, last = (
+        recipe.features,
+        linear_graph(head, recipe.features, recipe.seed, recipe.unit_length),
+    )
     resized = _resizing(recipe.stored_size, recipe.backbone.image_size)
 
     def scores(pixels: Tensor) -> Tensor:
@@ -83,11 +87,23 @@ def head_graph(backbone: Backbone, recipe: Recipe, head: Head) -> Graph:
         blocks = whole = [pooled[f"whole{depth}"] for depth in range(settings.depths)]
         if settings.quadrants:
             blocks = [whole[0], *(pooled[f"quadrants{n}"] for n in range(1, settings.depths))]
+        return last(blocks, whole)
+
+    return scores
+
+
+def linear_graph(
+    head: Head, settings: FeatureSettings, seed: int, unit_length: bool
+) -> Callable[[list[Tensor], list[Tensor]], Tensor]:
+    """From blocks of features, and those that the random features are made of."""
+    weight, bias = _constant(head.weight), _constant(head.bias)
+
+    def scores(blocks: list[Tensor], whole: list[Tensor]) -> Tensor:
         if count := settings.random_features:
             directions = torch.cat([_direction(block) for block in whole], 1)
-            matrix = _constant(projection(directions.shape[1], count, recipe.seed))
+            matrix = _constant(projection(directions.shape[1], count, seed))
             blocks = [*blocks, (directions @ matrix).relu()]
         features = torch.cat(blocks, 1)
-        return F.linear(_direction(features) if recipe.unit_length else features, weight, bias)
+        return F.linear(_direction(features) if unit_length else features, weight, bias)
 
     return scores

@@ -170,12 +170,8 @@ def _stored(stored: Result, sheet: Path | None) -> Iterator[str]:
         yield f"{path} is one site's {site.header.kind}, for `oneshot-fl combine`."
         yield from contents(site)
     elif info.get("kind") in COMBINED:
-        backbone = unsealed(stored)["recipe"]["backbone"]
         yield f"{path} is a model for `oneshot-fl predict`: the {info['method']}."
-        yield f"Backbone: {backbone['source']}, at {backbone['image_size']} px."
-        yield from describe_model(info)
-    elif info.get("kind") == "vector_head":
-        yield f"{path} is a model for `oneshot-fl predict`: the {info['method']}, on vectors."
+        yield from describe_model(unsealed(stored))
     elif "encoding" in info or info.get("format") == "text":
         yield f"{path} is a prepared dataset of {'vectors' if 'encoding' in info else 'texts'}."
         yield from _provenance(info)

@@ -1,7 +1,7 @@
 """One head from the sites' statistics, or one ensemble from their models, with its temperature."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -19,14 +19,14 @@ from oneshot_fl.methods.heads.calibration import (
     matching_temperature,
     why_not,
 )
-from oneshot_fl.methods.heads.linear import Head
+from oneshot_fl.methods.heads.linear import Head, with_intercept
 from oneshot_fl.methods.heads.privacy import (
     COUNT_WEIGHT,
-    as_if_unit_length,
     denoised,
     drowned_below,
     noise_deviation,
 )
+from oneshot_fl.methods.heads.recipe import Recipe
 from oneshot_fl.methods.heads.statistics import Statistics
 from oneshot_fl.sites.files import Contribution, Moments, Privacy
 from oneshot_fl.stages.method import Method
@@ -36,6 +36,8 @@ _EPSILONS = (0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1000)
 # A member's logits on a class that it lacks, as shares of their mean and deviation on its own.
 # Fitted on training images of CIFAR-10.
 _FOREIGN_MEAN, _FOREIGN_DEVIATION = 0.7, 0.6
+# A row is shorter than 1, since its numbers fill only part of their ranges.
+_ROW_LENGTH = 0.4
 _DRAWS, _MOST_SCORES = 8192, 10**7
 
 
@@ -49,21 +51,25 @@ class JointHead:
 
 def fit_head(
     sites: Sequence[Contribution],
-    places: Sequence[np.ndarray],
+    statistics: Iterable[Statistics],
     classes: list[str],
     method: Method,
     shrinkage: float | None,
     temperature: float | None,
 ) -> JointHead:
-    """It chooses whichever of the last two is None. `places` numbers each site's classes."""
+    """It chooses whichever of the last two is None. `statistics` are in one encoding."""
     private = [site.header.privacy for site in sites if site.header.privacy]
+    recipe, fit = sites[0].header.recipe, method.server.function
     deviation = math.hypot(*(privacy.deviation for privacy in private))
-    total = reduce(add, _each(sites, places, len(classes), bool(private)))
+    total = reduce(add, statistics)
     if private:
-        _check_not_drowned(total, private)
+        _check_not_drowned(total, private, sites[0].header.noun)
     usable = denoised(total, deviation) if private else total
-    features = sites[0].header.recipe.features
-    is_mixed = features.depths > 1 or features.random_features > 0
+    is_mixed = False
+    if isinstance(recipe, Recipe):
+        is_mixed = recipe.features.depths > 1 or recipe.features.random_features > 0
+    elif not method.has_logits:
+        fit = with_intercept(fit)
     settings = HeadSettings.pick({"standardize": is_mixed and not private})
     notes = list(_privacy_notes(sites, classes, total, deviation)) if private else []
 
@@ -72,39 +78,38 @@ def fit_head(
             notes.append(f"Confidence is not calibrated, since {reason}.")
             return shrinkage or settings.shrinkage, None
         with progress("Calibrating", 1000) as advance:
-            fitting = method.server.function, total, deviation, settings, candidates
+            fitting = fit, total, deviation, settings, candidates
             centred = method.has_logits
             return calibrate(*fitting, centred, lambda share: advance(round(1000 * share)))
 
     if not (shrinkage and temperature):
         shrinkage, found = chosen([shrinkage] if shrinkage else CANDIDATES)
         temperature = temperature or found
-    head = method.server.function(usable, settings.model_copy(update={"shrinkage": shrinkage}))
+    head = fit(usable, settings.model_copy(update={"shrinkage": shrinkage}))
     return JointHead(head, shrinkage, temperature, notes)
 
 
-def _each(
-    sites: Sequence[Contribution], places: Sequence[np.ndarray], classes: int, unit: bool
-) -> Iterator[Statistics]:
-    for site, place in zip(sites, places, strict=True):
-        own = site.arrays.get("counts", site.counts)
-        counts, sums = (
-            np.zeros(classes, own.dtype),
-            np.zeros((classes, site.arrays["sums"].shape[1])),
-        )
-        np.add.at(counts, place, own)  # two of its names may be one class
-        np.add.at(sums, place, site.arrays["sums"])
-        sent = Statistics(counts, sums, site.arrays["triangle"])
-        yield as_if_unit_length(sent) if unit and not site.header.privacy else sent
+def sent_by(site: Contribution, place: np.ndarray, classes: int) -> Statistics:
+    """With a row for each of all sites' classes. `place` numbers the site's own."""
+    own = site.arrays.get("counts", site.counts)
+    counts, sums = np.zeros(classes, own.dtype), np.zeros((classes, site.arrays["sums"].shape[1]))
+    np.add.at(counts, place, own)  # two of its names may be one class
+    np.add.at(sums, place, site.arrays["sums"])
+    return Statistics(counts, sums, site.arrays["triangle"])
 
 
-def _check_not_drowned(total: Statistics, private: Sequence[Privacy]) -> None:
+def fewest_heard(deviation: float, features: int, noun: str) -> int:
+    """The size of a class that this noise does not drown."""
+    return drowned_below(deviation / (_ROW_LENGTH if noun == "row" else 1), features)
+
+
+def _check_not_drowned(total: Statistics, private: Sequence[Privacy], noun: str) -> None:
     classes, features = total.sums.shape
     # The counts are noisy too. By chance, the largest passes this margin once in a hundred.
     margin = -ndtri(0.01 / classes) / COUNT_WEIGHT
 
     def needed(deviation: float, margins: int) -> int:
-        return drowned_below(deviation, features) + math.ceil(margins * margin * deviation)
+        return fewest_heard(deviation, features, noun) + math.ceil(margins * margin * deviation)
 
     deviation = math.hypot(*(privacy.deviation for privacy in private))
     if total.counts.max() >= needed(deviation, 1):
@@ -124,11 +129,11 @@ def _check_not_drowned(total: Statistics, private: Sequence[Privacy]) -> None:
         way = f"`--epsilon {enough:g}` or more, which protects less"
     else:
         epsilon = next((e for e in _EPSILONS if e >= 8 * max(p.epsilon for p in private)), 1000)
-        way = f"a higher ε ({epsilon:g} needs {needed_at(epsilon):,} images in a class)"
+        way = f"a higher ε ({epsilon:g} needs {needed_at(epsilon):,} {noun}s in a class)"
     raise UserError(
         f"The noise drowns every class, so no model was written. It takes about "
-        f"{needed(deviation, 2):,} images in a class, over all sites, and {held}. "
-        f"Add images, or contribute again with {way}, or with `--exact`."
+        f"{needed(deviation, 2):,} {noun}s in a class, over all sites, and {held}. "
+        f"Add {noun}s, or contribute again with {way}, or with `--exact`."
     )
 
 
@@ -136,12 +141,12 @@ def _privacy_notes(
     sites: Sequence[Contribution], classes: list[str], total: Statistics, deviation: float
 ) -> Iterator[str]:
     if plain := [printable(site.path.name) for site in sites if not site.header.privacy]:
-        yield f"These files have no noise, so their images have no guarantee: {some_of(plain)}."
-    fewest = drowned_below(deviation, total.sums.shape[1])
+        yield f"These files have no noise, so their samples have no guarantee: {some_of(plain)}."
+    fewest = fewest_heard(deviation, total.sums.shape[1], sites[0].header.noun)
     if drowned := [printable(classes[index]) for index in np.flatnonzero(total.counts < fewest)]:
         yield (
-            f"Warning: The noise drowns a class of under about {fewest:,} images, so the model "
-            f"knows little of: {some_of(drowned)}. It needs more images, or a higher ε."
+            f"Warning: The noise drowns a class of under about {fewest:,} samples, so the model "
+            f"knows little of: {some_of(drowned)}. It needs more samples, or a higher ε."
         )
 
 

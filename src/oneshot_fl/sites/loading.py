@@ -8,6 +8,8 @@ import numpy as np
 import torch
 
 from oneshot_fl.config.heads import FeatureSettings
+from oneshot_fl.config.reading import ReadOptions
+from oneshot_fl.data.readers.table import label_column
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.heads.features import head_features
@@ -17,20 +19,21 @@ from oneshot_fl.models.backbones import Backbone, resnet_settings
 from oneshot_fl.models.build import empty_model, load_weights
 from oneshot_fl.sites.classifier import SITE_NORMALIZE, Classifier, network_scores
 from oneshot_fl.sites.files import CONTRIBUTIONS, find_result, open_stored, unsealed
-from oneshot_fl.sites.graphs import head_graph, network_graph, weighted_graph
+from oneshot_fl.sites.graphs import head_graph, linear_graph, network_graph, weighted_graph
 from oneshot_fl.sites.joint import reweighted
-from oneshot_fl.sites.reading import features_of
-from oneshot_fl.sites.setup import start_device, weights_of
+from oneshot_fl.sites.setup import features_of, start_device, weights_of
 from oneshot_fl.sites.workflow_models import dataset_behind, workflow_model
 from oneshot_fl.stages.dataset import prepare_dataset
 from oneshot_fl.store.job_folder import RESULT
 from oneshot_fl.store.results import Result
 
+_CARRIED = ("text", "missing", "decimal", "encoding", "exact_labels")
+
 
 def load_model(
     path: Path | str, *, backbone: str | None = None, device: str = "auto"
 ) -> Classifier:
-    """Open a model file, or a run's `result_folder`, ready to label images.
+    """Open a model file, or a run's `result_folder`, ready to label samples.
 
     `backbone` is a copy of a head's backbone. For a model of your own, call `load_plugins` first.
     """
@@ -49,6 +52,10 @@ def load_model(
         model = _vector_head(stored)
     else:
         model = _ensemble(stored, where) if kind == "ensemble" else workflow_model(stored, where)
+    # The other settings of a study's table pick its parts, which a new file need not have.
+    if reading := (model.vectors or stored.info).get("reading"):
+        carried = {key: value for key, value in reading.items() if key in _CARRIED}
+        model = replace(model, reading=carried | {"label": label_column(ReadOptions(**reading))})
     if model.contributions or not (dataset := dataset_behind(path)):
         return model
     if original := dataset.info["made_from"].get("dataset"):  # before feature skew
@@ -64,7 +71,7 @@ def _head(stored: Result, copy: str | None, device: torch.device) -> Classifier:
     return Classifier(
         info["classes"],
         recipe.stored_size,
-        lambda pixels: head(features_of(pixels, backbone, recipe)),
+        lambda inputs: head(features_of(backbone, recipe, inputs)),
         graph=head_graph(backbone, recipe, head),
         **_as_combined(info),
     )
@@ -83,12 +90,19 @@ def _as_combined(info: dict[str, Any]) -> dict[str, Any]:
 def _vector_head(stored: Result) -> Classifier:
     info, head = unsealed(stored), Head(stored["weight"], stored["bias"])
     features, seed = FeatureSettings(**info["features"]), info["seed"]
+    last = linear_graph(head, features, seed, unit_length=False)
+    limit = 1 if info.get("clips") else np.inf  # a private head's numbers end at their ranges
 
     def scores(rows: np.ndarray) -> np.ndarray:
-        return head(head_features([{"whole0": rows}], features, seed, slice(None)))
+        return head(
+            head_features([{"whole0": rows.clip(-limit, limit)}], features, seed, slice(None))
+        )
+
+    def graph(rows: torch.Tensor) -> torch.Tensor:
+        return last([rows := rows.clamp(-limit, limit)], [rows])
 
     return Classifier(
-        info["classes"], 0, scores, METHODS[info["method"]].has_logits, info["vectors"]
+        info["classes"], 0, scores, vectors=info["vectors"], graph=graph, **_as_combined(info)
     )
 
 

@@ -1,129 +1,80 @@
-"""Labels for new images."""
+"""Labels for new images, rows or texts."""
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from oneshot_fl.config.base import checked_section
-from oneshot_fl.config.reading import PixelRange, ReadOptions
-from oneshot_fl.data.decode import file_split
-from oneshot_fl.data.depth import check_depth, depth_of_files
-from oneshot_fl.data.direct import NAME, speaking_of_flags
-from oneshot_fl.data.entries import without_sidecars
-from oneshot_fl.data.messages import note, some_of
-from oneshot_fl.data.parts import composed, role_of
-from oneshot_fl.data.trees import Folder
+from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
 from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.sites.classifier import Classifier
+from oneshot_fl.sites.kinds import KINDS
 from oneshot_fl.sites.loading import load_model
-from oneshot_fl.sites.reading import (
-    batches,
-    carried_range,
-    check_images,
-    existing,
-    were_contributed,
-)
 from oneshot_fl.sites.receipts import check_outputs, mark_outputs
-from oneshot_fl.sites.rows import label_rows
+from oneshot_fl.sites.samples import Paths, existing, names
 
 COLUMNS = ["path", "label", "confidence"]
 
 
 def predict(
     model: Classifier | Path | str,
-    paths: Iterable[Path | str] | Path | str,
+    paths: Paths,
     out: Path | str | None = None,
     *,
-    pixel_range: PixelRange = None,
-    exact_labels: bool = False,
     force: bool = False,
+    **reading: Any,
 ) -> pd.DataFrame:
-    """A row per image: `path`, `label`, `confidence`, and the `true_label` that its folder names.
+    """A row per sample: `path`, `label`, `confidence`, any `true_label`, and `seen`.
 
-    `out` gets the first three, as CSV, and needs `force` to replace a file that was edited.
-    `pixel_range` is the model's own unless it is given. A model of a table or of vectors takes
-    such files, and gives a row for each of theirs.
+    `seen` marks those that the model was made from, as `evaluate` knows them.
+    A model takes what it was made from: images, whose folders name the true labels, or tables.
+    `out` gets the first three columns, as CSV, and needs `force` to replace a file that was edited.
+    `reading` is as for `contribute`. `pixel_range`, `label`, `text` and `missing` are the model's
+    own unless they are given.
     """
     outputs = [] if out is None else [Path(out)]
     check_outputs("predict", *outputs, force=force)
-    given = existing(paths)
+    if not (given := existing(paths)):
+        raise UserError("No file was given to label.")
     model = model if isinstance(model, Classifier) else load_model(model)
-    if model.vectors:
-        frame = label_rows(model, given)
-        spelt = model.spellings(frame["true_label"].dropna(), exact_labels)
-        frame["true_label"] = [spelt.get(name, name) for name in frame["true_label"]]
-    else:
-        frame = _label_images(model, given, pixel_range, exact_labels)
+    parts = KINDS[model.noun].to_label(given, reading, model)
+    seen = np.concatenate([part.seen_by(model, reading) for part in parts])
+    probabilities = np.vstack([part.probabilities(model) for part in parts])
+    true = np.concatenate([part.labels for part in parts])
+    spelt = model.spellings(true, bool(reading.get("exact_labels"))) | {"": None}
+    columns = {
+        "path": np.concatenate([part.places for part in parts]),
+        "label": names(model.classes)[probabilities.argmax(axis=1)],
+        "confidence": probabilities.max(axis=1).round(6),
+        "true_label": [spelt.get(name, name) for name in true],
+        "seen": seen,
+    }
+    frame = pd.DataFrame(columns)
     for file in outputs:
         write_csv(file, frame[COLUMNS])
         mark_outputs("predict", file)
     return frame
 
 
-def _label_images(
-    model: Classifier, paths: list[Path], pixel_range: PixelRange, exact: bool
-) -> pd.DataFrame:
-    files = _image_files(paths)
-    here, limits = Folder(Path()), checked_section(ReadOptions, pixel_range=pixel_range).pixel_range
-    depth = depth_of_files(here, list(files))
-    limits = limits or carried_range(model, is_deep=depth.highest is not None)
-    with speaking_of_flags():
-        for remark in check_depth(NAME, "these files", depth, limits):
-            note(remark)
-    split = file_split(here, list(files), [0] * len(files), limits)
-    if sent := were_contributed(model, check_images(split, "These images", [])).sum():
-        note(
-            f"The model was made from {sent:,} of these images. `evaluate` scores it without them."
+def describe_accuracy(frame: pd.DataFrame, noun: str) -> str:
+    if seen := frame["seen"].sum():
+        rest = frame[~frame["seen"]]
+        more = (
+            "there is no accuracy."
+            if rest.empty
+            else f"they are not scored.\n{describe_accuracy(rest, noun)}"
         )
-    with batches(split, model.image_size, "Labelling") as images:
-        labels, confidences = model.labelled(pixels for pixels, _ in images)
-    known = model.spellings((name for folders in files.values() for name in folders), exact)
-    rows = {
-        "path": [os.fsencode(file).decode(errors="backslashreplace") for file in files],
-        "label": labels,
-        "confidence": confidences,
-        "true_label": [
-            next((known[name] for name in folders if name in known), None)
-            for folders in files.values()
-        ],
-    }
-    return pd.DataFrame(rows)
-
-
-def _image_files(given: list[Path]) -> dict[str, list[str]]:
-    """Each file once, with the folders that may name its class, the likeliest first."""
-    files: dict[str, list[str]] = {}
-    for path in given:
-        if not path.is_dir():
-            files.setdefault(str(path), [composed(path.absolute().parent.name)])
-            continue
-        found, own = list(Folder(path).walk("")), Path(os.path.abspath(path)).name  # noqa: PTH100
-        images = without_sidecars(found)
-        if skipped := sorted(set(found) - set(images)):
-            note(f"Skipped, as they are not images: {some_of(skipped)}")
-        for file in images:
-            folders = file.split("/")[:-1]
-            if len(folders) > 1 and role_of(folders[0]):  # `train` may be a class as well
-                folders = folders[1:] + folders[:1]
-            files.setdefault(str(path / file), [composed(name) for name in (*folders, own)])
-    if not files:
-        raise UserError(f"There is no image in {some_of([*map(str, given)])}. Check the paths.")
-    return files
-
-
-def describe_accuracy(frame: pd.DataFrame) -> str:
+        return f"The model was made from {seen:,} of these {noun}s, so {more}"
     labelled = frame.dropna(subset="true_label")
+    lack = "whose folder is not one of the model's classes" if noun == "image" else "with no label"
     if labelled.empty:
-        return "No image is in a folder named after one of the model's classes, so no accuracy."
+        return f"There are only {noun}s {lack}, so no accuracy."
     right = labelled["label"] == labelled["true_label"]
     balanced = right.groupby(labelled["true_label"]).mean().mean()
-    text = f"Accuracy: {right.mean():.2%} on {len(labelled):,} images ({balanced:.2%} balanced)."
-    if others := sorted({str(Path(p).parent) for p in frame["path"][frame["true_label"].isna()]}):
-        text += (
-            f"\nThat leaves out {len(frame) - len(labelled):,} images whose folder is not one of "
-            f"the model's classes: {some_of(others)}."
-        )
+    text = f"Accuracy: {right.mean():.2%} on {len(labelled):,} {noun}s ({balanced:.2%} balanced)."
+    if others := list(frame["path"][frame["true_label"].isna()]):
+        where = sorted({str(Path(path).parent) for path in others}) if noun == "image" else others
+        text += f"\nThat leaves out {len(others):,} {noun}s {lack}: {some_of(where)}."
     return text

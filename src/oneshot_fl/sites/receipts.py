@@ -1,20 +1,24 @@
 """What the site commands remember in the user's state folder. None of it travels."""
 
 import hashlib
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
 
+from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.store import files
 from oneshot_fl.store.results import Result, save_result
 
 _DIGEST_BYTES = 16
+_TOO_UNLIKELY = 0.001
 
 
 def _folder(name: str) -> Path:
@@ -25,9 +29,26 @@ def sample_digests(samples: Iterable[np.ndarray]) -> list[bytes]:
     return [hashlib.sha256(sample.tobytes()).digest()[:_DIGEST_BYTES] for sample in samples]
 
 
+def place_of(data: Path, reading: Mapping[str, Any]) -> str:
+    """Says where the samples came from, and depends on none of them."""
+    part = ReadOptions.pick(reading).model_dump(include={"splits", "label_files"})
+    return json.dumps([os.path.realpath(data), part], sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Members:
+    """The samples of one contribution. Their digests would tell its members."""
+
+    digests: frozenset[bytes]
+    chance: float = 0
+    """That someone else's sample equals one of them, as short texts and plain rows can."""
+    columns: Mapping[str, bool] = field(default_factory=dict)
+    """Those that a row's digest covers, and whether each holds numbers."""
+
+
 @dataclass(frozen=True)
 class Receipt:
-    """Which images went into one contribution. Their digests would tell its members."""
+    """What a site keeps of one contribution."""
 
     sha256: str
     """Of the contribution."""
@@ -38,11 +59,30 @@ class Receipt:
     """The random tag of all files that were made from `data`."""
     epsilon: float | None
     delta: float | None
-    images: frozenset[bytes]
+    members: Members
+
+    def is_repeated_in(self, digests: Iterable[bytes], place: str | None) -> bool:
+        """Whether more of these are its members than chance explains. At its own path, any is."""
+        given, chance = set(digests), min(self.members.chance, 0.999)
+        count = len(given & self.members.digests)
+        if not (count and chance) or place == self.data:
+            return bool(count)
+        from scipy.stats import betabinom
+
+        pairs = len(self.members.digests) / 2  # `chance` is only an estimate, from about so many
+        odds, as_many = (chance * pairs, (1 - chance) * pairs), np.arange(count, len(given) + 1)
+        return betabinom.pmf(as_many, len(given), *odds).sum() < _TOO_UNLIKELY
+
+    def shared(self, digests: Iterable[bytes], place: str | None) -> frozenset[bytes]:
+        """Its members among these. An equal text is a copy; an equal row may be another case."""
+        given = set(digests)
+        is_chance = self.members.columns and not self.is_repeated_in(given, place)
+        return frozenset() if is_chance else self.members.digests & given
 
     def save(self) -> None:
-        info = {key: value for key, value in vars(self).items() if key != "images"}
-        arrays = {"images": np.frombuffer(b"".join(sorted(self.images)), np.uint8)}
+        info = {key: value for key, value in vars(self).items() if key != "members"}
+        info["members"] = {"chance": self.members.chance, "columns": self.members.columns}
+        arrays = {"digests": np.frombuffer(b"".join(sorted(self.members.digests)), np.uint8)}
         save_result(_folder("receipts") / f"{self.sha256}.safetensors", arrays, info)
 
 
@@ -68,13 +108,13 @@ def receipts(of: Iterable[str] | None = None) -> list[Receipt]:
 def _read(path: Path) -> Receipt:
     try:
         stored = Result(path)
-        images = frozenset(map(bytes, stored["images"].reshape(-1, _DIGEST_BYTES)))
-    except DamagedFileError:
+        digests = frozenset(map(bytes, stored["digests"].reshape(-1, _DIGEST_BYTES)))
+    except (DamagedFileError, KeyError):
         raise UserError(
             f"The receipt {path} is damaged. Restore it, or delete it to forget that contribution."
         ) from None
     info = {key: value for key, value in stored.info.items() if key != "format_version"}
-    return Receipt(**info, images=images)
+    return Receipt(members=Members(digests, **info.pop("members")), **info)
 
 
 def _remember(path: Path, content: bytes) -> None:

@@ -1,11 +1,9 @@
-"""Which of a site's images go into its file, and under which class names."""
+"""Which of a site's samples go into its file, and under which class names."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.data.entries import without_sidecars
@@ -20,42 +18,48 @@ from oneshot_fl.data.source import Source
 from oneshot_fl.data.trees import Tree, top_folder
 from oneshot_fl.errors import UserError
 
-FEW_IMAGES = 5
-Labels = list[str | None]
-"""The class of each training image, or None for one that is left out."""
+FEW_SAMPLES = 5
+Labels = list[str]
+"""The class of each sample. It is empty for one that is left out."""
 _HELD_OUT, _NO_LABEL = ("test", "val"), "-1"
 
 
-def class_names(source: Source, agreed: list[str] | None, exact: bool) -> Labels:
-    """Each image's class, as the agreed list spells it."""
-    spelt = matched_names(source.classes, agreed or (), exact)
-    names: Labels = [spelt[name] for name in source.classes]
-    if agreed and (unlisted := sorted(set(spelt.values()) - {*agreed, _NO_LABEL})):
+def as_agreed(labels: Iterable[str], agreed: list[str] | None, exact: bool) -> Labels:
+    """Each label by itself, as the agreed list spells it."""
+    counts = Counter(labels := list(labels))
+    spelt = matched_names(counts, agreed or (), exact)
+    if agreed and (unlisted := sorted(set(spelt.values()) - {*agreed, _NO_LABEL, ""})):
         raise UserError(
             f"These classes are not in `--classes`: {some_of([*map(spelt_out, unlisted)], 100)}. "
             f"It has {some_of([*map(spelt_out, agreed)])}. Spell them alike, or move them away."
         )
-    if agreed and _NO_LABEL in names and _NO_LABEL not in agreed:
-        count = np.sum(source.train.labels == names.index(_NO_LABEL))
-        note(f"Left out, as -1 stands for no label and is not in `--classes`: {count:,} images.")
-        names[names.index(_NO_LABEL)] = None
-    return [names[label] for label in source.train.labels]
+    if agreed and _NO_LABEL not in agreed and (count := counts[_NO_LABEL]):
+        note(f"Left out, as -1 stands for no label and is not in `--classes`: {count:,} samples.")
+        spelt[_NO_LABEL] = ""
+    return [spelt[label] for label in labels]
 
 
-def without_small(labels: Labels, fewest: int) -> Labels:
-    counts = Counter(filter(None, labels))
+def without_small(labels: Iterable[str], fewest: int, noun: str) -> Labels:
+    counts = Counter(filter(None, labels := list(labels)))
     small = {name: count for name, count in counts.items() if count < fewest}
     listed = some_of([f"{spelt_out(name)} ({count})" for name, count in small.items()], 100)
     if len(small) == len(counts):
         raise UserError(
-            f"No class has {fewest} images: {listed}. Add some, or lower `--min-class-size`."
+            f"No class has {fewest} {noun}s: {listed}. Add some, or lower `--min-class-size`."
         )
     if small:
         note(
-            f"Left out, as they have under {fewest} images: {listed}. `--min-class-size 1` keeps "
-            "them, and gives their images' features away."
+            f"Left out, as they have under {fewest} {noun}s: {listed}. `--min-class-size 1` keeps "
+            f"them, and gives their {noun}s' features away."
         )
-    return [None if name in small else name for name in labels]
+    return ["" if name in small else name for name in labels]
+
+
+def unsafe(data: Path, what: str, fix: str) -> UserError:
+    return UserError(
+        f"One sample in {data} could change {what}, which would break the guarantee of "
+        f"`--epsilon`. {fix}"
+    )
 
 
 def per_sample(
@@ -74,28 +78,25 @@ def per_sample(
     reading, tree = ReadOptions.pick(settings), source.tree
     assert tree
 
-    def refusal(what: str, fix: str) -> UserError:
-        return UserError(
-            f"One image in {data} could change {what}, which would break the guarantee of "
-            f"`--epsilon`. {fix}"
-        )
-
     if source.is_range_guessed:
-        raise refusal("how all are scaled", "Give `--pixel-range 0,1` or `--pixel-range 0,255`.")
+        raise unsafe(
+            data, "how all are scaled", "Give `--pixel-range 0,1` or `--pixel-range 0,255`."
+        )
     if data.is_dir() and tree.path != data:
-        raise refusal("which files are read", f"Give {tree.path} as the path.")
+        raise unsafe(data, "which files are read", f"Give {tree.path} as the path.")
     if format not in ("folders", "manifest", "npz", settings.get("format")):
-        raise refusal("which files are read", f"Give `--format {format}`.")
+        raise unsafe(data, "which files are read", f"Give `--format {format}`.")
 
     if format == "folders":
         is_given = settings.get("format") or reading.levels or reading.splits
         if not is_given and (found := discover(tree, top_folder(tree), reading)):
             fix = f"Give `--format folders` or `--label-files {found[0].file}`."
-            raise refusal("whether its label file is read", fix)
+            raise unsafe(data, "whether its label file is read", fix)
         expected = _by_own_path(tree, reading, agreed)
         read = dict(zip(source.train.stored, labels, strict=True))
         if odd := expected.items() ^ {pair for pair in read.items() if pair[1]}:
-            raise refusal(
+            raise unsafe(
+                data,
                 f"whether and how others are used, such as {composed(min(odd)[0])}",
                 "Give the folder that holds the class folders, or name every level of folders "
                 "from the top, as in `--levels split,client,class`.",
@@ -104,14 +105,14 @@ def per_sample(
         found = [] if reading.label_files else discover(tree, top_folder(tree), reading)
         if len(found) == 1 and role_within(split_name(found[0].file))[0] in _HELD_OUT:
             fix = f"To contribute those, give `--label-files {found[0].file}`."
-            raise refusal(f"whether the images of {found[0].file} are used", fix)
+            raise unsafe(data, f"whether the images of {found[0].file} are used", fix)
         if held := {file for file in source.train.stored if role_by_folder(file) in _HELD_OUT}:
             note(
                 f"Left out, as they lie in folders for testing: {len(held):,} images, such as "
                 f"{composed(min(held))}. To use them, give the label file as the path."
             )
         pairs = zip(source.train.stored, labels, strict=True)
-        return [None if file in held else name for file, name in pairs]
+        return ["" if file in held else name for file, name in pairs]
     return labels
 
 

@@ -1,21 +1,77 @@
-"""What a command needs before it can run images through a network: a device, and a backbone."""
+"""What a command needs before it can make features: a device, and a backbone."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from oneshot_fl.config.heads import BackboneDescription
-from oneshot_fl.config.weights import is_transformers_model, weights_kind
+from oneshot_fl.config.base import checked_section
+from oneshot_fl.config.heads import RESNET_IMAGE_SIZE, BackboneDescription
+from oneshot_fl.config.run_settings import RunSettings
+from oneshot_fl.config.settings import DataSettings, ModelSettings
+from oneshot_fl.config.weights import is_transformers_model, named_resnet, weights_kind
 from oneshot_fl.errors import UserError
-from oneshot_fl.methods.heads.recipe import LOCAL_COPY
+from oneshot_fl.methods.heads.features import head_features
+from oneshot_fl.methods.heads.recipe import LOCAL_COPY, Recipe
 from oneshot_fl.models import hub_backbones
+from oneshot_fl.models.architectures import ARCHITECTURES
+from oneshot_fl.models.backbones import Backbone, describe_backbone
 from oneshot_fl.models.fetch import fetch, stored_form
+from oneshot_fl.sites.columns import TableRecipe
 from oneshot_fl.sites.files import find_result
-from oneshot_fl.sites.receipts import remembered_backbone
+from oneshot_fl.sites.options import Options
+from oneshot_fl.sites.receipts import remember_backbone, remembered_backbone
 from oneshot_fl.store.results import Arrays, fingerprint
 from oneshot_fl.training.devices import configure_numerics, open_device
 from oneshot_fl.training.machine import visible_gpus
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """How a site's samples become features."""
+
+    recipe: Recipe | TableRecipe
+    """As it travels."""
+    form: Any
+    """What `SampleSet.inputs` needs."""
+    features: Callable[[np.ndarray], np.ndarray]
+    weights: Arrays = field(default_factory=dict)
+
+
+def backbone_extractor(source: str, options: Options) -> Extractor:
+    device = start_device(options.device)
+    shape = checked_section(
+        ModelSettings, model=options.model or named_resnet(source) or "resnet18"
+    )
+    if shape.model not in ARCHITECTURES:
+        raise UserError(f"model is {shape.model}. Choose from: {', '.join(ARCHITECTURES)}.")
+    size = checked_section(DataSettings, image_size=options.image_size).image_size
+    weights, info = fetch_backbone(source, shape.model)
+    size = size or (None if is_transformers_model(source) else RESNET_IMAGE_SIZE)
+    described = describe_backbone(RunSettings(shape.model_dump(), image_size=size), info)
+    shared = {"backbone": described, "features": options.features, "seed": 0}
+    shared |= {"stored_size": described.image_size, "unit_length": bool(options.privacy)}
+    recipe = Recipe.model_validate(shared)
+    if described.digest and recipe.without_path() != recipe:
+        remember_backbone(described.digest, source)
+    features = partial(features_of, Backbone(described, weights, device), recipe)
+    return Extractor(recipe.without_path(), recipe.stored_size, features, weights)
+
+
+def features_of(backbone: Backbone, recipe: Recipe, inputs: np.ndarray) -> np.ndarray:
+    """What a head sees of these samples."""
+    parts = np.split(inputs, range(backbone.batch_size, len(inputs), backbone.batch_size))
+    views = []
+    for mirrored in (False, True) if recipe.features.flips else (False,):
+        pooled = [backbone(part, mirrored=mirrored) for part in parts]
+        views.append({name: np.vstack([one[name] for one in pooled]) for name in pooled[0]})
+    return head_features(
+        views, recipe.features, recipe.seed, slice(None), unit_length=recipe.unit_length
+    )
 
 
 def start_device(device: str) -> torch.device:

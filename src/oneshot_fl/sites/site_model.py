@@ -9,6 +9,7 @@ from oneshot_fl.config.settings import TrainingSettings
 from oneshot_fl.data.images import Images
 from oneshot_fl.data.messages import progress
 from oneshot_fl.data.seeds import Stream, generator
+from oneshot_fl.data.units import FEWEST_GROUPS
 from oneshot_fl.methods.heads.recipe import Recipe
 from oneshot_fl.models.backbones import resnet_settings
 from oneshot_fl.models.build import build_model
@@ -16,19 +17,16 @@ from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.sites.classifier import SITE_NORMALIZE, network_scores
 from oneshot_fl.sites.files import HeldOut
 from oneshot_fl.sites.receipts import sample_digests
-from oneshot_fl.store.results import Arrays
+from oneshot_fl.sites.setup import Extractor
 from oneshot_fl.training.loop import Trainer, check_finite
 from oneshot_fl.training.optimizers import scheduled
-
-_FEWEST_GROUPS = 20  # with fewer, they are sites or years and not patients
 
 
 def train_site_model(
     pixels: np.ndarray,
     labels: np.ndarray,
     groups: Sequence[str],
-    recipe: Recipe,
-    weights: Arrays,
+    backbone: Extractor,
     settings: TrainingSettings,
     device: torch.device,
 ) -> tuple[dict[str, np.ndarray], HeldOut | None]:
@@ -36,11 +34,12 @@ def train_site_model(
 
     The model has one output more than the site has classes, so that a single class has a rival.
     """
-    classes = int(labels.max()) + 1
+    classes, recipe, weights = int(labels.max()) + 1, backbone.recipe, backbone.weights
+    assert isinstance(recipe, Recipe)
 
     def trained(rows: np.ndarray | slice, title: str) -> torch.nn.Module:
         start = {name: torch.from_numpy(values) for name, values in weights.items()}
-        draw, size = generator(recipe.seed, Stream.INITIAL_WEIGHTS), recipe.stored_size
+        draw, size = generator(recipe.seed, Stream.INITIAL_WEIGHTS), backbone.form
         shape = resnet_settings(recipe.backbone, weights)
         model = build_model(shape, classes + 1, size, draw, start or None)
         trainer, images = (
@@ -78,7 +77,7 @@ def train_site_model(
 def _held_out(pixels: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> np.ndarray:
     """About a fifth of each class. Copies, and the images of one group, stay together."""
     keys: Sequence[str] = [digest.hex() for digest in sample_digests(pixels)]
-    if len(set(groups)) >= _FEWEST_GROUPS:
+    if len(set(groups) - {""}) >= FEWEST_GROUPS:
         first: dict[str, str] = {}
         keys = [
             first.setdefault(key, group or key) for key, group in zip(keys, groups, strict=True)

@@ -105,9 +105,8 @@ def _network(stored: Result, device: torch.device) -> Classifier:
         )
     normalize = "none" if vectors else settings.training.normalize
     scores = network_scores(load_weights(network, weights), normalize, device)
-    return Classifier(
-        classes, side, scores, vectors=vectors, graph=network_graph(network, normalize)
-    )
+    graph = network if vectors else network_graph(network, normalize)
+    return Classifier(classes, side, scores, vectors=vectors, graph=graph)
 
 
 def _same_table(settings: RunSettings) -> dict[str, Any]:
