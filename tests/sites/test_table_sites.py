@@ -271,7 +271,7 @@ def test_one_more_row_changes_a_private_file_by_that_row_alone(tmp_path, monkeyp
         assert after.header == before.header
         one, other = (privacy.as_vector(Statistics(**file.arrays)) for file in (before, after))
         changes.append(np.linalg.norm(other - one))
-    assert len(changes) == 8 - (encoding == "cp1252")
+    assert len(changes) == 7 - (encoding == "cp1252")
     assert 1.3 < max(changes) <= privacy.SENSITIVITY + 1e-9
 
 

@@ -1,4 +1,4 @@
-"""No file that the manual says to send or share has a site's pixels, names or paths."""
+"""No file that the manual says to send or share has a site's samples, names or paths."""
 
 import base64
 import hashlib
@@ -8,8 +8,9 @@ import shutil
 from urllib.parse import quote
 
 import numpy as np
+import pandas as pd
 import pytest
-from backbones import write_resnet
+from backbones import write_resnet, write_text_encoder
 from PIL import Image
 
 from oneshot_fl import api
@@ -82,6 +83,48 @@ def test_contributions_models_exports_and_the_page(federation, tmp_path, options
         assert not leaks(file.read_bytes(), secrets), file
     assert leaks(model.record.read_bytes(), secrets) == {"site", "path"}
     assert leaks((tmp_path / "scores.csv").read_bytes(), secrets) == {"site"}
+
+
+@pytest.mark.parametrize("is_private", [False, True], ids=["exact", "private"])
+@pytest.mark.parametrize("kind", ["rows", "texts"])
+def test_those_of_tables_and_texts(tmp_path, kind, is_private):
+    (root := tmp_path / "homefolder").mkdir()
+    draw, secrets = np.random.default_rng(0), [("path", b"homefolder"), ("path", b"ownweights")]
+    for part, site in np.ndindex(2, 2):
+        columns = {"label": CLASSES * 20, "age": draw.normal(50, 9, 40), "client": SITES[site]}
+        columns |= {"note": [f"a b confession{draw.integers(10**9)}" for _ in range(40)]}
+        columns |= {"name": [f"patientname{n // 8}" for n in range(40)], "patient_id": range(40)}
+        frame = pd.DataFrame(columns | {"ward": ["royalsuite", *["east", "west", "west"] * 13]})
+        frame.to_csv(root / f"{SITES[site]}{part}.csv", index=False)
+        for age, note in zip(frame["age"], frame["note"], strict=True):
+            secrets += [
+                ("cell", form) for form in (np.float64(age).tobytes(), f"{age}"[:12].encode())
+            ]
+            digest = hashlib.sha256(note.encode()).digest()[:16]
+            secrets += [("digest", digest), ("digest", digest.hex().encode())]
+    secrets += [("cell", word) for word in (b"confession", b"patientname", b"royalsuite")]
+    secrets += [("site", form.encode()) for s in SITES for form in (s, json.dumps(s)[1:-1])]
+    options = {"epsilon": 1000, "classes": CLASSES} if is_private else {"exact": True}
+    if kind == "texts":
+        write_text_encoder(root / "ownweights")
+        options |= {"text": "note", "backbone": root / "ownweights"}
+    elif is_private:
+        options["ranges"] = {"age": [0, 100], "ward": ["east", "west"]}
+    files = [
+        api.contribute(root / f"{site}0.csv", root / f"{site}.st", label="label", **options).path
+        for site in SITES
+    ]
+    model = api.combine(files, root / "model.st")
+    kept_back = [root / f"{site}1.csv" for site in SITES]
+    api.evaluate(model.path, kept_back, root / "scores", against=files[:1])
+    shared = [*files, model.path, root / "scores.html"]
+    if kind == "rows":
+        api.export(model.path, root / "model.onnx")
+        shared.append(root / "model.onnx")
+    for file in shared:
+        assert not leaks(file.read_bytes(), secrets), file
+    assert leaks(kept_back[0].read_bytes(), secrets) == {"cell", "site"}
+    assert leaks(model.record.read_bytes(), secrets) == {"site", "path"}
 
 
 def test_the_search_finds_what_it_looks_for(federation):

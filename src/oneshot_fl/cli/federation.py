@@ -39,7 +39,7 @@ def contribute(
     image_size: Annotated[
         int | None, Option(help="128 for a ResNet, or a Hub model's own.")
     ] = None,
-    max_tokens: Annotated[int | None, Option(help="Where a text is cut off.")] = None,
+    max_tokens: Annotated[int | None, Option(help="Where a text is cut off. Unset: 128.")] = None,
     depths: Annotated[
         int, Option(help="Depths that give features.", rich_help_panel=_STATISTICS)
     ] = 1,
@@ -88,6 +88,7 @@ def contribute(
     categorical: reading.Categorical = None,
     device: Device = "auto",
     label: reading.Label = None,
+    text: reading.Text = None,
     missing: reading.Missing = None,
     decimal: reading.Decimal = None,
     format: reading.Format = None,
@@ -181,6 +182,7 @@ def predict(
     plugin: Plugins = None,
     device: Device = "auto",
     label: reading.Label = None,
+    text: reading.Text = None,
     missing: reading.Missing = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
@@ -217,6 +219,7 @@ def evaluate(
     plugin: Plugins = None,
     device: Device = "auto",
     label: reading.Label = None,
+    text: reading.Text = None,
     missing: reading.Missing = None,
     decimal: reading.Decimal = None,
     format: reading.Format = None,

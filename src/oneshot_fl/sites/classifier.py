@@ -49,20 +49,24 @@ class Classifier:
     """For a model of the workflow, its prepared dataset, if that is still in its store."""
     reading: Mapping[str, Any] = field(default_factory=dict)
     """The settings by which it reads a table, such as `label` and `text`."""
+    tokenizer: Callable[[np.ndarray], tuple[np.ndarray, int]] | None = None
+    """For a model of texts: gives their tokens, and how many of them lost their end."""
 
     @property
     def noun(self) -> str:
         """What it takes: an `image`, a `row` or a `text`."""
-        return "row" if self.vectors else "text" if self.reading.get("text") else "image"
+        return "row" if self.vectors else "text" if self.tokenizer else "image"
 
     @property
     def form(self) -> Any:
-        """The encoding of its rows, or else `image_size`."""
-        return Encoding.from_info(self.vectors["encoding"]) if self.vectors else self.image_size
+        """The encoding of its rows, its `tokenizer`, or else `image_size`."""
+        if self.vectors:
+            return Encoding.from_info(self.vectors["encoding"])
+        return self.tokenizer or self.image_size
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         """A probability per class for uint8 images of shape (N, image_size, image_size, 3), for
-        float32 rows in its encoding, or for an array of strings."""
+        float32 rows in its encoding, or for tokens."""
         scores = checked_scores(self.scores(pixels), len(pixels), len(self.classes))
         scores = scores.astype(np.float64)
         if np.isnan(scores).any() or not np.isfinite(scores.max(axis=1)).all():

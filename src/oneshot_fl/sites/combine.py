@@ -244,6 +244,7 @@ def _terms(header: Header) -> dict[str, Any]:
     return terms | {
         "backbone": backbone.digest or backbone.architecture,
         "image size": backbone.image_size,
+        "max_tokens": backbone.max_tokens,
         "normalisation": (backbone.mean, backbone.deviation),
         **recipe.features.model_dump(),
         "seed": recipe.seed,

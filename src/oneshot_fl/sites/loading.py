@@ -73,6 +73,7 @@ def _head(stored: Result, copy: str | None, device: torch.device) -> Classifier:
         recipe.stored_size,
         lambda inputs: head(features_of(backbone, recipe, inputs)),
         graph=head_graph(backbone, recipe, head),
+        tokenizer=backbone.tokens if recipe.backbone.is_text else None,
         **_as_combined(info),
     )
 

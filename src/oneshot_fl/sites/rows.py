@@ -78,7 +78,7 @@ class RowSet(SheetSet):
     @classmethod
     def _of_sheet(cls, sheet: Sheet, kinds: Kinds, widths: Mapping[str, int]) -> Self:
         cells, exact = _Cells(sheet, kinds, widths), bool(sheet.reading.exact_labels)
-        about = about_rows(sheet, set(filter(None, map(sheet.find, kinds))))
+        about = about_rows(sheet, set(map(sheet.find, kinds)))
         about |= {"path": sheet.path, "indices": np.arange(len(sheet.lines))}
         return cls(**about, read=cells, kinds=kinds, exact_labels=exact)
 

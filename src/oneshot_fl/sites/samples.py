@@ -66,11 +66,16 @@ class SampleSet(ABC):
 
     @abstractmethod
     def inputs(self, form: Any) -> np.ndarray:
-        """As a model takes them. `form` is its side of an image, or its encoding of a row."""
+        """As a model takes them. `form` is its side of an image, its encoding or its tokenizer."""
 
     @abstractmethod
     def identities(self, columns: Kinds) -> Iterable[np.ndarray]:
         """For each sample, an array that only its copies share. Only rows need `columns`."""
+
+    @staticmethod
+    def unpadded(inputs: np.ndarray) -> Iterable[np.ndarray]:
+        """Each of the `inputs`, without what depends on the others."""
+        return inputs
 
     def place(self, reading: Settings) -> str | None:
         """As a receipt names their path, where that is needed to tell a copy from an equal row."""
@@ -112,9 +117,12 @@ class SampleSet(ABC):
     def seen_by(self, model: Classifier, reading: Settings) -> np.ndarray:
         """Whether the model was made from each, as far as its store or the receipts here say."""
         if model.dataset:
-            trained, form = set(sample_digests(model.dataset["train_images"])), model.form
-            each = (sample_digests(batch.inputs(form)) for batch in self.batches("Checking"))
-            return np.array([digest in trained for digests in each for digest in digests])
+            trained, form = (
+                set(sample_digests(self.unpadded(model.dataset["train_images"]))),
+                model.form,
+            )
+            each = (self.unpadded(batch.inputs(form)) for batch in self.batches("Checking"))
+            return np.array([digest in trained for own in each for digest in sample_digests(own)])
         sent = {site["data_digest"] for site in model.contributions} - {None}
         found = np.full(len(self), bool(sent) and self.data_digest(self.members().columns) in sent)
         for receipt in receipts(site["sha256"] for site in model.contributions):

@@ -12,7 +12,7 @@ import torch
 from oneshot_fl.config.base import checked_section
 from oneshot_fl.config.heads import RESNET_IMAGE_SIZE, BackboneDescription
 from oneshot_fl.config.run_settings import RunSettings
-from oneshot_fl.config.settings import DataSettings, ModelSettings
+from oneshot_fl.config.settings import DataSettings
 from oneshot_fl.config.weights import is_transformers_model, named_resnet, weights_kind
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.heads.features import head_features
@@ -42,24 +42,29 @@ class Extractor:
     weights: Arrays = field(default_factory=dict)
 
 
-def backbone_extractor(source: str, options: Options) -> Extractor:
-    device = start_device(options.device)
-    shape = checked_section(
-        ModelSettings, model=options.model or named_resnet(source) or "resnet18"
+def backbone_extractor(source: str, options: Options, is_text: bool = False) -> Extractor:
+    device, model = (
+        start_device(options.device),
+        options.model or named_resnet(source) or "resnet18",
     )
-    if shape.model not in ARCHITECTURES:
-        raise UserError(f"model is {shape.model}. Choose from: {', '.join(ARCHITECTURES)}.")
-    size = checked_section(DataSettings, image_size=options.image_size).image_size
-    weights, info = fetch_backbone(source, shape.model)
-    size = size or (None if is_transformers_model(source) else RESNET_IMAGE_SIZE)
-    described = describe_backbone(RunSettings(shape.model_dump(), image_size=size), info)
+    if model not in ARCHITECTURES:
+        raise UserError(f"model is {model}. Choose from: {', '.join(ARCHITECTURES)}.")
+    if is_text and not is_transformers_model(source):
+        raise UserError(f"{source} is no model of text. Give a Hub id or a folder as `--backbone`.")
+    given = options.model_dump(include={"image_size", "max_tokens"}, exclude_none=True)
+    given |= {} if is_transformers_model(source) or given else {"image_size": RESNET_IMAGE_SIZE}
+    sizes = checked_section(DataSettings, **given)
+    own = sizes.model_dump(include={"max_tokens" if is_text else "image_size"})
+    weights, info = fetch_backbone(source, model)
+    described = describe_backbone(RunSettings(model=model, **own), info)
     shared = {"backbone": described, "features": options.features, "seed": 0}
-    shared |= {"stored_size": described.image_size, "unit_length": bool(options.privacy)}
-    recipe = Recipe.model_validate(shared)
+    shared |= {} if is_text else {"stored_size": described.image_size}
+    recipe = Recipe.model_validate(shared | {"unit_length": bool(options.privacy)})
     if described.digest and recipe.without_path() != recipe:
         remember_backbone(described.digest, source)
-    features = partial(features_of, Backbone(described, weights, device), recipe)
-    return Extractor(recipe.without_path(), recipe.stored_size, features, weights)
+    backbone = Backbone(described, weights, device)
+    form = backbone.tokens if is_text else recipe.stored_size
+    return Extractor(recipe.without_path(), form, partial(features_of, backbone, recipe), weights)
 
 
 def features_of(backbone: Backbone, recipe: Recipe, inputs: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from oneshot_fl.sites.selection import as_agreed, unsafe
 @dataclass(frozen=True, kw_only=True)
 class SheetSet(SampleSet):
     roles: np.ndarray
-    """Each one's part: `train`, `val`, `test` or another word."""
+    """Each one's part: `train`, `val`, `test` or `unused`. It is empty if it is unknown."""
 
     @classmethod
     @abstractmethod
@@ -54,6 +54,11 @@ class SheetSet(SampleSet):
         return parts
 
     def _for_training(self, path: Path, options: Options) -> Self:
+        if len(unknown := self.places[self.roles == ""]):
+            raise UserError(
+                f"The split of {unknown[0]} is not train, val or test. Correct it, or say which "
+                "is which, as in `--splits train=0,test=1`."
+            )
         if len(own := self.part(self.roles == "train")) < len(self):
             note(f"Only the {len(own):,} training {self.noun}s of {path} are used.")
         labels, exact = list(own.labels), options.exact_labels
@@ -86,7 +91,7 @@ def special_columns(sheet: Sheet) -> dict[str, str]:
     return found
 
 
-def about_rows(sheet: Sheet, taken: set[str]) -> dict[str, Any]:
+def about_rows(sheet: Sheet, taken: set[str | None]) -> dict[str, Any]:
     """The fields of a `SheetSet`. A column in `taken` is a feature, whatever it is called."""
     reading, lines = sheet.reading, sheet.lines
     label = sheet.find(label_column(reading))

@@ -42,10 +42,18 @@ def likely_tokens(texts: np.ndarray) -> int:
     return 2 + sum(map(len, texts)) // (4 * len(texts))
 
 
-def read(path: Path, reading: ReadOptions) -> Samples:
-    """Its one column is `text`. Rows without a text are left out."""
+def check_options(path: Path, reading: ReadOptions) -> None:
     if idle := sorted({key for key, value in reading if value} - _USED_OPTIONS):
         raise UserError(f"{path} is read as texts, which have no use for `{idle[0]}`. Remove it.")
+    if (label := label_column(reading)).strip().casefold() == (
+        reading.text or ""
+    ).strip().casefold():
+        raise UserError(f"`text` and `label` both name the column {label!r}. Correct one.")
+
+
+def read(path: Path, reading: ReadOptions) -> Samples:
+    """Its one column is `text`. Rows without a text are left out."""
+    check_options(path, reading)
     files = files_in(path, reading)
     sheets = [Sheet(file, reading, label_column(reading)) for file in files]
     empty = sum(_drop_empty(sheet) for sheet in sheets)
@@ -90,16 +98,14 @@ def _texts(sheet: Sheet) -> np.ndarray:
 
 def _drop_empty(sheet: Sheet) -> int:
     texts, label = _texts(sheet), sheet.named("`label`", label_column(sheet.reading))
-    if label == sheet.find(sheet.reading.text or ""):
-        raise UserError(f"`text` and `label` both name the column {label!r}. Correct one.")
     if not (is_kept := texts != "").any():
         raise UserError(f"{sheet.path} has no text in the column {sheet.reading.text!r}. Check it.")
-    _check_quotes(sheet, texts, set(sheet.labels(label)) - {""})
+    check_quotes(sheet, texts, set(sheet.labels(label)) - {""})
     sheet.keep(is_kept)
     return int((~is_kept).sum())
 
 
-def _check_quotes(sheet: Sheet, texts: np.ndarray, labels: set[str]) -> None:
+def check_quotes(sheet: Sheet, texts: np.ndarray, labels: set[str]) -> None:
     """A stray quote makes one text of several rows, each of which leaves its label in it."""
     for last, text in zip(sheet.lines, texts, strict=True) if sheet.delimiter else ():
         if breaks := text.count("\n"):
