@@ -33,6 +33,11 @@ class Siblings:
         return [job for task in self.tasks for job in task.jobs]
 
 
+def work_of(job: Job) -> tuple[str, str, int]:
+    """The same for jobs that do the same work for different clients, and so cost the same."""
+    return job.rule, job.name.partition("/")[0], job.settings.role.stage
+
+
 def plan_groups(work: list[Siblings], most_seconds: float) -> list[list[Task]]:
     """Each group lists its tasks in an order in which they can run."""
     pieces = (piece for chain in _chains(work) for piece in _cut(chain, most_seconds))

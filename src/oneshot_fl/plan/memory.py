@@ -12,6 +12,7 @@ from rich.filesize import decimal
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.cluster import Cluster
+from oneshot_fl.plan.groups import work_of
 from oneshot_fl.stages.cost import Need, estimate
 from oneshot_fl.stages.job import Job
 
@@ -62,7 +63,7 @@ class Memory:
         """A federation's clients have one estimate, so it is made once for all."""
         first, siblings = dict[tuple[str, str, int], Job](), Counter[object]()
         for job in will_run:
-            key = job.rule, job.name.partition("/")[0], job.settings.role.stage
+            key = work_of(job)
             first.setdefault(key, job)
             siblings[key] += job.is_per_client
         for key, job in first.items():

@@ -1,5 +1,6 @@
 """Answers a rule's questions about its jobs. Cluster jobs get a frozen copy, not the config."""
 
+import inspect
 import json
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from string import digits
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers import PAPER_TARGETS
@@ -16,12 +17,19 @@ from oneshot_fl.plan.submissions import TORCH_CHECKED, Submission, Submissions
 from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.store.files import write_text
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Call = tuple[str, Any, list[str]]
 """What a job's script gets: a function, its argument, and the imports that it may share."""
 
 
 def _call(submission: Submission) -> Call:
     return submission.function, submission.job, submission.shared_imports
+
+
+def asked_per_job(function: Function) -> Function:
+    """Snakemake reads such a function's signature for each job, which is slow unless it is kept."""
+    vars(function)["__signature__"] = inspect.signature(function)
+    return function
 
 
 def stop(message: object) -> NoReturn:
@@ -78,12 +86,15 @@ class Schedule:
             stop(f"The rule of {wildcards.name} must name the inputs {sorted(given)}.")
         return found
 
+    @asked_per_job
     def job(self, wildcards: Any) -> Call:
         return _call(self._of(wildcards))
 
+    @asked_per_job
     def threads(self, wildcards: Any) -> int:
         return self._of(wildcards).threads
 
+    @asked_per_job
     def priority(self, wildcards: Any) -> int:
         return self._of(wildcards).priority
 
@@ -105,11 +116,13 @@ class Schedule:
 
     def resources(self) -> dict[str, Callable[[Any, int], Any]]:
         def resource(key: str) -> Callable[[Any, int], Any]:
-            return lambda wildcards, attempt: (
-                self._of(wildcards).resources(wildcards.name, attempt, self.cluster).get(key)
+            return asked_per_job(
+                lambda wildcards, attempt: (
+                    self._of(wildcards).resources(wildcards.name, attempt, self.cluster).get(key)
+                )
             )
 
-        # Snakemake inspects each function anew for each job, so leave out those that stay empty.
+        # Snakemake calls each function for each job, so leave out those that stay empty.
         placements = (
             [self.cluster.placement(gpus, 0) for gpus in ([], ["any"])] if self.cluster else []
         )

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from oneshot_fl.plan.cluster import Cluster
-from oneshot_fl.plan.groups import Siblings, Task, common_gpus, plan_groups
+from oneshot_fl.plan.groups import Siblings, Task, common_gpus, plan_groups, work_of
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plugins_to_load
-from oneshot_fl.stages.cost import PROCESS_BYTES, estimate
+from oneshot_fl.stages.cost import PROCESS_BYTES, Cost, estimate
 from oneshot_fl.stages.job import Execution, Job
 from oneshot_fl.stages.runner import TRAINING_MODULES
 from oneshot_fl.training.machine import visible_gpus
@@ -72,8 +72,7 @@ def resolve_device(device: str, cluster: Cluster | None) -> str:
 def _execution(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Execution:
     load, gpus, config = job.gpu_load, {}, plan.config
     if cluster and load:
-        precision = job.precision
-        gpus = cluster.gpus_for(load, precision)
+        gpus = cluster.gpus_for(load, job.precision)
     return Execution(
         device if load else "cpu",
         gpus,
@@ -85,9 +84,9 @@ def _execution(job: Job, plan: Plan, cluster: Cluster | None, device: str) -> Ex
     )
 
 
-def _submission(job: Job, inputs: dict[str, list[str]], may_fork: bool) -> Submission:
+def _submission(job: Job, cost: Cost, inputs: dict[str, list[str]], may_fork: bool) -> Submission:
     device, gpus = job.execution.device, [*job.execution.gpus]
-    cost, gpu = estimate(job, device), int(bool(gpus) or device == "cuda")
+    gpu = int(bool(gpus) or device == "cuda")
     megabytes = cost.memory_bytes / 1e6
     made = Submission(inputs, job.to_plain(), job.threads, cost.seconds, megabytes, gpu, gpus)
     if may_fork and job.threads == 1 and cost.seconds < SHORT_SECONDS:
@@ -113,7 +112,8 @@ def report_submissions(plan: Plan, jobs: list[Job], outdated: Set[Job]) -> Submi
             if (earlier in outdated if earlier.drawing else earlier not in plan.finished)
             for file in earlier.outputs
         ]
-        made = _submission(replace(job, execution=execution), {"files": awaited}, may_fork=True)
+        sent, inputs = replace(job, execution=execution), {"files": awaited}
+        made = _submission(sent, estimate(job, "cpu"), inputs, may_fork=True)
         submissions.setdefault(job.rule, {})[job.name] = made
     return submissions
 
@@ -130,15 +130,12 @@ def plan_submissions(
 
     `ungrouped` are rules or markers whose jobs must each keep their own rule.
     """
-    pending = plan.pending()
-    of = {
-        job: _submission(
-            replace(job, execution=_execution(job, plan, cluster, device)),
-            _awaited(job, plan.finished),
-            may_fork=not cluster,
-        )
-        for job in plan.jobs()
-    }
+    pending, costs, of = plan.pending(), dict[object, Cost](), dict[Job, Submission]()
+    for job in plan.jobs():
+        sent = replace(job, execution=_execution(job, plan, cluster, device))
+        if (work := work_of(job)) not in costs:
+            costs[work] = estimate(job, sent.execution.device)
+        of[job] = _submission(sent, costs[work], _awaited(job, plan.finished), may_fork=not cluster)
     steps = _steps(pending, plan.config.clients_per_job)
     packs = {
         f"{jobs[0].name}-of{len(jobs)}": jobs
@@ -187,8 +184,7 @@ def _steps(pending: list[Job], at_once: int) -> list[list[list[Job]]]:
     """Each step lists the jobs that do the same work for different clients, `at_once` to a list."""
     siblings = defaultdict(list)
     for job in pending:
-        work = job.rule, job.folder.path.parent, job.settings.role.stage
-        siblings[work if job.is_per_client else job].append(job)
+        siblings[work_of(job) if job.is_per_client else job].append(job)
     return [
         [jobs[start : start + at_once] for start in range(0, len(jobs), at_once)]
         for jobs in siblings.values()
