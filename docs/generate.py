@@ -21,13 +21,21 @@ from oneshot_fl.config.keys import BUILT_IN_DEFAULTS, METHOD_GROUPS, SHARED_GROU
 from oneshot_fl.config.reading import Columns
 from oneshot_fl.config.root import Config, DatasetSource, SpecialCase, Study
 from oneshot_fl.config.targets import Target
+from oneshot_fl.data.images import Images
 from oneshot_fl.models.networks import Network
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.combine import Combined
 from oneshot_fl.sites.files import Contribution
+from oneshot_fl.stages.method import Method
+from oneshot_fl.store.resume import Resume
+from oneshot_fl.training.loop import Trainer
+from oneshot_fl.training.server import Teachers
 
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
-_RETURNED = (Network, Contribution, Combined, Classifier)
+_GIVEN = (Trainer, Images, Teachers, Resume, Method)
+_RETURNED = (Network, *_GIVEN, Contribution, Combined, Classifier)
+_IN_PART = (*_GIVEN, api.Adam, api.Pool)
+"""Only their members that have a docstring are public."""
 
 
 def _values(field: dict[str, Any]) -> str:
@@ -79,7 +87,7 @@ def _call(name: str, function: Any) -> str:
     bare = [
         each.replace(annotation=each.empty) for each in given if each.name not in ("self", "cls")
     ]
-    return f"`{name}{inspect.Signature(bare)}`"
+    return re.sub(r"<function .*? at 0x\w+>", "…", f"`{name}{inspect.Signature(bare)}`")
 
 
 def _members(owner: type) -> Iterator[tuple[str, str]]:
@@ -90,6 +98,8 @@ def _members(owner: type) -> Iterator[tuple[str, str]]:
                 yield f"`{node.target.id}`", after.value.value
         elif isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
             member = getattr(owner, node.name)
+            if owner in _IN_PART and not member.__doc__:
+                continue
             shown = _call(node.name, member) if callable(member) else f"`{node.name}`"
             yield shown, _docstring(node.name, member)
 
@@ -98,7 +108,7 @@ def _entry(name: str, thing: Any) -> str:
     text = _docstring(name, thing)
     if not isinstance(thing, type):
         return f"### {name}\n\n{_call(name, thing)}\n\n{text}"
-    members = () if issubclass(thing, Section) else _members(thing)
+    members = () if thing is Section else _members(thing)
     items = (f"- {shown}: {' '.join(about.split())}" for shown, about in members)
     return f"### {name}\n\n{text}\n\n" + "\n".join(items)
 

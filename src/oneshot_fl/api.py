@@ -19,7 +19,10 @@ from oneshot_fl.methods.register import register_method
 from oneshot_fl.training.exchange import Ensemble, Outcome
 
 if TYPE_CHECKING:
+    from oneshot_fl.config.settings import StudentSettings
     from oneshot_fl.methods.fusefl.networks import load_fused
+    from oneshot_fl.methods.shared.rounds import outcome_of_rounds, train_in_rounds
+    from oneshot_fl.methods.shared.settings import RoundSettings
     from oneshot_fl.report.csvfile import read_csv
     from oneshot_fl.report.frames import StudyResults, load_study
     from oneshot_fl.sites.combine import combine
@@ -29,8 +32,10 @@ if TYPE_CHECKING:
     from oneshot_fl.sites.loading import load_model
     from oneshot_fl.sites.predict import predict
     from oneshot_fl.training.client import Client
+    from oneshot_fl.training.distillation import Pool, TransferSet, distil
     from oneshot_fl.training.federation import Federation
-    from oneshot_fl.training.server import Server
+    from oneshot_fl.training.optimizers import Adam
+    from oneshot_fl.training.server import Server, outcome_of_student
 
 _ON_FIRST_USE = {
     "load_fused": "methods.fusefl.networks",
@@ -46,19 +51,34 @@ _ON_FIRST_USE = {
     "Client": "training.client",
     "Federation": "training.federation",
     "Server": "training.server",
+    "RoundSettings": "methods.shared.settings",
+    "train_in_rounds": "methods.shared.rounds",
+    "outcome_of_rounds": "methods.shared.rounds",
+    "StudentSettings": "config.settings",
+    "distil": "training.distillation",
+    "TransferSet": "training.distillation",
+    "Pool": "training.distillation",
+    "outcome_of_student": "training.server",
+    "Adam": "training.optimizers",
 }
 __all__ = [
+    "Adam",
     "Client",
     "Ensemble",
     "Federation",
     "Outcome",
+    "Pool",
+    "RoundSettings",
     "Server",
     "Settings",
+    "StudentSettings",
     "StudyResults",
+    "TransferSet",
     "UserError",
     "combine",
     "contribute",
     "dirichlet",
+    "distil",
     "evaluate",
     "export",
     "hold_out",
@@ -68,6 +88,8 @@ __all__ = [
     "load_plugins",
     "load_study",
     "natural",
+    "outcome_of_rounds",
+    "outcome_of_student",
     "predict",
     "quantity",
     "read_csv",
@@ -76,6 +98,7 @@ __all__ = [
     "register_model",
     "register_partition",
     "shards",
+    "train_in_rounds",
 ]
 
 

@@ -7,6 +7,8 @@ import re
 import shutil
 import subprocess
 import zlib
+from contextlib import ExitStack
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -17,9 +19,12 @@ from pipeline import make_figures, run_plan
 from reference import our_model
 
 from oneshot_fl.api import load_study
+from oneshot_fl.cli.archive import write_archive
 from oneshot_fl.cli.reporting import redraw_report
+from oneshot_fl.config import plugins, registry
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.data.summary import summarize
+from oneshot_fl.plan.ownership import record_studies
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.report.sharing import local_paths, shareable
 from oneshot_fl.report.study_file import read_study_file, write_study_file
@@ -30,6 +35,15 @@ pytestmark = pytest.mark.xdist_group("sharing")
 SITES, FOLDER = ["Charite", "Mayo Clinic"], "ward seven"
 WORDS = [*SITES, FOLDER, "seven", "scan_", "labels.csv", ".pth"]
 COLOUR = (250, 10, 200)  # of every image, but for some noise; no figure has it
+PLUGIN = """import own_helper
+
+from oneshot_fl.api import iid, register_partition
+
+
+@register_partition("even")
+def even(labels, clients, seed):
+    return iid(labels, clients, seed)[: own_helper.HALF]
+"""
 
 
 def write_inputs(folder):
@@ -49,13 +63,13 @@ def write_inputs(folder):
     )
 
 
-def planned(home, samples):
+def planned(home, samples, **more):
     top = {"results_dir": home / "results", "datasets": {"own": {"path": home / "data/labels.csv"}}}
     top["figures"] = {"samples": samples, "labels": {str(home / "start.pth"): "Our start"}}
     vary = {"weights": ["random", str(home / "start.pth")]}
     top["studies"] = {"mine": {"vary": vary, "methods": ["average"]}}
     data = {"dataset": "own", "partition": "natural", "train_size": None, "test_size": None}
-    return Plan(parse_config(tiny(top, **data, image_size=16, width=4)))
+    return Plan(parse_config(tiny(top | more, **data, image_size=16, width=4)))
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +118,29 @@ def test_only_the_groups_file_names_a_site_and_nothing_holds_an_image_or_a_path(
     assert set(load_study(results / "mine").metrics["weights"]) == {"random", "file:start"}
     page = (results / "report.html").read_text()
     assert "Our start" in page
+
+
+def test_an_archive_has_the_config_and_the_source_but_no_image_name_or_path(home, tmp_path):
+    (home / "own_helper.py").write_text(f"DATA = {str(home / 'data')!r}\nHALF = 1 /2/1\n")
+    (home / "plug.py").write_text(PLUGIN)
+    top = {"results_dir": tmp_path / "results", "plugins": [str(home / "plug.py")]}
+    shutil.copytree(home / "results/store", tmp_path / "results/store")
+    with ExitStack() as restored:
+        for table in (registry.PLUGINS, registry.PARTITIONS, plugins._loaded):
+            restored.enter_context(patch.dict(table))
+        plan = planned(home, True, **top)
+        record_studies(plan)
+        make_figures(plan, "plot_study", "plot_partition", "tabulate_study")
+    assert ("mine/inputs.json", "pixels") in leaks(plan.root)
+    write_archive(plan.root, tmp_path / "supplement.zip")
+    shutil.unpack_archive(tmp_path / "supplement.zip", out := tmp_path / "unpacked")
+    assert leaks(out, [*WORDS, home.parent.name, tmp_path.name]) == set()
+    assert (out / "plugins/plug.py").read_text() == PLUGIN
+    assert (out / "plugins/own_helper.py").read_text() == "DATA = '…'\nHALF = 1 /2/1\n"
+    assert "- plugins/plug.py" in (out / "config.yaml").read_text()
+    assert "Our start" in (out / "mine/summary.md").read_text()
+    (dataset,) = json.loads((out / "provenance.json").read_text())["datasets"]
+    assert dataset["files"] == plan.jobs()[0].settings.role.dataset_digest
 
 
 def test_the_search_finds_what_a_release_collected_and_a_redraw_leaves_it_out(home, tmp_path):

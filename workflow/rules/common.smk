@@ -6,6 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from snakemake.cli import get_argument_parser
 from snakemake.common import NOTHING_TO_BE_DONE_MSG
 from snakemake.io import IOFile
 from snakemake.logging import logger
@@ -135,15 +136,23 @@ def finish_run(succeeded):
         invocation.finish(succeeded=succeeded, has_report=has_report)
 
 
+def typed_targets():
+    """Snakemake hands them over only after reading this file, so its parser is asked."""
+    program = Path(sys.argv[0])
+    is_snakemake = program.name == "snakemake" or program.match("snakemake/__main__.py")
+    return get_argument_parser().parse_known_args()[0].targets if is_snakemake else []
+
+
 if workflow.is_main_process:
+    targets = [] if IS_MODULE else typed_targets()
     base, given = CHECKOUT / "config" / "config.yaml", workflow.config_settings
     with stopping_on_user_error():
         if IS_MODULE:
             checked_config = load_config([base], config)
         else:
             flags = given.configfiles, given.config, given.config_args
-            checked_config = config_of_workflow(base, *flags)
-        invocation = Invocation(checked_config, cluster_of_run())
+            checked_config = config_of_workflow(base, *flags, targets)
+        invocation = Invocation(checked_config, cluster_of_run(), targets)
     schedule = invocation.schedule
     our_rules = {workflow.modifier.modify_rulename(rule): rule for rule in schedule.submissions}
     logger.addHandler(JobEvents())

@@ -47,6 +47,16 @@ use rule stage as train_client with:
         done("clients"),
 
 
+# After a change of `test_size`: a stored client or fused model, scored on the new test set.
+use rule stage as rescore with:
+    pathvars:
+        rule="rescore",
+    input:
+        unpack(planned("dataset", "split", "weights", "other_trained")),
+    output:
+        done("rescored"),
+
+
 # What a trained client sends besides its model, for a method that has an `upload`.
 use rule stage as compute_upload with:
     pathvars:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from oneshot_fl.cli import federation, planning
+from oneshot_fl.cli import federation, planning, travelling
 from oneshot_fl.cli.arguments import Commands
 from oneshot_fl.cli.inspect import inspect
 from oneshot_fl.cli.planning import ConfigFiles, More, Overrides
@@ -76,11 +76,11 @@ def report(
     config: Overrides = None,
     more: More = None,
     results: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(
-            metavar="DIR",
-            help="Redraw everything in this folder from its CSV and JSON files, with no store, "
-            "data or torch. Of a config, only `figures` is read.",
+            metavar="DIR_OR_ZIP",
+            help="Redraw everything from these folders or archives, with no store, data or torch. "
+            "Studies of one name are joined. Of a config, only `figures` and `targets` are read.",
         ),
     ] = None,
     out: Annotated[
@@ -100,6 +100,10 @@ def report(
     else:
         page = write_partial_report(_planned(configfile, config, more), out, force=force)
     print(f"Report: {page.absolute()}")
+
+
+app.command()(travelling.archive)
+app.command("import")(travelling.import_results)
 
 
 @app.command()

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,14 @@ FILE, ENTRY = "--configfile=", "--config="
 TYPED_FLAGS = "ONESHOT_FL_CONFIG"
 """Hands the flags of `oneshot-fl run` to the workflow, past Snakemake's own reading of them."""
 _FLAGS = {"--configfile": FILE, "--configfiles": FILE, "--config": ENTRY, "-C": ENTRY}
+_FLAGS["--results"] = "--results="
+_DRAWN = (".pdf", ".png", ".csv", ".md", ".tex", ".html")
+
+
+def is_target(word: str) -> bool:
+    """Whether a word among config files and entries can only be a figure or a table."""
+    is_name = re.fullmatch(r"[\w-]+", word) and not Path(config_file(word)).is_file()
+    return "=" not in word and bool(is_name or word.endswith(_DRAWN))
 
 
 def one_flag_each(words: Sequence[str]) -> list[str]:
@@ -33,7 +42,8 @@ def one_flag_each(words: Sequence[str]) -> list[str]:
         if word == "--":
             return [*spelt, *words[index:]]
         if not word.startswith("-"):
-            spelt.append(flag + word if flag else word)
+            ends_list = flag in (FILE, ENTRY) and words[index - 1] not in _FLAGS and is_target(word)
+            spelt.append(flag + word if flag and not ends_list else word)
         elif name in _FLAGS and equals:
             spelt.append(_FLAGS[name] + value)
             flag = None
@@ -68,15 +78,18 @@ def base_config() -> Path:
     return checkout / "config" / "config.yaml"
 
 
-def config_from_arguments(files: list[Path], overrides: list[str], more: list[str]) -> "Config":
+def config_from_arguments(
+    files: list[Path], overrides: list[str], more: list[str], targets: Sequence[str] = ()
+) -> "Config":
     """`more` are the further words after either flag."""
     from oneshot_fl.config.load import load_config
+    from oneshot_fl.plan.targets import narrowed_config
 
     words = [*map(str, files), *overrides, *more]
     paths = [word for word in words if _names_file(word, word in overrides)]
     named = [Path(config_file(word)) for word in paths or default_config()]
     entries = [word for word in words if word not in paths]
-    return load_config([base_config(), *named], entries=entries)
+    return load_config([base_config(), *named], {}, entries, partial(narrowed_config, targets))
 
 
 def snakemake_arguments(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -106,17 +119,23 @@ def snakemake_arguments(words: Sequence[str]) -> tuple[list[str], dict[str, str]
 
 
 def config_of_workflow(
-    base: Path, files: Sequence[Path], overrides: Mapping[str, Any], entries: Sequence[str] | None
+    base: Path,
+    files: Sequence[Path],
+    overrides: Mapping[str, Any],
+    entries: Sequence[str] | None,
+    targets: Sequence[str] = (),
 ) -> "Config":
     """The arguments after `base` are what Snakemake read.
 
     Of a flag that is given twice it keeps only the last, so the command line is read again.
     """
     from oneshot_fl.config.load import load_config
+    from oneshot_fl.plan.targets import narrowed_config
 
     def load(files: Sequence[Path], overrides: Mapping[str, Any], entries: list[str]) -> "Config":
         given = [*entries, *(f"{key}={value}" for key, value in overrides.items())]
-        return load_config([base, *files], overrides, entries).read_from(files, given)
+        config = load_config([base, *files], overrides, entries, partial(narrowed_config, targets))
+        return config.read_from(files, given)
 
     if handed := os.environ.get(TYPED_FLAGS):
         words = json.loads(handed)

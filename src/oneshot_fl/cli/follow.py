@@ -88,6 +88,8 @@ class Follower:
             stage = "done" if math.isclose(share, 1) else stage or task.description
             ends, share = now + seconds_left, round(share, 6)
             self.bar.update(task.id, description=stage, completed=share, jobs=jobs, ends=ends)
+        elif math.isclose(share, 1) and not self.show_text:
+            self.console.print(f"100% done, {jobs}")
         elif stage and now - self._last_line >= SECONDS_BETWEEN_LINES and not self.show_text:
             self._last_line = now
             self.console.print(f"{share:4.0%} {stage}, {jobs}, {_time_left(seconds_left)}")
@@ -103,6 +105,8 @@ class Follower:
             return
         if not self.log:
             self.console.print("Nothing to be done: everything is up to date.")
+        for file in (self.ending or {}).get("files", ()):
+            self.console.print(file, soft_wrap=True)
         if self.ending and self.ending["report"]:
             self._show_table(Path(self.ending["table"]))
             self.console.print(f"Report: {self.ending['report']}", soft_wrap=True)

@@ -24,9 +24,12 @@ ProfileFolder = Annotated[
 
 
 def plan(
+    target: Annotated[
+        list[str] | None,
+        typer.Argument(help="A figure or table, by name or path. Only what it needs is planned."),
+    ] = None,
     configfile: ConfigFiles = None,
     config: Overrides = None,
-    more: More = None,
     profile: ProfileFolder = None,
     budget: Annotated[
         float | None,
@@ -41,7 +44,7 @@ def plan(
     force: Annotated[bool, typer.Option("--force", help="Replace that file if it exists.")] = False,
 ) -> None:
     """What would run and why, what is reused, and the time and disk that it needs."""
-    from oneshot_fl.cli.arguments import base_config, config_from_arguments
+    from oneshot_fl.cli.arguments import base_config, config_from_arguments, is_target
     from oneshot_fl.cli.show_plan import show_plan
     from oneshot_fl.config.load import load_config
     from oneshot_fl.plan.cluster import load_profile
@@ -49,10 +52,15 @@ def plan(
 
     if budget is None and (seeds or out or force):
         raise UserError("--seeds, --out and --force belong to a budget. Add --budget HOURS.")
-    given = config_from_arguments(configfile or [], config or [], more or [])
+    # Without --configfile, a bare word may be a config's name, as in `plan demo`.
+    targets = [w for w in target or [] if is_target(w) or (configfile and w.isidentifier())]
+    if targets and budget is not None:
+        raise UserError("--budget chooses among all figures. Give it, or a target.")
+    more = [word for word in target or [] if word not in targets]
+    given = config_from_arguments(configfile or [], config or [], more, targets)
     cluster = load_profile(profile) if profile else None
     if budget is None:
-        return show_plan(Plan(given), cluster)
+        return show_plan(Plan(given), cluster, targets)
     from oneshot_fl.cli.show_budget import show_budget
 
     shipped = load_config([base_config()])

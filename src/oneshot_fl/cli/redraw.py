@@ -29,7 +29,7 @@ def redraw(
     `layers` change the run's `figures` and `targets`.
     """
     choices = read_choices(results)
-    found = _studies(results, choices["studies"])
+    found = find_studies(results, choices["studies"])
     values = {key: choices[key] for key in ("figures", "targets")}
     for layer in layers:
         values = merge(values, layer)
@@ -59,7 +59,7 @@ def _copy(study: CollectedStudy, folder: Path, samples: bool) -> CollectedStudy:
     return CollectedStudy.load(folder)
 
 
-def _studies(results: Path, first: list[str]) -> dict[str, CollectedStudy]:
+def find_studies(results: Path, first: list[str]) -> dict[str, CollectedStudy]:
     found = {
         path.parent.name for name in (NAME, "metrics.csv") for path in results.glob(f"*/{name}")
     }

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from oneshot_fl.cli.gathering import gather
 from oneshot_fl.cli.project import config_file
 from oneshot_fl.cli.redraw import redraw
 from oneshot_fl.config.base import suggest
@@ -53,7 +54,7 @@ def write_partial_report(plan: Plan, out: Path | None = None, *, force: bool = F
 
 
 def redraw_report(
-    results: Path,
+    results: Path | Sequence[Path],
     files: Sequence[Path],
     entries: Sequence[str],
     out: Path | None = None,
@@ -70,9 +71,15 @@ def redraw_report(
             f"`{unknown[0]}` is not a top-level key. {suggest(unknown[0], Config.model_fields)} "
             "The look is set under `figures`, as in `--config figures.width=3.25`."
         )
-    results = results.expanduser()
-    looks = [{key: each[key] for key in ("figures", "targets") if key in each} for each in layers]
-    with TemporaryDirectory() as temporary:
+    sources = [each.expanduser() for each in ([results] if isinstance(results, Path) else results)]
+    is_one_folder = len(sources) == 1 and not sources[0].is_file()
+    if not is_one_folder and (not out or out.expanduser().resolve() in map(Path.resolve, sources)):
+        raise UserError(
+            "Archives and joined results need a folder of their own. Name it with --out."
+        )
+    looks = [{key: each[key] for key in each if key in ("figures", "targets")} for each in layers]
+    with TemporaryDirectory() as temporary, TemporaryDirectory() as scratch:
+        results = sources[0] if is_one_folder else gather(sources, Path(scratch))
         steps = redraw(results, Path(temporary), looks)
         folder, copies = _writable(results, out), _files(Path(temporary))
         _run(steps)

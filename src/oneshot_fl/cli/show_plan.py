@@ -1,24 +1,29 @@
 """`oneshot-fl plan` and `status`."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
+from pathlib import Path
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
+from oneshot_fl.config.base import suggest
+from oneshot_fl.errors import UserError
 from oneshot_fl.plan.cluster import Profile
 from oneshot_fl.plan.forecast import Forecast, Reasons
 from oneshot_fl.plan.goals import figure_goals, pending_for
 from oneshot_fl.plan.memory import Memory
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures, state_of
-from oneshot_fl.plan.report_jobs import outdated_reports, plan_report_jobs
+from oneshot_fl.plan.report_jobs import outdated_reports
 from oneshot_fl.plan.speeds import Speeds
 from oneshot_fl.plan.submissions import resolve_device
+from oneshot_fl.plan.targets import scope_of
 from oneshot_fl.stages.cost import estimate
 from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.rescoring import NO_CURVE, lacks_curve
 from oneshot_fl.training.machine import visible_gpus
 
 MAX_REASONS = 12
@@ -89,19 +94,20 @@ def _by_figure(plan: Plan, costs: _Costs) -> Table:
     return table
 
 
-def show_plan(plan: Plan, profile: Profile | None = None) -> None:
-    console, costs, reasons = (
-        plain_console(),
-        _Costs(plan, profile),
-        Reasons(plan.freshness.outdated),
-    )
-    pending = plan.pending()
+def show_plan(whole: Plan, profile: Profile | None = None, targets: Sequence[str] = ()) -> None:
+    scope = scope_of(whole, targets)
+    if targets and not scope.files:
+        known = [goal.name for goal in figure_goals(whole) if "/" not in goal.name]
+        word = next(word for word in targets if word not in known)
+        raise UserError(f"{word} is no figure or table, and no config file. {suggest(word, known)}")
+    console, plan, costs = plain_console(), scope.plan, _Costs(whole, profile)
+    pending, reasons = plan.pending(), Reasons(plan.freshness.outdated)
     console.print(_by_rule(plan, pending, costs))
-    if pending:
+    if pending and not targets:
         console.print("", _by_study(plan, costs), "", _by_figure(plan, costs))
         console.print("Each is priced as if run alone. Jobs that they share run once.")
 
-    shown = plan_report_jobs(plan, plan.root)
+    shown = scope.report_jobs
     remade = outdated_reports(shown, plan.freshness)
     lines = ["", f"Tables and figures: {len(remade)} of {len(shown)} jobs would run."]
     if pending:
@@ -113,10 +119,12 @@ def show_plan(plan: Plan, profile: Profile | None = None) -> None:
             lines.append(f"  {others:,} more, for other reasons")
         lines += ["", f"GPU-hours: {costs.gpu.basis}", f"CPU-hours: {costs.cpu.basis}"]
         lines.append("Disk: the sizes of the weights, uploads, logits and images that are stored.")
+    lines += [NO_CURVE] * any(map(lacks_curve, pending))
     left_out = Counter(row.missing for study in plan.studies.values() for row in study.rows)
     lines += [f"Left out, {count} runs: {why}." for why, count in left_out.items() if why]
     if unchosen := [name for name in plan.config.run if name not in plan.studies]:
         lines.append(f"Not in `choice`, so not built: {', '.join(unchosen)}.")
+    lines += ["", "Files:", *(f"  {Path(f).absolute()}" for f in scope.files)] * bool(targets)
     console.print("\n".join(lines), soft_wrap=True)
     check_fits(plan, pending, profile)
 

@@ -1,7 +1,7 @@
 """Reads config files, merges them in order, and checks the result."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -98,9 +98,15 @@ def read_entry(entry: str) -> dict[str, Any]:
 
 
 def load_config(
-    files: Iterable[Path], overrides: Mapping[str, Any] | None = None, entries: Iterable[str] = ()
+    files: Iterable[Path],
+    overrides: Mapping[str, Any] | None = None,
+    entries: Iterable[str] = (),
+    narrow: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> Config:
-    """Each of these wins over those before it. `entries` are the words after `--config`."""
+    """Each of these wins over those before it. `entries` are the words after `--config`.
+
+    `narrow` may drop parts of the merged values before they are checked.
+    """
     values: dict[str, Any] = {}
     files = list(files)
     layers = [*map(read_yaml, files), overrides or {}, *map(read_entry, entries)]
@@ -110,4 +116,4 @@ def load_config(
     _load_plugins_of({key: value for layer in layers for key, value in layer.items()})
     for layer in layers:
         values = merge(values, layer)
-    return parse_config(values)
+    return parse_config(narrow(values))

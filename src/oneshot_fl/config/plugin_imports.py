@@ -138,6 +138,11 @@ def _named_by(plugins: Iterable[str]) -> Trees:
     return {file: tree for trees in found for file, tree in trees.items()}
 
 
+def plugin_files() -> set[Path]:
+    """Each of the user's files that the loaded plug-ins run."""
+    return {*_named_by(PLUGINS), *(Path(file).resolve() for file in unnamed_modules(PLUGINS))}
+
+
 def unnamed_modules(plugins: Collection[str]) -> dict[str, str]:
     """Digests of the user's files that ran for these plug-ins, although no statement names them."""
     if not plugins:

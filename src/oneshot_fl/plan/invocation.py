@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from oneshot_fl.plan.own_models import check_jobs
 from oneshot_fl.plan.ownership import claim_folder, record_studies
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.progress import failures, note_failure, state_of
-from oneshot_fl.plan.report_jobs import outdated_reports, plan_report_jobs
+from oneshot_fl.plan.report_jobs import outdated_reports
 from oneshot_fl.plan.schedule import Schedule
 from oneshot_fl.plan.submissions import (
     Submission,
@@ -29,9 +29,12 @@ from oneshot_fl.plan.submissions import (
     report_submissions,
     resolve_device,
 )
+from oneshot_fl.plan.targets import NOT_NEEDED, scope_of
 from oneshot_fl.stages import fork_server
+from oneshot_fl.stages.client import train_client
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.pretraining import pretrain_model
+from oneshot_fl.stages.rescoring import NO_CURVE, lacks_curve, rescore
 from oneshot_fl.stages.weights import fetch_weights
 from oneshot_fl.store.job_folder import MARKER
 from oneshot_fl.store.locks import try_lock
@@ -45,19 +48,21 @@ PAPER_STUDIES = {"baselines", *(name for names in PAPER_TARGETS.values() for nam
 
 
 class Invocation:
-    def __init__(self, config: Config, cluster: Cluster | None) -> None:
+    def __init__(
+        self, config: Config, cluster: Cluster | None, targets: Sequence[str] = ()
+    ) -> None:
         if cluster and (unsafe := set(str(config.results_dir)) & set("'\"`$\\")):
             raise UserError(
                 f"results_dir contains {min(unsafe)}, which Snakemake would hand to a cluster "
                 "job's shell unquoted. Choose a path without quotes, $ or backslashes."
             )
-        self.plan = plan = Plan(config)
+        self._targets = targets
+        plan = self._take(Plan(config))
         self.device = resolve_device(config.device, cluster)
         check_precision(plan.pending(), self.device)
         scratch = plan.store / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
         self._forced: set[Job] = set()
         self.schedule = Schedule(plan.root, scratch, cluster, {})
-        self.report_jobs = plan_report_jobs(plan, plan.root)
         self._submit(forced=set(), ungrouped=set())
         self._held = ExitStack()
         self._warned: set[str] = set()
@@ -65,11 +70,20 @@ class Invocation:
             name for name in config.studies if name not in (*config.run, *PAPER_STUDIES)
         ]:
             say(f"Not listed in `run`, so not built: {', '.join(unlisted)}.")
-        for reason in {row.missing for s in plan.studies.values() for row in s.rows} - {None}:
+        reasons = {row.missing for study in plan.studies.values() for row in study.rows}
+        for reason in reasons - {None, NOT_NEEDED}:
             say(f"{reason}. Runs that need it are left out, and marked as missing in the report.")
+
+    def _take(self, whole: Plan) -> Plan:
+        """The store's records list the whole studies, whatever part of them the targets need."""
+        self._whole, scope = whole, scope_of(whole, self._targets)
+        self.plan, self.report_jobs, self._files = scope.plan, scope.report_jobs, scope.files
+        return self.plan
 
     def follow_flags(self, forced: Set[str], ungrouped: Set[str]) -> None:
         """Each names rules or files: those to compute again, and those to submit on their own."""
+        if train_client.rule in forced and any(job.stage is rescore for job in self.plan.jobs()):
+            self._take(Plan(self.plan.config, forced))
         if forced:
             self._forced = self.plan.force(forced)
         rules = self.schedule.submissions.keys()
@@ -122,7 +136,7 @@ class Invocation:
             )
         self._held.enter_context(lock)
         self._held.callback(shutil.rmtree, schedule.scratch, ignore_errors=True)
-        claim_folder(self.plan, self.report_jobs, force=force)
+        claim_folder(self._whole, self.report_jobs, force=force)
         for job in members:
             if state_of(job, self.plan.freshness) == "failed":
                 job.folder.attempt.unlink(missing_ok=True)
@@ -146,6 +160,8 @@ class Invocation:
         )
         send("start", log=(self.plan.root / "logs" / "snakemake.log").absolute())
         self._warn_about_weights()
+        if any(map(lacks_curve, members)):
+            say(NO_CURVE)
 
     def _members(self, name: JobName) -> list[Job]:
         """The jobs of the store behind one of Snakemake's, which may be a group."""
@@ -209,12 +225,14 @@ class Invocation:
     def finish(self, *, succeeded: bool, has_report: bool = False) -> None:
         if succeeded:
             if os.access(self.plan.store, os.W_OK):
-                record_studies(self.plan)  # a run with nothing to do has not started
+                record_studies(self._whole)  # a run with nothing to do has not started
             root = self.plan.root.absolute()
             table = root / next(iter(self.plan.studies)) / "summary.md"
-            send("end", report=has_report and root / "report.html", table=table)
-            if has_report and LISTENING not in os.environ:
-                say(f"Report: {root / 'report.html'}")
+            files, report = [Path(f).absolute() for f in self._files], root / "report.html"
+            send("end", report=has_report and report, table=table, files=files)
+            for line in [*files, *[f"Report: {report}"] * has_report]:
+                if LISTENING not in os.environ:
+                    say(str(line))
             return
         self.plan.force(())
         for failure in failures(self.plan.jobs(), self.plan.freshness):

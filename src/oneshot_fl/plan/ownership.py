@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +15,7 @@ from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.events import say
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.plan.publishing import published_config
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.reports import changed_files, fingerprint_file, written_by
 from oneshot_fl.store.files import atomic_path, file_digest, write_text
@@ -28,6 +30,10 @@ class StudyRecord(BaseModel):
     jobs: list[str]
     earlier: list[str] = []
     """Those that it used before its config or the code was edited."""
+    config: dict[str, Any] = {}
+    """The merged config, without local paths."""
+    sources: dict[str, str] = {}
+    """Its plug-ins' files, as they were then."""
 
 
 def read_records(store: Path) -> Iterator[tuple[Path, StudyRecord]]:
@@ -64,14 +70,16 @@ def keep_edits(plan: Plan, jobs: Iterable[Job]) -> None:
 
 def record_studies(plan: Plan) -> None:
     """A record lists the jobs as planned, so an unfinished study has one too."""
+    config, sources = published_config(plan.config)
     for study in plan.studies:
         jobs = {f"{job.stage.folder}/{job.name}" for job in plan.jobs(study)}
         record = StudyRecord(study=study, origin=plan.config.origin, jobs=sorted(jobs))
+        record.config, record.sources = config, sources
         # Where the origin is unknown, no record replaces another.
         path = plan.store / "studies" / f"{digest([study, record.origin or record.jobs])}.json"
         with suppress(FileNotFoundError, ValidationError):
             before = StudyRecord.model_validate_json(path.read_bytes())
-            if before.jobs == record.jobs:
+            if (before.jobs, before.config, before.sources) == (record.jobs, config, sources):
                 continue
             dropped = {*before.jobs, *before.earlier} - jobs
             record.earlier = sorted(job for job in dropped if (plan.store / job).exists())

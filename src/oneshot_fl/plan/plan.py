@@ -1,6 +1,6 @@
 """The jobs behind every run. Runs that need the same work share its job."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -13,6 +13,7 @@ from oneshot_fl.plan.choice import LEFT_OUT, LeftOut, apply_choice
 from oneshot_fl.plan.freshness import survey
 from oneshot_fl.plan.studies import Run, expand_studies
 from oneshot_fl.stages.backbone import fetch_backbone
+from oneshot_fl.stages.client import plan_checkpoints
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.planner import JobSet, Planner
 from oneshot_fl.stages.pretraining import pretrain_model
@@ -40,13 +41,18 @@ class PlannedStudy:
 
 
 class Plan:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, forced: Set[str] = frozenset()) -> None:
+        """The `forced` rules reuse nothing that was trained with another `test_size`."""
         self.config = config
         self.root = config.results_dir
         self.store = self.root / "store"
-        self._jobs = JobSet(config)
+        self._jobs = JobSet(config, forced)
         self._why_unreachable = cache(why_unreachable)
         expanded = apply_choice(config.choice, expand_studies(config, self._clients_in))
+        runs = (run for s in expanded.values() for run in s.runs if not isinstance(run, LeftOut))
+        for run in (each for one in runs for each in one.candidates or [one]):
+            if run.settings.ensemble.checkpoint == "learned":
+                plan_checkpoints(self._planner(run))
         self.studies = {
             name: PlannedStudy(study.axes, [self._row(run) for run in study.runs], study.tuned)
             for name, study in expanded.items()

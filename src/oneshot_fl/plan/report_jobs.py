@@ -19,6 +19,7 @@ from oneshot_fl.methods import METHODS
 from oneshot_fl.papers import ENTRIES, SCORED_STUDIES
 from oneshot_fl.plan.freshness import Freshness
 from oneshot_fl.plan.plan import Plan, Row
+from oneshot_fl.plan.studies import describe_grid
 from oneshot_fl.report.study_file import Traits
 from oneshot_fl.stages import reports
 from oneshot_fl.stages.job import Drawing, Job
@@ -76,6 +77,7 @@ def _portable(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments without the results folder's own path, so that moving it remakes nothing."""
     portable = {key: value for key, value in arguments.items() if not isinstance(value, Path)}
     if "rows" in portable:
+        del portable["grid"]  # another spelling of the same runs remakes nothing
         portable["rows"] = list(map(_portable_row, portable["rows"]))
     if font := font_file(portable.get("figures", {}).get("font", "")):
         portable["font"] = file_digest(font)
@@ -231,9 +233,12 @@ def _job(
     )
 
 
-def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> list[Job]:
+def plan_report_jobs(
+    plan: Plan, root: Path, *, finished_only: bool = False, is_whole: bool = True
+) -> list[Job]:
     """Every job of the plan's studies, each after those that it reads."""
-    _check_figures(plan)
+    if is_whole:  # else a label may be for a study that was left out
+        _check_figures(plan)
     declared = _declarations(plan)
 
     def view(
@@ -247,6 +252,7 @@ def plan_report_jobs(plan: Plan, root: Path, *, finished_only: bool = False) -> 
         rows = [_row(row, plan.finished if finished_only else None) for row in study.rows]
         arguments = {"study": name, "axes": study.axes, "rows": rows, "folder": root / name}
         arguments |= {"tuned": study.tuned, "samples": plan.config.figures.samples}
+        arguments["grid"] = describe_grid(name, plan.config)
         made = dict.fromkeys(row.job for row in study.rows if row.job)
         stored = [job for job in made if job in plan.finished or not finished_only]
         methods = [METHODS[each] for each in dict.fromkeys(row.run.method for row in study.rows)]

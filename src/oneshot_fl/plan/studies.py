@@ -101,6 +101,12 @@ def expand_studies(
     }
 
 
+def describe_grid(name: str, config: Config) -> dict[str, Values]:
+    """What a study's config sets, and the order of its axes' labels before any `override`."""
+    grid, whole = _grid(name, config), _grid(name, config.model_copy(update={"override": {}}))
+    return {"set": grid.recipe | grid.fixed, "order": {k: [*v] for k, v in whole.axes.items()}}
+
+
 def _as_list(values: Any, where: str) -> list[Any]:
     if values == []:
         raise UserError(f"{where} is an empty list. Give it a value, or remove it with `null`.")

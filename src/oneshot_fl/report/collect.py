@@ -20,12 +20,14 @@ from oneshot_fl.report.metrics import (
     model_costs,
     pack_scores,
 )
-from oneshot_fl.report.sharing import frame_with_labels, local_paths, shareable
+from oneshot_fl.report.sharing import frame_with_labels, local_paths, shareable, without_paths
 from oneshot_fl.report.study_file import INPUTS, write_study_file
 from oneshot_fl.store.files import write_text
 from oneshot_fl.store.results import Result
 
 Run = dict[str, Any]
+Split = tuple[tuple[str, ...], tuple[tuple[int, ...], ...]]
+"""The classes, and each client's count of each."""
 _FACTS = ["train_size", "test_size", "devices", "weights_digest", "data_notes", "warnings"]
 _SCORE_COLUMNS = ["holdout_accuracy", "holdout_samples", "chosen"]
 
@@ -38,15 +40,18 @@ def collect_metrics(
     methods: dict[str, dict] | None = None,
     tuned: Sequence[str] = (),
     samples: bool = False,
+    grid: dict[str, Any] | None = None,
 ) -> None:
-    """Write `metrics.csv`, the CSV files of details beside it, and the two JSON files."""
+    """Write `metrics.csv`, the CSV files of details beside it, and the two JSON files.
+
+    `grid` says how the config lays the study out, so that its parts can be joined.
+    """
     if taken := RESERVED.intersection([*axes, *tuned]):
         raise UserError(
             f"Study {study!r} varies {min(taken)!r}, which is also the name of an output column. "
             "Rename it under `vary`; nothing needs to train again."
         )
-    extra = [axis for axis in (*axes, *tuned) if axis not in IDENTITY]
-    keys = [*IDENTITY, *extra]
+    keys = [*dict.fromkeys([*IDENTITY, *axes, *tuned])]
     paths = local_paths(each for row in rows for each in (row, *row.get("candidates", ())))
     runs, finished, groups, scores, used = [], [], [], [], []
     for run_id, row in enumerate(rows):
@@ -87,22 +92,11 @@ def collect_metrics(
             run["run_flag"], run["flag_reason"] = DIVERGED, "it ended in NaN or infinity"
         runs.append(run)
 
-    metrics = pd.DataFrame(
-        [run | run["columns"] | run["measures"] for run, _ in finished],
-        columns=[
-            *IDENTITY,
-            "accuracy",
-            *extra,
-            *MEASURES[1:],
-            "run_id",
-            "result_folder",
-            "run_flag",
-        ],
-    )
+    splits = [(run, _split(result)) for run, result in finished if _has_split(run, result)]
     tables = {
-        "metrics.csv": metrics,
+        "metrics.csv": metrics_table(runs, keys),
         "curves.csv": _curves(finished, keys),
-        "splits.csv": _splits(finished, axes),
+        "splits.csv": splits_table(splits, axes),
         "confusion.csv": _confusion(finished),
         "groups.csv": _with_run_columns(groups, keys, GROUP_COLUMNS),
         "tuning.csv": _with_run_columns(scores, keys, _SCORE_COLUMNS),
@@ -112,8 +106,17 @@ def collect_metrics(
     inputs = describe_inputs(used, samples=samples)
     runs, inputs = shareable(runs, inputs, paths, samples=samples)
     write_text(folder / INPUTS, json.dumps(inputs) + "\n")
-    record = {"study": study, "axes": axes, "methods": methods or {}, "runs": runs}
-    write_study_file(folder, record | {"tuned": tuned}, [*tables, INPUTS])
+    record: dict[str, Any] = {"study": study, "axes": axes, "methods": methods or {}, "runs": runs}
+    record |= {"tuned": tuned, "grid": without_paths(grid)}
+    write_study_file(folder, record, [*tables, INPUTS])
+
+
+def metrics_table(runs: list[Run], keys: list[str]) -> pd.DataFrame:
+    columns = [*IDENTITY, "accuracy", *keys[len(IDENTITY) :], *MEASURES[1:]]
+    return pd.DataFrame(
+        [run | run["columns"] | run["measures"] for run in runs if not run["missing"]],
+        columns=[*columns, "run_id", "result_folder", "run_flag"],
+    )
 
 
 def skew(class_counts: np.ndarray) -> float:
@@ -171,6 +174,7 @@ def _describe(run: Run, result: Result, own_model: bool) -> Run:
         **{name: result.info.get(name) for name in _FACTS},
         "versions": provenance.get("versions"),
         "code": provenance.get("code"),
+        "dataset_digest": provenance.get("settings", {}).get("dataset_digest"),
     }
 
 
@@ -202,13 +206,16 @@ def _confusion(finished: list[tuple[Run, Result]]) -> pd.DataFrame:
     return pd.concat(parts) if parts else pd.DataFrame(columns=columns)
 
 
-def _splits(finished: list[tuple[Run, Result]], axes: list[str]) -> pd.DataFrame:
-    """Each distinct split once, however many runs share it."""
-    sharing = defaultdict(list)
-    for run, result in finished:
-        if _has_split(run, result):
-            counts = tuple(map(tuple, result["class_counts"].tolist()))
-            sharing[tuple(result.info["classes"]), counts].append(run["columns"])
+def _split(result: Result) -> Split:
+    return tuple(result.info["classes"]), tuple(map(tuple, result["class_counts"].tolist()))
+
+
+def splits_table(splits: list[tuple[Run, Split]], axes: list[str]) -> pd.DataFrame:
+    """Each distinct split once, however many runs share it. The runs get their `split_id`."""
+    sharing, numbers = defaultdict(list), dict[Split, int]()
+    for run, split in splits:
+        sharing[split].append(run["columns"])
+        run["split_id"] = numbers.setdefault(split, len(numbers))
     labels = _split_labels(list(sharing.values()), axes)
     return pd.DataFrame(
         [

@@ -62,6 +62,15 @@ def shareable_figures(figures: Mapping[str, Any]) -> dict[str, Any]:
     return {**figures, **named}
 
 
+def without_paths(value: Any) -> Any:
+    """Settings as a config gives them, with each path named as in tables."""
+    if isinstance(value, dict):
+        return {without_paths(key): without_paths(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(without_paths, value)]
+    return file_labels(value)[0] if isinstance(value, str) and _is_local_weights(value) else value
+
+
 def _is_local_weights(value: str) -> bool:
     """A Hub id has one slash, and so may a folder."""
     is_here = "/" in value and os.path.exists(value)  # noqa: PTH110 (Path's raises if too long)

@@ -33,12 +33,14 @@ class CollectedStudy:
     digests: dict[str, str] = field(default_factory=dict)  # of its other files, by name
     traits: dict[str, dict[str, Any]] = field(default_factory=dict)  # of its methods, if stored
     tuned: list[str] = field(default_factory=list)  # the axes of `tune`, which are no factors
+    grid: dict[str, Any] = field(default_factory=dict)  # what its config sets, and in what order
 
     @classmethod
     def load(cls, folder: Path) -> "CollectedStudy":
         stored = read_study_file(folder)
         later = stored.get("files", {}), stored.get("methods", {}), stored.get("tuned", [])
-        return cls(stored["study"], stored["axes"], stored["runs"], folder, *later)
+        grid = stored.get("grid") or {}
+        return cls(stored["study"], stored["axes"], stored["runs"], folder, *later, grid)
 
     @classmethod
     def empty(cls, name: str) -> "CollectedStudy":

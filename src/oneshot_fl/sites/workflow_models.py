@@ -33,6 +33,7 @@ from oneshot_fl.sites.graphs import (
 from oneshot_fl.stages.aggregator import train_aggregator
 from oneshot_fl.stages.dataset import prepare_dataset
 from oneshot_fl.stages.job import settings_of
+from oneshot_fl.stages.rescoring import rescore
 from oneshot_fl.stages.skew import skew_dataset
 from oneshot_fl.store.job_folder import RESULT
 from oneshot_fl.store.results import Result
@@ -165,7 +166,9 @@ def _ensemble(folder: Path, device: torch.device) -> Classifier:
         files = [f"epoch{n}.safetensors" for n in earlier("selections", "selection")["epochs"]]
     members = []
     for index, file in zip(numbers, files, strict=True):
-        client = earlier("clients", f"clients/client{index:02}", f"*/client{index:02}-*")
+        part = f"client{index:02}"
+        stage = rescore.folder if f"{rescore.folder}/{part}" in made_from else "clients"
+        client = earlier(stage, f"{stage}/{part}", f"*/{part}-*")
         if not (path := client.path.with_name(file)).exists():
             raise UserError(
                 f"{folder} needs {path}, which was deleted or never kept. Train that client again; "

@@ -6,12 +6,23 @@ from functools import partial
 from oneshot_fl.stages.cost import Cost, Workload
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Planner
+from oneshot_fl.stages.rescoring import rescore
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
 from oneshot_fl.store.resume import Resume
 
 
 def _plan(run: Planner) -> list[Job]:
+    return rescore.plan(run, _plan_training)
+
+
+def plan_checkpoints(run: Planner) -> None:
+    """Before any run is planned: `checkpoint: learned` needs each checkpoint's test predictions."""
+    if not run.settings.training.keep_checkpoints:
+        rescore.plan(run, _plan_training, anew=True)
+
+
+def _plan_training(run: Planner) -> list[Job]:
     inputs = partition_dataset.plan(run) | run.start
     parts = {"soup": "oneshot_fl.training.soup"} if run.settings.one_shot.soup_members else {}
     return run.add_per_client(train_client, run.client_settings, lambda _: inputs, parts=parts)

@@ -63,7 +63,9 @@ def ensemble_checkpoints(job: Job, resume: Resume) -> Product:
     arrays = {name: np.stack(values) for name, values in gathered.items()}
     for name in ("final/holdout", "best_local/holdout"):  # clients scored absent ones' samples too
         arrays[name] = arrays[name][:, held[whole["held"] == 1]]
-    for name, logits in combined.items():
+    # A client that was scored on a new test set may have its last checkpoint alone.
+    has_curve = len(client["checkpoints/test"]) == len(client["checkpoint_epochs"])
+    for name, logits in combined.items() if has_curve else ():
         correct = np.sum(logits.argmax(-1) == test_labels, axis=1)
         arrays[f"checkpoint_accuracy/{name}"] = 100 * correct / len(test_labels)
     arrays |= {

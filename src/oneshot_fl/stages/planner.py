@@ -1,8 +1,10 @@
 """Makes each job once, and names it by its settings, its code and the jobs before it."""
 
+import json
 from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,12 +32,23 @@ Inputs = dict[str, Any]
 class JobSet:
     """The jobs of all runs, so that runs which need the same work share it."""
 
-    def __init__(self, config: Config) -> None:
-        self.config, self.store = config, config.results_dir / "store"
+    def __init__(self, config: Config, forced: Set[str] = frozenset()) -> None:
+        self.config, self.store, self.forced = config, config.results_dir / "store", forced
         digests = self.store / "digests"
         self.dataset_source = cache(lambda name: dataset_source(name, config, digests))
         self.weights_source = cache(lambda name: weights_source(name, digests))
         self.made: dict[tuple[Stage, str, str], Job] = {}
+        self.trained_with: dict[Path, int | None] = {}
+        """By the folder of a federation's jobs, the `test_size` of those that train it."""
+
+    @cached_property
+    def recorded(self) -> set[str]:
+        """The jobs that the studies had when they last ran, by their folders in the store."""
+        jobs = set[str]()
+        for path in self.store.glob("studies/[!.]*.json"):
+            with suppress(ValueError, KeyError, TypeError):  # its study's next run mends it
+                jobs.update(json.loads(path.read_bytes())["jobs"])
+        return jobs
 
     def with_content(self, run: RunSettings) -> RunSettings:
         """A user's dataset enters names by its content."""

@@ -17,7 +17,7 @@ MARKER = "done"
 Mark = Literal["forced", "damaged"]
 
 
-def _link(source: Path, target: Path) -> None:
+def link(source: Path, target: Path) -> None:
     with atomic_path(target) as temporary:
         try:
             os.link(source, temporary)
@@ -102,7 +102,7 @@ class JobFolder:
         for file in sorted(self.staging.glob("[!.]*")):
             if file != new:
                 file.replace(self.path / file.name)
-        _link(new, self.result)
+        link(new, self.result)
         for done in (self.path / "forced", self.path / "damaged", self.state):
             done.unlink(missing_ok=True)
         new.replace(self.spare)
@@ -111,7 +111,7 @@ class JobFolder:
     def publish(self) -> None:
         """Put the result back if only its spare link is whole."""
         if (stored := self.stored()) and stored.path != self.result:
-            _link(stored.path, self.result)
+            link(stored.path, self.result)
 
     def note_attempt(self, record: dict[str, Any]) -> None:
         write_text(self.attempt, json.dumps(record))

@@ -92,7 +92,7 @@ def train_alone(
     settings = federation.settings.training
     client = Client(federation, index, federation.starting_model(index))
     samples, own_holdout = client.samples, client.holdout
-    trainer = _trainer(client, federation.settings, own_loss)
+    trainer = trainer_of(client, federation.settings, own_loss)
     scored = {"holdout": federation.holdout(), "test": federation.test_set()}
 
     def logits_of(images: Images) -> Tensor:
@@ -173,7 +173,7 @@ def checkpoint_epochs(settings: TrainingSettings) -> list[int]:
     return [*range(every, settings.epochs, every), settings.epochs]
 
 
-def _trainer(client: Client, settings: RunSettings, own_loss: OwnLoss | None) -> Trainer:
+def trainer_of(client: Client, settings: RunSettings, own_loss: OwnLoss | None) -> Trainer:
     model, step, device = client.model, settings.training, client.device
     if own_loss:
         client.seed_torch("loss")

@@ -73,6 +73,7 @@ class TransferSet(ABC):
         return {}
 
     def synthesize(self, epoch: int, step: int) -> None:
+        """Take one step toward the epoch's images."""
         raise NotImplementedError
 
     @abstractmethod
@@ -179,6 +180,7 @@ class Pool:
 
     @classmethod
     def empty(cls, server: Server, capacity: int) -> Self:
+        """A pool with room for this many images."""
         side = server.image_size
         return cls(server, np.zeros((capacity, side, side, 3), np.uint8))
 
@@ -186,6 +188,7 @@ class Pool:
         return {"pixels": self.images.pixels, "logits": self.logits}
 
     def label(self, span: slice) -> None:
+        """Store the teachers' logits for these images."""
         self.logits[span] = predict(self.server.teachers.each, self.images.part(span), "fp32")
 
     def add(self, batch: int, images: Tensor, lr_key: str) -> None:
@@ -214,6 +217,7 @@ class Pool:
     def student_batches(
         self, filled: int, batch_size: int, steps: range, *position: int
     ) -> Batches:
+        """Batches of the first `filled` images with the ensemble's logits, one for each step."""
         teachers = self.server.teachers
         for inputs, numbers in self.batches(filled, batch_size, steps, *position):
             if self.server.step.augment == "none":

@@ -1,6 +1,7 @@
 """A prepared dataset and its split, as seen by a job that trains models."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,9 +17,11 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.models.architectures import InputShape, client_model, shape_of, side_of
 from oneshot_fl.models.build import load_weights, model_to_load, starting_model
 from oneshot_fl.models.finetuning import merged, restored
-from oneshot_fl.models.networks import Network
+from oneshot_fl.models.live_taps import full_weights
+from oneshot_fl.models.networks import Network, measured_size
 from oneshot_fl.store.results import Arrays, Result
-from oneshot_fl.training.loop import Trainer
+from oneshot_fl.training.exchange import Outcome
+from oneshot_fl.training.loop import Trainer, classified
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,19 @@ class Federation:
         """A trainer that holds this client's starting model."""
         model, step = self.starting_model(client), self.settings.training
         return Trainer(model, step, self.device, live_taps=live_taps)
+
+    def outcome(self, model: Network, upload_bytes: int, **rest: Any) -> Outcome:
+        """Score and store a model of the run's architecture, such as a trainer's.
+
+        `rest` goes on to `Outcome`, as in `federation.outcome(model, sent, rounds=2)`.
+        """
+        return Outcome.of(
+            *classified(model.eval(), self.test_set(), self.settings.training.precision, "lr"),
+            upload_bytes,
+            weights={name: value.numpy() for name, value in full_weights(model).items()},
+            size=measured_size(self.starting_model(None), self.input_shape),
+            **rest,
+        )
 
     def model_bytes(self, client: int | None = None) -> int:
         """What sending one model costs: the parameters and statistics that train, in fp32."""

@@ -136,9 +136,11 @@ class Trainer:
         }
 
     def predict(self, images: LabelledInputs) -> Tensor:
+        """The model's logits."""
         return predict(self.model.eval(), images, self.settings.precision)
 
     def accuracy(self, images: LabelledInputs, lr_key: str = "lr") -> float:
+        """The model's accuracy, in %."""
         return scored(self.model.eval(), images, self.settings.precision, lr_key)
 
 

@@ -8,6 +8,7 @@ from oneshot_fl.methods.fusefl.costs import cost_of_fusing, cost_of_training
 from oneshot_fl.methods.fusefl.settings import STAGE_KEYS, WIDTH, fusion_of, narrowed
 from oneshot_fl.stages.job import Job, Product
 from oneshot_fl.stages.planner import Inputs, Planner
+from oneshot_fl.stages.rescoring import rescore
 from oneshot_fl.stages.server_step import with_time_of
 from oneshot_fl.stages.split import partition_dataset
 from oneshot_fl.stages.stage import register_stage
@@ -56,6 +57,10 @@ def train_stage(job: Job, resume: Resume) -> Product:
 
 
 def _plan_fusion(run: Planner) -> Job:
+    return rescore.plan(run, lambda each: [_plan_stages(each)])[0]
+
+
+def _plan_stages(run: Planner) -> Job:
     """The last of the stages, each of which is a job per client and then a fusion."""
     settings = narrowed(run.only(STAGE_KEYS | {"fusefl.stages", WIDTH}))
     clients, earlier = list[Job](), Inputs()

@@ -81,6 +81,7 @@ def train_in_rounds(
 
 
 def outcome_of_rounds(federation: Federation, trainer: Trainer, accuracies: np.ndarray) -> Outcome:
+    """The outcome of `train_in_rounds`, in which each client gets and sends a model per round."""
     each_way = len(accuracies) * len(federation.uploading) * federation.model_bytes()
     model, precision = trainer.model.eval(), trainer.settings.precision
     return Outcome.of(

@@ -29,6 +29,8 @@ class ServerAdamSettings(Section):
 
 
 class RoundSettings(Section):
+    """What `train_in_rounds` needs. A method with rounds adds its own to these."""
+
     rounds: Integer = Field(100, ge=1)
     """Rounds. Every client that is not absent takes part in each."""
     local_epochs: Integer = Field(2, ge=1)
