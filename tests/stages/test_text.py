@@ -10,6 +10,7 @@ from pipeline import make_figures, maker, results, run_plan
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from transformers import AutoModel, AutoTokenizer
 
+from oneshot_fl import api
 from oneshot_fl.config.load import parse_config
 from oneshot_fl.data.texts import Texts
 from oneshot_fl.errors import UserError
@@ -87,6 +88,11 @@ def test_every_method_that_needs_no_images_runs_on_texts_that_are_tokenised_once
     assert len({maker_of_tokens(row.job) for row in plan.studies["mine"].rows}) == 1
     make_figures(run_plan(plan), "plot_study")
     assert {each.info["test_size"] for each in results(plan)} == {30}
+    stored = {"gaussian_head", "ridge_head", "head_first", "central", "ties", "nn", "fedsra"}
+    for row, result in zip(plan.studies["mine"].rows, results(plan), strict=True):
+        if (name := row.run.method) in stored:
+            labels = api.predict(result.path.parent, files / "data/test.csv")["label"]
+            assert list(labels) == [f"class {each}" for each in result["predictions"][0]], name
     written = [path for path in plan.root.rglob("*.*") if "store" not in path.parts]
     assert "report.html" in {path.name for path in written}
     assert not [path for path in written if SECRET.encode() in path.read_bytes()]
@@ -101,6 +107,8 @@ def test_head_first_averages_the_products_of_lora_and_uploads_only_its_factors(f
     start = AutoModel.from_pretrained(files / "bert").state_dict()[name].numpy()
     change = Result(own.path.with_name("final.safetensors"))[f"encoder.model.{name}"] - start
     assert np.linalg.matrix_rank(change, tol=1e-5) == 2
+    labels = api.predict(own.path.parent, files / "data/test.csv")["label"]
+    assert list(labels) == [f"class {each}" for each in own["predictions"][0]]
     factors = 2 * 2 * 4 * (16 + 16) * 4  # clients, layers, maps, values and bytes
     assert own.info["upload_bytes"] == head.info["upload_bytes"] + factors
 

@@ -53,7 +53,7 @@ def load_model(
     else:
         model = _ensemble(stored, where) if kind == "ensemble" else workflow_model(stored, where)
     # The other settings of a study's table pick its parts, which a new file need not have.
-    if reading := (model.vectors or stored.info).get("reading"):
+    if reading := model.reading or (model.vectors or stored.info).get("reading"):
         carried = {key: value for key, value in reading.items() if key in _CARRIED}
         model = replace(model, reading=carried | {"label": label_column(ReadOptions(**reading))})
     if model.contributions or not (dataset := dataset_behind(path)):

@@ -14,6 +14,7 @@ from oneshot_fl.config.registry import FROM_WEIGHTS, is_own_model
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.data.encoding import Encoding, how_to_encode
 from oneshot_fl.data.partition import uploading
+from oneshot_fl.data.tokens import TOKENIZER, tokenize
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
 from oneshot_fl.methods.fedov import log_votes
@@ -72,7 +73,9 @@ def _network(stored: Result, device: torch.device) -> Classifier:
     if settings.model.model == FROM_WEIGHTS:  # it enlarges images from the side that they had
         side = _dataset_of(stored)["test_images"].shape[1]
     inputs: int | InputShape = side
-    if not side:
+    if settings.role.tokenizer:
+        inputs = (1,)
+    elif not side:
         vectors = how_to_encode(_dataset_of(stored).info)
         inputs = (Encoding.from_info(vectors["encoding"]).width,)
 
@@ -106,6 +109,10 @@ def _network(stored: Result, device: torch.device) -> Classifier:
         )
     normalize = "none" if vectors else settings.training.normalize
     scores = network_scores(load_weights(network, weights), normalize, device)
+    if settings.role.tokenizer:
+        info, rules = _dataset_of(stored).info, _backbone_of(stored)[TOKENIZER]
+        tokenizer = partial(tokenize, rules, max_tokens=info["max_tokens"])
+        return Classifier(classes, 0, scores, reading=info["reading"], tokenizer=tokenizer)
     graph = network if vectors else network_graph(network, normalize)
     return Classifier(classes, side, scores, vectors=vectors, graph=graph)
 
@@ -191,10 +198,8 @@ def _ensemble(folder: Path, device: torch.device) -> Classifier:
         assert method.client_weights and counts is not None
         combined = partial(weighted_logits, method.client_weights(counts))
         graph = weighted_graph(graphs, method.client_weights(counts))
-    return Classifier(
-        members[0].classes,
-        members[0].image_size,
-        lambda pixels: combined(np.stack([member.scores(pixels) for member in members])),
-        vectors=members[0].vectors,
-        graph=graph,
+    return replace(
+        members[0],
+        scores=lambda pixels: combined(np.stack([member.scores(pixels) for member in members])),
+        graph=graph if len(graphs) == len(members) else None,
     )

@@ -82,7 +82,7 @@ class Work:
 
 def _source_behind(job: Job) -> dict[str, Any]:
     """That of its dataset, to which every job's first input leads."""
-    while job.after and job.rule != "prepare_dataset":
+    while job.after and next(iter(job.inputs)) != "weights":  # only texts begin with those
         job = job.after[0]
     return job.source
 
