@@ -40,7 +40,7 @@ def scored(results, words):
 
 
 SVHN = {"dataset": "svhn", "alpha": "0.5"}
-MIXED = {"arm": "FuseFL, Mixed depths, average adapter", "alpha": "0.1"}
+MIXED = {"method": "fusefl", "model": "mixed", "fusefl.adapter": "average", "alpha": "0.1"}
 SIZE = {"quantity": "parameters"}
 K4 = {"alpha": "0.1", "fusefl.stages": "4"}
 
@@ -48,10 +48,10 @@ K4 = {"alpha": "0.1", "fusefl.stages": "4"}
 @pytest.mark.parametrize(
     ("file", "column", "cell", "expected"),
     [
-        ("table2", "mean", SVHN | {"arm": "DENSE"}, 62),
-        ("table2", "published", SVHN | {"arm": "DENSE"}, 80.03),
-        ("table2", "mean", SVHN | {"arm": "FuseFL K = 8"}, 78),
-        ("table2", "published", SVHN | {"arm": "FuseFL K = 8"}, 89.94),
+        ("table2", "mean", SVHN | {"method": "dense"}, 62),
+        ("table2", "published", SVHN | {"method": "dense"}, 80.03),
+        ("table2", "mean", SVHN | {"fusefl.stages": "8"}, 78),
+        ("table2", "published", SVHN | {"fusefl.stages": "8"}, 89.94),
         ("table3", "mean", MIXED, 64),
         ("table3", "published", MIXED, 68.31),
         ("table_ablation", "mean", K4 | {"fusefl.calibrate": "false", "quantity": "accuracy"}, 61),
@@ -132,7 +132,7 @@ def test_a_partial_run_marks_its_gaps(tmp_path, pdf_text):
     assert "differs in" in build(tmp_path, studies).read_text()
     table = (tmp_path / "tables/fusefl_table2.md").read_text()
     assert "Not run: MNIST" in table
-    assert "SVHN, ResNet-18 at width 32 or 64, 73257 training images, 5 clients, 8 local" in table
+    assert "SVHN (ResNet-18 at width 32 or 64, 73257 training images, 5 clients, 8 local" in table
     assert "(2 of 3 seeds) | not run | not run |" in table
     assert "no result" in pdf_text(tmp_path / "figures/fusefl_fig2.pdf")
     assert "is not in this run" in pdf_text(tmp_path / "figures/fusefl_fig_spurious.pdf")

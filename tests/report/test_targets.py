@@ -159,6 +159,12 @@ def test_a_table_has_the_marks_of_the_comparison_and_fits_a_column(study, compil
     assert "Overfull" not in pdf.with_suffix(".log").read_text(errors="replace")
 
 
+def test_a_method_that_ignores_a_condition_stands_under_each_of_its_values(study):
+    (view,) = views(study, "kind: table, row: [alpha, method, nn.hidden]")
+    assert view.cells["method"].tolist() == ["average", "nn", "nn", "central"] * 3
+    assert view.cells["alpha"].tolist() == ["0.01"] * 4 + ["0.1"] * 4 + ["1"] * 4
+
+
 def test_an_averaged_table_tests_each_seeds_mean(tmp_path):
     def noisy(run):  # the gaps of each seed differ, and their mean is 5 at every seed
         gap = 5 + (run["seed"] - 91) * {1: 9, 2: -9}[run["alpha"]]
@@ -177,7 +183,7 @@ def test_a_caption_says_what_is_shown_on_which_data_over_how_many_seeds(study):
     with shown_as({"labels": {"nn": "Ours", "nn.hidden": "H"}}, [study]):
         assert caption_of(views(study, text)) == (
             "Test accuracy (%) of Ours against α, by H, on CIFAR-10 (ResNet-18, 50000 training "
-            "images, 20 clients), as mean ± standard deviation over 2 seeds."
+            "images, 20 clients, 500 local epochs), as mean ± standard deviation over 2 seeds."
         )
 
 

@@ -3,9 +3,10 @@
 import json
 import logging
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,30 +18,38 @@ from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.config.targets import KINDS, Target, read_targets
 from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.papers import ENTRIES, PAPER_TARGETS, Entry
-from oneshot_fl.papers.fusefl import paper as fusefl
-from oneshot_fl.papers.pretraining import paper as pretraining
+from oneshot_fl.papers.fusefl import claims as fusefl_claims
+from oneshot_fl.papers.fusefl import design as fusefl
+from oneshot_fl.papers.fusefl import tables as fusefl_tables
+from oneshot_fl.papers.pretraining import claims, design, tables
+from oneshot_fl.papers.pretraining.figures import mark_gaps
 from oneshot_fl.report import charts, style
 from oneshot_fl.report.appearance import Figures, axis_label, shown_as, value_label
 from oneshot_fl.report.captions import caption_of, captioned, remarks
+from oneshot_fl.report.claims import Paper
 from oneshot_fl.report.comparison import declared_table
 from oneshot_fl.report.csvfile import as_text, write_csv
 from oneshot_fl.report.declarations import check_target
 from oneshot_fl.report.design import ExtraAxisError
 from oneshot_fl.report.frames import StudyResults
-from oneshot_fl.report.notes import caveats, figure_notes, scale_note, scope
+from oneshot_fl.report.notes import caveats, figure_notes
 from oneshot_fl.report.page import Exhibit, render_page
 from oneshot_fl.report.partition import plot_partition
 from oneshot_fl.report.sharing import shareable_figures
 from oneshot_fl.report.study import CollectedStudy, Studies, load_studies
 from oneshot_fl.report.summary import plot_study, tabulate_study
 from oneshot_fl.report.synthesis import plot_synthesis
-from oneshot_fl.report.table import SPREAD, ReportTable, write_table
-from oneshot_fl.report.targets import Paper
+from oneshot_fl.report.table import ReportTable, write_table
 from oneshot_fl.report.view import View, numbers_of, shown_runs, views_of
 from oneshot_fl.store.files import file_digest, write_text
 
 # To add a paper, describe it in a folder under papers/ and in targets.yaml, and list it here.
-PAPERS = [pretraining.PAPER, fusefl.PAPER]
+PAPERS = [
+    Paper("The pre-training report", design.CITATION, design.DESIGN, claims.claims),
+    Paper("FuseFL", fusefl.CITATION, fusefl.DESIGN, fusefl_claims.claims),
+]
+_TABLES = {**tables.TABLES, **fusefl_tables.TABLES}
+_MARKS = {"pretraining_fig1": mark_gaps}
 CHOICES = "report.json"
 _VIEWS = ("accuracy", "confusion", "partition", "synthesis", "summary", "comparison", "classes")
 
@@ -86,8 +95,8 @@ def draw_entry(
     views = _views(entry, studies)
     notes += [*figure_notes([shown_runs(views)]), *remarks(views)]
     drawn = charts.draw(figure, views, notes)
-    if (paper := _paper_of(entry)) and name in paper.marks:
-        paper.marks[name](drawn)
+    if name in _MARKS:
+        _MARKS[name](drawn)
     return numbers_of(views)
 
 
@@ -103,8 +112,7 @@ def _draw_plugin(figure: Figure, kind: str, study: CollectedStudy) -> pd.DataFra
             f"The figure `{kind}` must draw on its argument `figure`, as with `figure.subplots()`, "
             "and return a DataFrame of the numbers that it drew."
         )
-    is_indexed = any(data.index.names)  # as after `groupby`
-    return data.reset_index() if is_indexed else data
+    return data.reset_index(drop=not any(data.index.names))  # `groupby` leaves its keys there
 
 
 def plot_figure(
@@ -157,27 +165,22 @@ def table_of(name: str, entry: Entry, studies: Studies) -> ReportTable:
             table = declared_table(_views(entry, studies), _caption(entry, studies), name)
             table.notes.extend(filter(None, [entry.note]))
             return table
-        paper = _paper_of(entry)
-        assert paper
-        blocks, data = paper.tables[name](studies)
+        blocks, data = _TABLES[name](studies)
     except ExtraAxisError as error:
         refusal = pd.DataFrame({"refused": [str(error)]})
         return ReportTable(entry.caption, [], refusal, [f"Not tabulated. {error}"])
-    used = [studies[study] for study in entry.needs]
-    notes = [
-        f"Scale: {scale_note(used)} {SPREAD} {entry.note}".strip(),
-        f"Published: {paper.citation}, {entry.title}.",
-        *(f"Study {study.name} is not in this run." for study in used if not study.records),
-        *caveats(used),
-    ]
-    return ReportTable(entry.caption, blocks, data, notes, name)
+    used, paper = [studies[study] for study in entry.needs], _paper_of(entry)
+    notes = [entry.note, f"Published: {paper and paper.citation}, {entry.title}."]
+    notes += [f"Study {study.name} is not in this run." for study in used if not study.records]
+    caption = captioned(entry.caption, used, averaged="std" in data)
+    return ReportTable(caption, blocks, data, [*filter(None, notes), *caveats(used)], name)
 
 
 def _caption(entry: Entry, studies: Studies) -> str:
     first = entry.parts[0]
     if first.kind not in KINDS:
         what = first.caption or f"The figure {first.kind} of study {first.study}"
-        return captioned(what, scope([studies[first.study]], averaged=False))
+        return captioned(what, [studies[first.study]], averaged=False)
     try:
         return caption_of(_views(entry, studies), entry.caption or first.caption)
     except ExtraAxisError:
@@ -200,7 +203,7 @@ def drawing_steps(
         draws += [plot_synthesis] * any(traits.distils for traits in study.methods.values())
         steps += [partial(draw, study.folder, figures) for draw in draws]
     plain = {name: target.chosen() for name, target in own.items()}
-    names = [*own, *targets_of(studies)]
+    names = [*own, *(n for n, needs in PAPER_TARGETS.items() if loaded.keys() & set(needs))]
     for name in names:
         if name in own:
             check_target(name, own[name], loaded[own[name].study])
@@ -212,20 +215,10 @@ def drawing_steps(
     return [*steps, partial(write_report, results, studies, names, figures, plain)]
 
 
-def targets_of(studies: Collection[str]) -> list[str]:
-    return [name for name, needed in PAPER_TARGETS.items() if set(needed) & set(studies)]
-
-
 def _copy_figure(name: str, kind: str, source: Path, results: Path) -> None:
     files = list(source.glob(f"figures/{name}.*"))
     fate = "is kept as the workflow drew it" if files else "is left out"
-    _log.warning(
-        "%s %s: `%s` is none of %s, and no plug-in is loaded here.",
-        name,
-        fate,
-        kind,
-        ", ".join(KINDS),
-    )
+    _log.warning(f"{name} {fate}: `{kind}` is not built in, and no plug-in is loaded here.")
     (results / "figures").mkdir(exist_ok=True)
     for file in files:
         shutil.copyfile(file, results / "figures" / file.name)
@@ -242,26 +235,16 @@ def write_report(
 
     The digests of what was drawn let `oneshot-fl report` tell those files from a user's own.
     """
-    page = _write_page(
-        results, studies, {name: _entry(name, declared) for name in targets}, figures
-    )
-    names = [*targets, "scorecard"]
-    drawn = [
-        page,
-        *(
-            file
-            for name in names
-            for kind in ("figures", "tables")
-            for file in results.glob(f"{kind}/{name}.*")
-        ),
-    ]
-    drawn += [
-        file
-        for name in studies
-        for stem in _VIEWS
-        for file in (results / name).glob(f"{stem}.*")
-        if file.name != "confusion.csv"
-    ]
+    loaded, exhibits, page = load_studies(results, studies), [], results / "report.html"
+    with shown_as(figures, loaded.values()):
+        for name, entry in ((name, _entry(name, declared)) for name in targets):
+            table = table_of(name, entry, loaded) if entry.is_table else None
+            caption = table.caption if table else _caption(entry, loaded)
+            exhibits.append(Exhibit(name, entry.title, caption, table))
+        write_text(page, render_page(results, loaded, PAPERS, exhibits))
+    stems = [*product(("figures", "tables"), [*targets, "scorecard"]), *product(studies, _VIEWS)]
+    drawn = {file for folder, stem in stems for file in (results / folder).glob(f"{stem}.*")}
+    drawn = {page, *drawn} - {results / name / "confusion.csv" for name in studies}
     files = {file.relative_to(results).as_posix(): file_digest(file) for file in sorted(drawn)}
     with suppress(DamagedFileError):  # an earlier config's studies stay in the folder
         files = read_choices(results)["files"] | files
@@ -282,16 +265,3 @@ def read_choices(results: Path) -> dict[str, Any]:
         return {"studies": [], "figures": {}, "targets": {}, "files": {}}
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is cut off or damaged. Delete it.") from error
-
-
-def _write_page(
-    results: Path, studies: list[str], entries: dict[str, Entry], figures: Figures
-) -> Path:
-    loaded, exhibits = load_studies(results, studies), []
-    with shown_as(figures, loaded.values()):
-        for name, entry in entries.items():
-            table = table_of(name, entry, loaded) if entry.is_table else None
-            caption = table.caption if table else _caption(entry, loaded)
-            exhibits.append(Exhibit(name, entry.title, caption, table))
-        write_text(results / "report.html", render_page(results, loaded, PAPERS, exhibits))
-    return results / "report.html"

@@ -1,5 +1,5 @@
 # The papers' figures and tables. `parts` are declarations, as under a config's `targets`.
-# A table with published numbers names its `studies`, and its paper.py has the function for it.
+# A table with published numbers names its `studies`, and its tables.py has the function for it.
 
 pretraining_fig1:
   title: Figure 1

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -128,28 +128,14 @@ def capitalized(text: str) -> str:
     return text[0].upper() + text[1:] if re.match("[a-z]{2}", text) else text
 
 
-def paper_name(method: str) -> str:
-    traits = current().methods.get(method)
-    return (traits and traits.label) or method
-
-
-def name_in(axis: str, value: str) -> tuple[str, str]:
-    """The name by which the config knows this value, and the rest of it.
-
-    A paper's arm, such as `FuseFL K = 4`, starts with the paper's name for its method.
-    """
-    for method in current().methods if axis == "arm" else ():
-        if found := re.fullmatch(f"{re.escape(paper_name(method))}((?: K = |, ).*|)", value):
-            return method, found[1]
-    return value, ""
-
-
 def _own_label(axis: str, value: str) -> str | None:
-    (name, rest), labels = name_in(axis, value), current().settings.labels
-    if chosen := labels.get(f"{axis}={name}") or labels.get(name):
-        return chosen + rest
+    labels, traits = current().settings.labels, current().methods.get(value)
+    if chosen := labels.get(f"{axis}={value}") or labels.get(value):
+        return chosen
+    if axis == "method":
+        return (traits and traits.label) or value
     field = axis.rpartition(".")[2] if axis in BUILT_IN_DEFAULTS else axis
-    return paper_name(value) if axis == "method" else _VALUES.get(field, {}).get(value)
+    return _VALUES.get(field, {}).get(value)
 
 
 def value_label(axis: str, value: str) -> str:
@@ -167,6 +153,16 @@ def cell_label(cell: Mapping[str, str]) -> str:
         for axis, value in cell.items()
         if value
     )
+
+
+def key_label(axes: Sequence[str], key: Sequence[str], *, named: bool = False) -> str:
+    """A name explains itself, and a number only where its setting is `named` beside it."""
+    if len(axes) == 1:
+        label = value_label(axes[0], key[0])
+        is_bare = label == key[0] and (axes[0] in BUILT_IN_DEFAULTS or "." in axes[0])
+        if named or not is_bare:
+            return label
+    return cell_label(dict(zip(axes, key, strict=True)))
 
 
 def clipped(name: str) -> str:

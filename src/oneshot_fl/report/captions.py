@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from oneshot_fl.report.appearance import CURVES, axis_label, capitalized, cell_label, method_label
 from oneshot_fl.report.csvfile import levels
 from oneshot_fl.report.notes import listed, scope
+from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.view import View, shown_runs, spelt
 
 
 def caption_of(views: Sequence[View], own: str = "") -> str:
     """An author's `own` caption replaces the words for what is shown."""
     view, target = views[0], views[0].target
-    ending = scope([shown_runs(views)], averaged="seed" not in view.axes)
+    used, averaged = [shown_runs(views)], "seed" not in view.axes
     if own:
-        return " ".join([captioned(own, ending), *remarks(views)])
+        return " ".join([captioned(own, used, averaged=averaged), *remarks(views)])
     words = listed(levels(axis_label(each.measure) for each in views))
     fixed = {
         axis: values[0]
@@ -25,7 +26,7 @@ def caption_of(views: Sequence[View], own: str = "") -> str:
     across = [axis_label(axis) for axis in target.x if target.kind in ("line", "scatter")]
     across += [CURVES.get(view.measure, ("", "step"))[1]] * (target.kind == "curve")
     others = [axis_label(axis) for axis in view.axes if axis_label(axis) not in across]
-    for name in ("seed", "dataset", "model", "clients"):  # the ending has these
+    for name in ("seed", "dataset", "model", "clients"):  # the scope has these
         fixed.pop(name, None)
     parts = [
         words + (f" against {listed(across)}" if across else ""),
@@ -33,12 +34,15 @@ def caption_of(views: Sequence[View], own: str = "") -> str:
         fixed and f"with {cell_label(fixed)}",
         target.average and f"averaged over {listed([*map(axis_label, target.average)])}",
     ]
-    sentence = capitalized(", ".join(map(str, filter(None, [*parts, ending]))))
+    sentence = capitalized(
+        ", ".join(map(str, filter(None, [*parts, scope(used, averaged=averaged)])))
+    )
     return " ".join([f"{sentence}.", *remarks(views)])
 
 
-def captioned(caption: str, ending: str) -> str:
-    return f"{caption.strip().rstrip('.')}. Measured {ending}."
+def captioned(caption: str, studies: Sequence[CollectedStudy], *, averaged: bool) -> str:
+    ending = f" Measured {scope(studies, averaged=averaged)}." * any(s.records for s in studies)
+    return f"{caption.strip().rstrip('.')}.{ending}"
 
 
 def remarks(views: Sequence[View]) -> list[str]:

@@ -12,16 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from oneshot_fl.config.keys import DEFAULTS
 from oneshot_fl.report import marks, style
-from oneshot_fl.report.appearance import (
-    CURVES,
-    axis_label,
-    capitalized,
-    cell_label,
-    value_label,
-)
+from oneshot_fl.report.appearance import CURVES, axis_label, capitalized, key_label
 from oneshot_fl.report.csvfile import FOOTPRINT
+from oneshot_fl.report.fitting import filled
 from oneshot_fl.report.table import measure_text, unit_of
 from oneshot_fl.report.view import Key, View, keys_in, numbers_of
 
@@ -43,16 +37,6 @@ class Panel(NamedTuple):
         present, own = set(keys_in(self.own(self.view.measured), hue)), keys_in(cells, hue)
         for key in (key for key in self.looks if key in present):
             yield key, cells.loc[[each == key for each in own]]
-
-
-def key_label(axes: Sequence[str], key: Key, *, named: bool = False) -> str:
-    """A name explains itself, and a number only where its setting is `named` beside it."""
-    if len(axes) == 1:
-        label = value_label(axes[0], key[0])
-        is_bare = label == key[0] and (axes[0] in DEFAULTS or "." in axes[0])
-        if named or not is_bare:
-            return label
-    return cell_label(dict(zip(axes, key, strict=True)))
 
 
 def _title(axes: Sequence[str]) -> str:
@@ -254,7 +238,7 @@ def draw(
             continue
         _DRAW[target.kind](ax, panel)
         title = key_label([*target.row, *target.col], panel.place)
-        ax.set_title(textwrap.fill(title, 90 // style.grid_shape(axes)[1]))
+        ax.set_title(filled(title, 90 // style.grid_shape(axes)[1]))
         drawn.append((ax, panel))
     if views[0].target.kind == "heatmap":
         for view in views:

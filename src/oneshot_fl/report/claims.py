@@ -69,6 +69,14 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class Paper:
+    title: str
+    citation: str
+    design: Design
+    claims: Callable[[], list[Claim]]
+
+
+@dataclass(frozen=True)
 class Score:
     claim: Claim
     ours: Interval

@@ -16,28 +16,23 @@ from oneshot_fl.report.appearance import (
 )
 from oneshot_fl.report.csvfile import SUMMARY, levels
 from oneshot_fl.report.markup import Marked
-from oneshot_fl.report.notes import caveats, data_notes, scope, tuning_notes
+from oneshot_fl.report.notes import listed, scope, table_notes
 from oneshot_fl.report.ranking import BEST, LEAST_SEEDS, TESTS, TIED, TOO_FEW, WORSE, ranked
 from oneshot_fl.report.significance import LEVEL
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.table import Block, ReportTable, measure_text, unit_of, with_prefix
-from oneshot_fl.report.view import View, keys_in, numbers_of, shown_runs
+from oneshot_fl.report.view import View, keys_in, numbers_of, of_methods, shown_runs
 
 _MOST_COLUMNS = 4
 _COSTS = ("upload_bytes", "download_bytes", "rounds")
-
-
-def _of_methods(study: CollectedStudy, axes: Sequence[str]) -> list[str]:
-    """`method` and the methods' own settings, which make variants of them."""
-    return [a for a in axes if a == "method" or ("." in a and a.split(".")[0] in study.methods)]
 
 
 def _rivalry(view: View) -> tuple[list[str], str]:
     """The settings along which cells compete, and where those cells then stand together."""
     row, col = view.target.row, view.target.col
     if "method" in col:
-        return _of_methods(view.study, col), "row"
-    return _of_methods(view.study, row) or [a for a in row[-1:] if a not in SPLIT_KEYS], "column"
+        return of_methods(view.study, col), "row"
+    return of_methods(view.study, row) or [a for a in row[-1:] if a not in SPLIT_KEYS], "column"
 
 
 def declared_table(views: Sequence[View], caption: str, label: str) -> ReportTable:
@@ -45,13 +40,15 @@ def declared_table(views: Sequence[View], caption: str, label: str) -> ReportTab
     first, (rivalry, among) = views[0], _rivalry(views[0])
     row, col, study = first.target.row, first.target.col, shown_runs(views)
     parts = [ranked(v, rivalry) if v.measure == "accuracy" else v.cells for v in views]
+    if fixed := [axis for axis in (col if among == "row" else row) if axis not in rivalry]:
+        among += f", for each {listed([*map(axis_label, fixed)])}"
     marks, notes, texts = dict[str, str](), list[str](), {}
     for view, cells in zip(views, parts, strict=True):
         if "standing" in cells:
             marks, notes = _legend(cells, among)
         for key, cell in zip(keys_in(cells, row + col), cells.to_dict("records"), strict=True):
             texts[key, view.measure] = _text(cell, marks, view.measure)
-    columns = [(key, view.measure) for key in first.keys(col) for view in views]
+    columns = [(key, view.measure) for key in first.keys(col, first.placed) for view in views]
     header = [capitalized(axis_label(axis)) for axis in row]
     for key, measure in columns:
         words = [cell_label(dict(zip(col, key, strict=True))), axis_label(measure)]
@@ -61,9 +58,9 @@ def declared_table(views: Sequence[View], caption: str, label: str) -> ReportTab
     lines = [
         [value and value_label(axis, value) for axis, value in zip(row, key, strict=True)]
         + [texts.get((key + across, measure), "n/a") for across, measure in columns]
-        for key in first.keys(row)
+        for key in first.keys(row, first.placed)
     ]
-    notes += [*tuning_notes(study), *data_notes([study]), *caveats([study])]
+    notes += table_notes(study)
     return ReportTable(
         caption, [Block(header, lines, len(row))], numbers_of(views, parts), notes, label
     )
@@ -71,13 +68,13 @@ def declared_table(views: Sequence[View], caption: str, label: str) -> ReportTab
 
 def comparison_table(study: CollectedStudy, title: str) -> ReportTable:
     """A row for each method, a column for each condition, and what each method sends."""
-    names = _of_methods(study, ["method", *study.factors[:-1]])
+    names = of_methods(study, ["method", *study.factors[:-1]])
     axes = [axis for axis in study.factors if axis not in names]
     target = Target(study=study.name, kind="table", row=axes, col=names)
     view = View(target, study, study.runs, costs=_COSTS)
     cells = ranked(view, names)[[*names, *axes, *SUMMARY, *TESTS, *_COSTS]]
     marks, notes = _legend(cells, "column")
-    notes += [*tuning_notes(study), *data_notes([study]), *caveats([study])]
+    notes += table_notes(study)
     rows = [dict(zip(names, key, strict=True)) for key in view.keys(names)]
     blocks = [_block(heading, columns, rows, marks) for heading, columns in _layout(cells, axes)]
     caption = f"Test accuracy (%) and communication in study {title}, {scope([study])}."

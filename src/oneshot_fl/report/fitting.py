@@ -10,19 +10,23 @@ from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
 _GAP = 1.5  # points between two labels
-_TIED_EQUALS = "\xa0=\xa0"
+
+
+def filled(text: str, characters: int) -> str:
+    """In lines of at most this length. `α = 0.1` stays on one."""
+    tied = "\xa0=\xa0"
+    return textwrap.fill(text.replace(" = ", tied), characters).replace(tied, " = ")
 
 
 def wrap_to(text: Text, pixels: float) -> None:
     """Break its lines until it is no longer than this, or no word can move."""
-    lines = text.get_text().replace(" = ", _TIED_EQUALS).splitlines()
-    longest_word = max(map(len, " ".join(lines).split(" ")))
+    lines = text.get_text().splitlines()
+    longest_word = max(map(len, " ".join(lines).replace(" = ", "_=_").split(" ")))
     for characters in range(max(map(len, lines), default=0) - 1, min(longest_word, 24) - 1, -1):
         box = text.get_window_extent()
         if (box.height if text.get_rotation() == 90 else box.width) <= pixels:
             return
-        wrapped = "\n".join(textwrap.fill(line, characters) for line in lines)
-        text.set_text(wrapped.replace(_TIED_EQUALS, " = "))
+        text.set_text("\n".join(filled(line, characters) for line in lines))
 
 
 def fit_text(figure: Figure) -> None:

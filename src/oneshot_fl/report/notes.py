@@ -44,27 +44,25 @@ def _models(records: list[dict[str, Any]]) -> list[str]:
     ]
 
 
+def _sizes(found: dict[str, list[str]]) -> list[str]:
+    names = ("Training images", "Training samples", "Clients", "Local epochs")
+    sizes = [counted("/".join(found[name]), name.lower()) for name in names if found.get(name)]
+    return [*filter(None, ["/".join(found["Models"]), *sizes])]
+
+
 def scale_note(studies: Iterable[CollectedStudy]) -> str:
     """One line, such as `Digits, ResNet-18, 1437 training images, 5 clients, ..., 3 seeds.`"""
     found = scale(studies)
-    parts = ["/".join(found["Dataset"]), "/".join(found["Models"])]
-    for name in ("Training images", "Training samples", "Clients", "Local epochs"):
-        if found.get(name):
-            parts.append(counted("/".join(found[name]), name.lower()))
-    if found["Seeds"]:
-        parts.append(counted(len(found["Seeds"]), "seeds"))
-    return ", ".join(filter(None, parts)) + "." if found["Dataset"] else "No runs."
+    parts = ["/".join(found["Dataset"]), *_sizes(found), counted(len(found["Seeds"]), "seeds")]
+    return ", ".join(parts) + "." if found["Dataset"] else "No runs."
 
 
 def scope(studies: Iterable[CollectedStudy], *, averaged: bool = True) -> str:
     """How a caption ends, as in `on Digits (CNN, 5 clients), as mean ± deviation over 3 seeds`."""
     found = scale(studies)
-    sizes = [name for name in found if name.startswith("Training")] + ["Clients"]
-    parts = ["/".join(found["Models"])]
-    parts += [counted("/".join(found[name]), name.lower()) for name in sizes if found[name]]
-    seeds = counted(len(found["Seeds"]), "seeds")
-    spread = "as mean ± standard deviation over" if averaged and len(found["Seeds"]) > 1 else "with"
-    return f"on {listed(found['Dataset'])} ({', '.join(filter(None, parts))}), {spread} {seeds}"
+    spread = "as mean ± standard deviation over" if averaged and found["Seeds"][1:] else "with"
+    data = f"on {listed(found['Dataset'])} ({', '.join(_sizes(found))})"
+    return f"{data}, {spread} {counted(len(found['Seeds']), 'seeds')}"
 
 
 def figure_notes(studies: Collection[CollectedStudy]) -> list[str]:
@@ -128,6 +126,10 @@ def caveats(studies: Iterable[CollectedStudy], named: int = 3) -> list[str]:
     """What must be said wherever their accuracies are shown."""
     studies = list(studies)
     return [*flag_notes(studies, named), *missing_notes(studies)]
+
+
+def table_notes(study: CollectedStudy) -> list[str]:
+    return [*tuning_notes(study), *data_notes([study]), *caveats([study])]
 
 
 def counted(count: int | str, plural: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from oneshot_fl.report import inputs, scorecard
 from oneshot_fl.report.appearance import current
 from oneshot_fl.report.captions import caption_of
-from oneshot_fl.report.claims import score
+from oneshot_fl.report.claims import Paper, score
 from oneshot_fl.report.classes import class_table
 from oneshot_fl.report.comparison import comparison_table
 from oneshot_fl.report.csvfile import levels
@@ -26,7 +26,6 @@ from oneshot_fl.report.notes import (
 from oneshot_fl.report.study import CollectedStudy, Studies
 from oneshot_fl.report.summary import default_views, study_table, title_of
 from oneshot_fl.report.table import ReportTable, write_table
-from oneshot_fl.report.targets import Paper
 
 
 class Exhibit(NamedTuple):

@@ -21,7 +21,7 @@ from oneshot_fl.store.files import atomic_path
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
 INK, MUTED = "#222222", "#666666"
-BLUE, ORANGE, GREEN, RED, PINK, SKY, INDIGO, WINE, GREY = NAMED_COLOURS.values()
+BLUE, ORANGE, GREEN, RED, PINK, SKY, _, WINE, _ = NAMED_COLOURS.values()
 # A panel gives up its place in a row below this share of its natural width, or this width.
 _NARROWEST_SHARE, _NARROWEST_INCHES = 0.62, 1.3
 _log = logging.getLogger(__name__)

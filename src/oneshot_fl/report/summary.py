@@ -11,7 +11,7 @@ from oneshot_fl.report.captions import remarks
 from oneshot_fl.report.classes import class_table, plot_confusion
 from oneshot_fl.report.comparison import comparison_table
 from oneshot_fl.report.csvfile import FOOTPRINT, levels
-from oneshot_fl.report.notes import caveats, data_notes, figure_notes, scale_note, tuning_notes
+from oneshot_fl.report.notes import figure_notes, scope, table_notes
 from oneshot_fl.report.study import CollectedStudy, summarize
 from oneshot_fl.report.view import View, views_of
 
@@ -53,24 +53,22 @@ def study_table(study: CollectedStudy) -> table.ReportTable:
             table.cell_text(cell),
             str(cell["seeds"]),
             table.with_prefix(cell["upload_bytes"], "B"),
-            "" if pd.isna(cell["rounds"]) else f"{cell['rounds']:g}",
+            table.with_prefix(cell["rounds"]),
             "" if pd.isna(cell["balanced_accuracy"]) else f"{cell['balanced_accuracy']:.2f}",
         ]
         for cell in cells.to_dict("records")
     ]
-    header = [*map(axis_label, factors), "accuracy (%)", "seeds", "upload", "rounds"]
-    header += ["balanced (%)"]
-    return table.ReportTable(
-        f"Test accuracy in study {title_of(study)}.",
-        [table.Block(header, rows, labels=len(factors))],
-        cells,
-        [
-            f"Scale: {scale_note([study])} {table.SPREAD}",
-            *tuning_notes(study),
-            *data_notes([study]),
-            *caveats([study]),
-        ],
-    )
+    header = [
+        *map(axis_label, factors),
+        "accuracy (%)",
+        "seeds",
+        "upload",
+        "rounds",
+        "balanced (%)",
+    ]
+    caption = f"Test accuracy in study {title_of(study)}, {scope([study])}."
+    blocks = [table.Block(header, rows, labels=len(factors))]
+    return table.ReportTable(caption, blocks, cells, table_notes(study))
 
 
 def title_of(study: CollectedStudy) -> str:

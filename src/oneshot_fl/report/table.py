@@ -11,8 +11,6 @@ from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, FOOTPRINT, write_csv
 from oneshot_fl.report.markup import Marked, to_latex
 from oneshot_fl.store.files import write_text
 
-SPREAD = "Mean ± standard deviation over seeds; a single seed shows no deviation."
-
 
 @dataclass(frozen=True)
 class Block:

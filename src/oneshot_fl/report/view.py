@@ -31,6 +31,26 @@ def _fits(key: Key, other: Key) -> bool:
     return all(value in (theirs, "") for value, theirs in zip(key, other, strict=True))
 
 
+def ordered_keys(
+    runs: pd.DataFrame, axes: Sequence[str], first: Mapping | None = None
+) -> list[Key]:
+    """The values that these settings take together, without the incomplete ones.
+
+    Those that `first` lists lead. Then numbers ascend, and names are in order of appearance.
+    """
+    found, orders = set(keys_in(runs, axes)), []
+    whole = [k for k in found if "" not in k or not any(_fits(k, o) for o in found - {k})]
+    for axis in axes:
+        chosen = map(spelt, (first or {}).get(axis, ()))
+        orders.append([*chosen, *levels(runs[axis][runs[axis] != "unset"]), "unset", ""])
+    return sorted(whole, key=lambda key: list(map(list.index, orders, key)))
+
+
+def of_methods(study: CollectedStudy, axes: Sequence[str]) -> list[str]:
+    """`method` and the methods' own settings, which make variants of them."""
+    return [a for a in axes if a == "method" or ("." in a and a.split(".")[0] in study.methods)]
+
+
 def _whole_mean(values: pd.Series) -> float:
     return values.mean(skipna=False)
 
@@ -66,33 +86,32 @@ class View:
         return runs
 
     def keys(self, axes: Sequence[str], runs: pd.DataFrame | None = None) -> list[Key]:
-        """The values that these settings take together, in order, without the incomplete ones."""
-        runs = self.picked if runs is None else runs
-        found = set(keys_in(runs, axes))
-        whole = [k for k in found if "" not in k or not any(_fits(k, o) for o in found - {k})]
-        chosen = {axis: map(spelt, self.target.where.get(axis, ())) for axis in axes}
-        orders = [[*chosen[axis], *_in_order(runs[axis]), ""] for axis in axes]
-        return sorted(whole, key=lambda key: list(map(list.index, orders, key)))
+        return ordered_keys(self.picked if runs is None else runs, axes, self.target.where)
 
     @cached_property
     def placed(self) -> pd.DataFrame:
         """The picked runs in order. One that ignores a shown setting stands under each value."""
         runs = self.picked
         for name in ("hue", "col", "row"):
-            runs = self._repeated(runs, self.channels[name])
+            axes = self.channels[name]
+            if self.target.is_table:  # it is ranked under each condition, also beside `method`
+                runs = self._repeated(
+                    runs, [a for a in axes if a not in of_methods(self.study, axes)]
+                )
+            runs = self._repeated(runs, axes)
         self._refuse_averaging(whole := self._repeated(runs, self.channels["x"]))
         runs = runs if self.target.kind == "line" else whole  # which draws a level line instead
         ranks = [
             [order.get(key, len(order)) for key in keys_in(runs, axes)]
             for axes in reversed(self.channels.values())
-            for order in [{key: rank for rank, key in enumerate(self.keys(axes))}]
+            for order in [{key: rank for rank, key in enumerate(self.keys(axes, runs))}]
         ]
         return runs.iloc[np.lexsort(ranks)]
 
     def _repeated(self, runs: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
         if not axes:
             return runs
-        keys, own = self.keys(axes), keys_in(runs, axes)
+        keys, own = self.keys(axes, runs), keys_in(runs, axes)
         fitting = {one: [key for key in keys if _fits(one, key)] for one in set(own)}
         runs = runs.iloc[[row for row, one in enumerate(own) for _ in fitting[one]]].copy()
         runs[axes] = pd.DataFrame(
@@ -156,10 +175,6 @@ class View:
         for cost in self.costs:
             cells[[cost, f"{cost}_std"]] = grouped[cost].agg(["mean", "std"]).to_numpy()
         return cells.drop(columns="study")
-
-
-def _in_order(values: pd.Series) -> list[str]:
-    return [*levels(values[values != "unset"]), "unset"]
 
 
 def views_of(target: Target, study: CollectedStudy, runs: pd.DataFrame | None = None) -> list[View]:
