@@ -4,6 +4,7 @@
 results_dir: results/demo
 clients_per_job: 5    # one start of Python and torch then serves a whole federation
 run: [demo]
+figures: {small_print: false}    # the page has captions
 
 studies:
   demo:

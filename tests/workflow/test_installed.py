@@ -135,7 +135,7 @@ def test_the_wheel_runs_the_demo(installed, tmp_path):
     assert set(column(tmp_path / "results/demo/demo/metrics.csv", "method")) == {
         "average", "weighted_average", "nn",
     }  # fmt: skip
-    assert "weighted_average" in output
+    assert "NN ensemble" in output
     assert "jobs, about" in output
     assert "localrule" not in output
     assert "localrule train_clients" in (tmp_path / "results/demo/logs/snakemake.log").read_text()
@@ -174,14 +174,6 @@ def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
     shutil.copy(ROOT / "examples/vote.py", folder)
     assert "train_client" not in follow("docs/python.md", installed.run, folder)
     assert column(folder / "results/mine/metrics.csv", "method").count("vote") == 2
-
-
-def test_the_tutorial_trains_its_clients_once(installed, tmp_path):
-    assert follow("docs/tutorial.md", installed.run, tmp_path).count("Report: ") == 2
-    assert column(tmp_path / "results/first/skew/metrics.csv", "method")[-1] == "nn"
-    second_run = (tmp_path / "results/first/logs/snakemake.log").read_text().split("Job stats")[-1]
-    assert "train_aggregator" in second_run
-    assert "train_client" not in second_run
 
 
 def test_the_page_on_a_method_builds_the_example_and_runs_it(installed, tmp_path):

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from oneshot_fl.config.figures import font_file
 from oneshot_fl.config.plugins import call_with
 from oneshot_fl.config.registry import PLUGINS
 from oneshot_fl.config.targets import KINDS, Target, read_targets
@@ -248,8 +249,11 @@ def write_report(
     files = {file.relative_to(results).as_posix(): file_digest(file) for file in sorted(drawn)}
     with suppress(DamagedFileError):  # an earlier config's studies stay in the folder
         files = read_choices(results)["files"] | files
-    choices = {"studies": studies, "figures": shareable_figures(figures or {}), "files": files}
+    choices: dict[str, Any] = {"studies": studies, "files": files}
+    choices["figures"] = shareable_figures(figures or {})
     choices["targets"] = declared or {}
+    if font_file(choices["figures"].get("font", "")):  # a local path, in a file that is shared
+        del choices["figures"]["font"]
     write_text(results / CHOICES, json.dumps(choices, indent=1) + "\n")
     return page
 

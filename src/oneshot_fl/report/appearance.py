@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from oneshot_fl.config.figures import FigureSettings, read_figures
@@ -34,7 +34,8 @@ _CURRENT: ContextVar[Appearance | None] = ContextVar("appearance", default=None)
 def _appearance(figures: Figures, studies: Iterable[CollectedStudy]) -> Appearance:
     methods, ambiguous = {name: Traits.of(method) for name, method in METHODS.items()}, set[str]()
     for study in studies:
-        methods |= study.methods
+        for name, traits in study.methods.items():  # it may have been stored without a label
+            methods[name] = replace(traits, label=traits.label or methods.get(name, traits).label)
         fields = Counter(axis.rpartition(".")[2] for axis in study.axes)
         ambiguous |= {field for field, count in fields.items() if count > 1}
     return Appearance(read_figures(shareable_figures(figures or {})), methods, ambiguous)

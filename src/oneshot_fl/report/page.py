@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oneshot_fl.report import inputs, scorecard
-from oneshot_fl.report.appearance import current
+from oneshot_fl.report.appearance import current, value_label
 from oneshot_fl.report.captions import caption_of
 from oneshot_fl.report.claims import Paper, score
 from oneshot_fl.report.classes import class_table
@@ -48,7 +48,7 @@ def render_page(
     sections = [_section(study, results / name) for name, study in loaded.items()]
     shown = [(each, _image(results / "figures" / f"{each.name}.png")) for each in exhibits]
     notices = (warnings, tuning_warnings, data_notes, caveats)
-    return template("report.html.j2", scorecard=scorecard, inputs=inputs).render(
+    return template("report.html.j2", scorecard=scorecard, inputs=inputs, label=value_label).render(
         summary=scale_note(loaded.values()),
         finished=sum(not record["missing"] for record in records),
         planned=len(records),

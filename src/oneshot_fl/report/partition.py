@@ -1,6 +1,5 @@
 """Which client holds how much of each class."""
 
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from oneshot_fl.report import style
-from oneshot_fl.report.appearance import Figures, clipped, shown_as
+from oneshot_fl.report.appearance import Figures, cell_label, clipped, shown_as
 from oneshot_fl.report.collect import skew
+from oneshot_fl.report.fitting import filled
 from oneshot_fl.report.notes import missing_notes, scale_note
 from oneshot_fl.report.study import CollectedStudy
 
@@ -51,8 +51,9 @@ def _draw(figure: Figure, splits: list[pd.DataFrame]) -> None:
         image = ax.imshow(
             cells, cmap=colours, vmin=0, vmax=top, aspect="auto", interpolation="none"
         )
-        name = splits[index]["split"].iloc[0].replace("alpha ", "α = ", 1)
-        title = f"{textwrap.fill(name, 84 // columns)}\nskew {skew(counts[index]):.0f}%"
+        parts = (part.partition(" ") for part in splits[index]["split"].iloc[0].split(", "))
+        name = ", ".join(cell_label({axis: value}) or axis for axis, _, value in parts)
+        title = f"{filled(name, 84 // columns)}\nskew {skew(counts[index]):.0f}%"
         ax.set_title(title, fontsize=style.size(8))
         ax.set_xlabel("Client")
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
