@@ -7,7 +7,9 @@ from unittest.mock import patch
 import pytest
 import yaml
 from checkout import tiny
+from matplotlib import get_data_path
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from planning import pretend_to_run
 from report.synthetic import HOSTILE, SEEDS, make_study
 
@@ -17,7 +19,7 @@ from oneshot_fl.config.load import merge, parse_config
 from oneshot_fl.config.targets import Target
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
-from oneshot_fl.papers.catalog import plot_figure, tabulate_table, write_report
+from oneshot_fl.papers.catalog import plot_figure, read_choices, tabulate_table, write_report
 from oneshot_fl.plan.goals import figure_goals
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plan_report_jobs, plugins_to_load
@@ -343,3 +345,11 @@ def test_a_plug_in_draws_a_target_and_editing_it_trains_nothing(tmp_path, pdf_te
     assert (tmp_path / "out/figures/t.pdf").read_bytes() == (
         tmp_path / "figures/t.pdf"
     ).read_bytes()
+
+
+def test_the_choices_that_are_shared_hold_no_path_of_a_font(tmp_path):
+    make_study(tmp_path, "s", {})
+    font = f"{get_data_path()}/fonts/ttf/DejaVuSerif.ttf"
+    with patch.object(fontManager, "ttflist", [*fontManager.ttflist]):
+        write_report(tmp_path, ["s"], [], {"font": font, "font_size": 8})
+    assert read_choices(tmp_path)["figures"] == {"font_size": 8}

@@ -88,6 +88,7 @@ _AXES = MEASURE_LABELS | {name: label for name, (label, _) in CURVES.items()}
 _AXES |= {"alpha": "α", "affinity": "affinity λ", "lr": "learning rate", "epochs": "local epochs"}
 _AXES |= {"train_size": "training samples", "spurious_clients": "clients with stamped images"}
 _BUILT_IN_FIELDS = {"lr": "learning rate", "stages": "K", "epsilon": "ε", "hidden": "hidden units"}
+_BUILT_IN_FIELDS |= {"of": "model"}
 _VALUES = {
     "weights": {"random": "Random", "imagenet": "Pre-trained"},
     "model": {f"resnet{depth}": f"ResNet-{depth}" for depth in (8, 10, 18, 26, 50)}
@@ -100,7 +101,6 @@ _VALUES = {
     | {"layer_weight_decay": "Layer-wise weight decay"},
     "epsilon": {"unset": "No noise"},
     "calibrate": {"false": "Not calibrated", "true": "Calibrated"},
-    "of": {"isolated": "Isolated", "fused": "Fused"},
 }
 
 

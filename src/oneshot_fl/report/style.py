@@ -76,11 +76,11 @@ def looks(axis: str, values: Sequence[str]) -> dict[str, Look]:
     """A colour and a marker for each value. Those that we know keep theirs in every figure."""
     settings = current().settings
     known = _method_looks() if axis == "method" else _LOOKS.get(axis, {})
-    taken = {known[value].colour for value in values if value in known}
-    colours = sorted(NAMED_COLOURS.values(), key=taken.__contains__)
-    spare = (
-        look for look in map(Look, cycle(colours), cycle(_MARKERS)) if look not in known.values()
+    taken = {part for value in values if value in known for part in known[value]}
+    free = (
+        cycle(sorted(own, key=taken.__contains__)) for own in (NAMED_COLOURS.values(), _MARKERS)
     )
+    spare = (look for look in map(Look, *free) if look not in known.values())
     palette, found = cycle(settings.palette), {}
     for value in values:
         colour, marker = known.get(value) or next(spare)
