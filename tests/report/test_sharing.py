@@ -170,6 +170,7 @@ def test_the_search_finds_what_a_release_collected_and_a_redraw_leaves_it_out(ho
     for name in ("metrics.csv", "curves.csv"):
         file = old / "mine" / name
         file.write_text(file.read_text().replace("file:start", str(home / "start.pth")))
+    del record["grid"]  # which no release wrote
     record = json.loads(json.dumps(record).replace("file:start", str(home / "start.pth")))
     write_study_file(old / "mine", record, record["files"])
     assert {what for _, what in leaks(old)} == {*WORDS, "pixels"}
