@@ -134,6 +134,13 @@ def test_anchors_merges_and_bare_bundles_still_work(load):
     assert (settings(config, "lr"), settings(config, "epochs")) == ([1, 2, 0.0025], [2, 500])
 
 
+def test_a_colon_needs_no_space_before_a_bracket_or_a_comma(load):
+    config = load(STUDY + "vary: {seed:[1,2], kind:{a:, b:}}")
+    (study,) = expand_studies(config).values()
+    assert {run.columns["kind"] for run in study.runs} == {"a", "b"}
+    assert settings(config, "seed") == [1, 2]
+
+
 def test_shipped_files_mean_the_same_to_any_yaml_reader():
     for path in [*ROOT.glob("config/*.yaml"), *ROOT.glob("profiles/*/cluster.yaml")]:
         plain = json.dumps(yaml.load(path.read_bytes(), yaml.CSafeLoader))

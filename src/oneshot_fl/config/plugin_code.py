@@ -6,6 +6,7 @@ This digest is in the names of stored results, so `plugin_imports` covers what i
 """
 
 import ast
+from collections.abc import Collection
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,6 +24,20 @@ def reachable_from(tree: ast.Module, function: str | None, pure: tuple[str, ...]
     return reachable(tree, {str(function)}, pure)
 
 
+def module_files(root: Path, parts: list[str]) -> list[Path]:
+    """The files below `root` that run when the module of these dotted parts is imported."""
+    bases = [root.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
+    files = [file for base in bases for file in (Path(f"{base}.py"), base / "__init__.py")]
+    return [file for file in files if file.is_file()]
+
+
+def digest_and_imports(trees: Collection[ast.Module]) -> tuple[str, tuple[str, ...]]:
+    """The digest of this code, and the modules of this package that it imports."""
+    names = {name for tree in trees for name in imported_names(tree)}
+    ours = sorted(name for name in names if name.startswith(f"{PACKAGE.name}."))
+    return digest(sorted(repr(canonical(tree)) for tree in trees)), tuple(ours)
+
+
 def _local_files(name: str, importer: Path, root: Path, package: str | None) -> list[Path]:
     """The user's files that importing `name` runs."""
     parts = name.lstrip(".").split(".")
@@ -30,10 +45,7 @@ def _local_files(name: str, importer: Path, root: Path, package: str | None) -> 
         root = importer.parents[level - 1]
     elif package not in (None, parts[0]) or parts[0] == PACKAGE.name:
         return []
-    bases = [root.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
-    files = [file for base in bases for file in (Path(f"{base}.py"), base / "__init__.py")]
-    files = [file for file in files if file.is_file()]
-    if files and not level:
+    if (files := module_files(root, parts)) and not level:
         _check_is_the_one_imported(parts[0], root)
     return files
 
@@ -51,16 +63,14 @@ def _check_is_the_one_imported(name: str, root: Path) -> None:
 def reachable_code(
     file: Path, module: str, function: str | None, pure: tuple[str, ...] = ()
 ) -> tuple[str, tuple[str, ...]]:
-    """The digest, and the modules of this package that the code imports."""
     root = file.parents[module.count(".") + (file.name == "__init__.py")]
     # Beside an installed package lie all other libraries, whose versions re-run nothing.
     package = module.partition(".")[0] if root.name.endswith("-packages") else None
     whole = ast.parse(file.read_bytes(), file)
-    trees, pending, ours = {file: reachable_from(whole, function, pure)}, [file], set()
+    trees, pending = {file: reachable_from(whole, function, pure)}, [file]
     while pending:
         importer = pending.pop()
         for name in sorted(imported_names(trees[importer])):
-            ours |= {name} if name.startswith(f"{PACKAGE.name}.") else set()
             for found in _local_files(name, importer, root, package):
                 if found == file and trees[file] is not whole:  # other files may use all of it
                     trees[file] = whole
@@ -68,4 +78,4 @@ def reachable_code(
                 elif found not in trees:
                     trees[found] = ast.parse(found.read_bytes(), found)
                     pending.append(found)
-    return digest(sorted(repr(canonical(tree)) for tree in trees.values())), tuple(sorted(ours))
+    return digest_and_imports(trees.values())

@@ -14,7 +14,12 @@ from typing import Any
 
 from oneshot_fl.config.code import PACKAGE
 from oneshot_fl.config.identity import digest
-from oneshot_fl.config.plugin_code import PURE_DECORATORS, reachable_from
+from oneshot_fl.config.plugin_code import (
+    PURE_DECORATORS,
+    digest_and_imports,
+    module_files,
+    reachable_from,
+)
 from oneshot_fl.config.registry import PLUGINS, Place
 from oneshot_fl.config.syntax import canonical, imported_names, reachable
 
@@ -57,9 +62,7 @@ def _files_behind(name: str, importer: Path, package: str) -> list[Path]:
             file = [str(spec.origin)] if spec and spec.has_location else []
             found = (Path(p).absolute() for p in (spec and spec.submodule_search_locations) or file)
             roots = [path.parent for path in found if parts[0] == package or not _is_library(path)]
-    bases = [root.joinpath(*parts[:end]) for root in roots for end in range(1, len(parts) + 1)]
-    files = (file for base in bases for file in (Path(f"{base}.py"), base / "__init__.py"))
-    return [file for file in files if file.is_file()]
+    return [file for root in roots for file in module_files(root, parts)]
 
 
 def _with_imports(file: Path, tree: ast.Module, package: str) -> Trees:
@@ -93,11 +96,7 @@ def imported_trees(place: Place) -> Trees:
 
 @cache
 def imported_code(place: Place) -> tuple[str, tuple[str, ...]]:
-    """Their digest, and the modules of this package that they import."""
-    trees = imported_trees(place).values()
-    names = {name for tree in trees for name in imported_names(tree)}
-    ours = sorted(name for name in names if name.startswith(f"{PACKAGE.name}."))
-    return digest(sorted(repr(canonical(tree)) for tree in trees)), tuple(ours)
+    return digest_and_imports(imported_trees(place).values())
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:

@@ -65,7 +65,10 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Keys are always text. So are `no`, `on`, `1:30` and dates, until a setting asks for more."""
+    """Keys are always text. So are `no`, `on`, `1:30` and dates, until a setting asks for more.
+
+    A YAML 1.2 parser would refuse `{seed:[1,2]}`, and read `{a:, b:}` with colons in its keys.
+    """
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
