@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
-from oneshot_fl.data.catalog import BUILT_IN
+from oneshot_fl.data.catalog import OFFICIAL_FILES
 
 from . import writers
 from .writers import assert_same, prepared
@@ -62,6 +62,6 @@ def test_addresses_and_checksums():
         "svhn": {url: md5 for url, _, md5 in svhn},
     }
     for name, md5_by_url in expected.items():
-        files = BUILT_IN[name].md5_by_file.items()
-        ours = {host + file: md5 for host in BUILT_IN[name].mirrors for file, md5 in files}
+        files = OFFICIAL_FILES[name].md5_by_file.items()
+        ours = {host + file: md5 for host in OFFICIAL_FILES[name].mirrors for file, md5 in files}
         assert ours == md5_by_url

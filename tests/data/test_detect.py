@@ -6,11 +6,10 @@ import tarfile
 
 import pytest
 
-from oneshot_fl.data.detect import detect_format
 from oneshot_fl.errors import DamagedFileError, UserError
 
 from . import writers
-from .writers import ERROR_PAGE, assert_same, cut, pack, prepared
+from .writers import ERROR_PAGE, assert_same, cut, detect_format, pack, prepared
 
 
 @pytest.mark.parametrize("archive", ["cifar-10-python.tar.gz", "renamed.tar", "renamed.zip"])

@@ -10,7 +10,7 @@ import pytest
 from pipeline import run_all
 
 from oneshot_fl.data import download as module
-from oneshot_fl.data.catalog import BuiltIn
+from oneshot_fl.data.catalog import OfficialFiles
 from oneshot_fl.data.download import download
 from oneshot_fl.errors import UserError
 from oneshot_fl.store.results import Result
@@ -57,7 +57,7 @@ class Mirror(BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(module, "BUILT_IN", {})
+    monkeypatch.setattr(module, "OFFICIAL_FILES", {})
     with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         server.stored = writers.write_idx(tmp_path / "served")
         server.files = {file.name: file.read_bytes() for file in (tmp_path / "served").iterdir()}
@@ -71,7 +71,7 @@ def server(tmp_path, monkeypatch):
 def offer(server, *behaviours, port=None):
     mirrors = tuple(f"http://127.0.0.1:{port or server.server_port}/{way}/" for way in behaviours)
     md5s = {file: hashlib.md5(content).hexdigest() for file, content in server.files.items()}
-    module.BUILT_IN["mnist"] = BuiltIn(10, mirrors, md5s)
+    module.OFFICIAL_FILES["mnist"] = OfficialFiles("idx", mirrors, md5s)
 
 
 def test_a_later_mirror_makes_up_for_broken_ones(server, tmp_path):

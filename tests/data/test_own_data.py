@@ -16,12 +16,12 @@ from digit_files import digit_pixels, write_digits
 from PIL import Image
 
 from oneshot_fl.config.load import parse_config
-from oneshot_fl.data.detect import detect_format
-from oneshot_fl.data.manifest import read_manifest
+from oneshot_fl.data.detect import open_dataset
+from oneshot_fl.data.readers.manifest import read_label_files
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.plan import Plan
 
-from .writers import assert_same, pack, prepared
+from .writers import assert_same, detect_format, pack, prepared
 
 NAMES = ["007", "NA", 'café, "crème"']
 FOLDER = "Zoë's photos"
@@ -343,5 +343,7 @@ def test_a_label_that_is_no_word_keeps_its_spelling(tmp_path, encoding, label):
     for index in range(20):
         (tmp_path / f"{index}.png").touch()
     text = "path,label\n" + "".join(f"{index}.png,{label}\n" for index in range(20))
-    entries = read_manifest(tmp_path / "list.csv", text.encode(encoding)).entries
+    (tmp_path / "list.csv").write_bytes(text.encode(encoding))
+    with open_dataset("mine", tmp_path / "list.csv", None) as opened:
+        entries = read_label_files(*opened).entries
     assert [entry.label for entry in entries] == [label] * 20

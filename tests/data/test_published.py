@@ -16,7 +16,7 @@ from oneshot_fl.data.parts import role_within
 from oneshot_fl.data.prepare import prepare
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.sources import dataset_source
-from oneshot_fl.store.digests import content_digest
+from oneshot_fl.store.files import content_digest
 
 from .writers import assert_same, pack, save_image, write_idx
 

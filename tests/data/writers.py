@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from oneshot_fl.data.detect import open_dataset
 from oneshot_fl.data.prepare import prepare
 
 MNIST_START = [5, 0, 4, 1, 9, 2, 1, 3, 1, 4]
@@ -166,3 +167,8 @@ def write_tiny_imagenet(root, classes=3):
         "test_images": images,
         "test_labels": labels,
     }
+
+
+def detect_format(name, path, format):
+    with open_dataset(name, path, format, open_official=False) as (_, layout):
+        return layout.format

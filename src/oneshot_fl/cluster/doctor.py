@@ -54,12 +54,12 @@ def examine(config: Config, profile: Profile | None, wait_minutes: float) -> int
             f"Cannot write and lock a file in {plan.root}: {error.strerror}. "
             "Set `results_dir` to a folder on another file system."
         ) from None
-    visit = _Visit(plan, profile, folder)
+    doctor = _Doctor(plan, profile, folder)
     with lock or nullcontext():
-        visit.check_here()
+        doctor.check_here()
         if profile:
-            visit.check_cluster(profile, wait_minutes)
-    return visit.conclude()
+            doctor.check_cluster(profile, wait_minutes)
+    return doctor.conclude()
 
 
 def _command(request: Path) -> list[str]:
@@ -113,7 +113,7 @@ def _report(request: Path) -> Report:
     return Report.model_validate_json(path.read_bytes()) if path.exists() else Report()
 
 
-class _Visit:
+class _Doctor:
     def __init__(self, plan: Plan, profile: Profile | None, folder: Path) -> None:
         self.plan, self.profile, self.folder = plan, profile, folder
         self.console = Console(markup=False, highlight=False, emoji=False)
@@ -200,9 +200,9 @@ class _Visit:
         for number, (gpu, capability) in enumerate(cluster.gpus_in_use().items()):
             wanted = {"expected": {gpu: capability}, "precisions": sorted(precisions[gpu])}
             requests[gpu] = self.ask(f"gpu{number}", train_on=device, **wanted)
-        self.visit_nodes(profile, requests, wait_minutes)
+        self.check_nodes(profile, requests, wait_minutes)
 
-    def visit_nodes(
+    def check_nodes(
         self, profile: Profile, requests: dict[str | None, Path], wait_minutes: float
     ) -> None:
         numbers, refusals, queued = {}, {}, dict[str, str]()

@@ -1,9 +1,12 @@
 """Picks the dataset that a name means among those found, or says what is there instead."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from mimetypes import guess_type
 from posixpath import basename, join
 
-from oneshot_fl.data.catalog import BUILT_IN, OFFICIAL_FORMATS, check_class_count
+from oneshot_fl.config.datasets import BUILT_IN
+from oneshot_fl.data.catalog import OFFICIAL_FORMATS, check_class_count
 from oneshot_fl.data.layouts import (
     EXPECTED,
     ONE_OF_EACH,
@@ -11,13 +14,13 @@ from oneshot_fl.data.layouts import (
     class_folders,
     idx_part_names,
 )
-from oneshot_fl.data.levels import levels_setting
 from oneshot_fl.data.messages import some_of
-from oneshot_fl.data.parts import tested_part
+from oneshot_fl.data.parts import composed, tested_part
 from oneshot_fl.data.trees import (
     Folder,
     Tree,
     check_head,
+    named_as_image,
 )
 from oneshot_fl.errors import UserError
 
@@ -67,8 +70,8 @@ def _as_one_dataset(name: str, found: list[Layout]) -> str:
         [*above, *rest] for rest in (["client", "split", "class"], ["class", "split"])
     )
     return (
-        f" If they are the clients of one dataset, set {levels_setting(name, sites)}; "
-        f"if they are its classes, {levels_setting(name, classes)}."
+        f" If they are the clients of one dataset, set {_levels_setting(name, sites)}; "
+        f"if they are its classes, {_levels_setting(name, classes)}."
     )
 
 
@@ -164,3 +167,61 @@ def _describe(layouts: list[Layout]) -> str:
 def contents(tree: Tree, folder: str) -> str:
     folders, files = tree.listing(folder)
     return some_of([f"{name}/" for name in folders] + files) or "nothing"
+
+
+def _holds_images(tree: Tree, folder: str) -> bool:
+    return any(map(named_as_image, tree.listing(folder)[1]))
+
+
+def _inner_names(tree: Tree, folder: str) -> tuple[list[str], int]:
+    """The folders inside, past lone ones such as `images`, and how many of those were passed."""
+    inner = [] if _holds_images(tree, folder) else tree.listing(folder)[0]
+    if len(inner) == 1 and len((below := _inner_names(tree, join(folder, inner[0])))[0]) > 1:
+        return below[0], below[1] + 1
+    return inner, 0
+
+
+def folders_with_images(tree: Tree, folder: str) -> Iterator[str]:
+    for name in tree.listing(folder)[0]:
+        if any(map(named_as_image, tree.walk(join(folder, name)))):
+            yield name
+
+
+def _deeper_reading(tree: Tree, folder: str) -> tuple[str, list[str]] | None:
+    """If the classes may lie further down than in `folder`: what they are, and the levels."""
+    outer = list(folders_with_images(tree, folder))
+    inside = [_inner_names(tree, join(folder, one)) for one in outer]
+    counts = Counter(inner for names, _ in inside for inner in names)
+    if len(counts) < 2:
+        return None
+    skips = ["skip"] * max(passed for _, passed in inside)
+    classes = f"The classes are {some_of(sorted(counts), 5)}"
+    if len(outer) == 1:
+        meaning, levels = _deeper_reading(tree, join(folder, outer[0])) or (
+            classes,
+            [*skips, "class"],
+        )
+        return meaning, ["skip", *levels]
+    if len({inner.casefold() for inner in counts}) < counts.total():  # they share some
+        return f"{classes}, and {some_of(outer, 5)} are clients", ["client", *skips, "class"]
+    return None
+
+
+def refuse_two_readings(name: str, tree: Tree, folder: str) -> list[str]:
+    """Stop if the folders in `folder` could as well be sites as classes. Returns notes."""
+    outer = list(folders_with_images(tree, folder))
+    if deeper := _deeper_reading(tree, folder):
+        raise UserError(
+            f"{tree.path / folder} can be read in two ways.\n"
+            f"  {deeper[0]}: set {_levels_setting(name, deeper[1])}.\n"
+            f"  The classes are {some_of(outer, 5)}: set {_levels_setting(name, ['class'])}."
+        )
+    inner = sorted({name for one in outer for name in _inner_names(tree, join(folder, one))[0]})
+    return [
+        f"The folders inside its classes, such as {composed(some_of(inner, 2))}, are merged. If "
+        "they are the classes, set `levels` to [client, class] or [skip, class]."
+    ] * (len(inner) > 1)
+
+
+def _levels_setting(name: str, levels: Sequence[str]) -> str:
+    return f"`datasets.{name}.levels: [{', '.join(levels)}]`"

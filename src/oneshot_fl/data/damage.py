@@ -1,8 +1,10 @@
 """Recognising what failed downloads leave behind."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from oneshot_fl.errors import DamagedFileError
+from oneshot_fl.errors import DamagedFileError, UserError
 
 HEAD_BYTES = 512
 _PAGE_STARTS = (b"<!doctype", b"<!--", b"<html", b"<head", b"<body", b"<?xml", b"<title", b"<h1")
@@ -29,3 +31,14 @@ def cut_off(path: Path, detail: object) -> DamagedFileError:
     return DamagedFileError(
         f"{path} is cut off or damaged ({detail}). Delete it and fetch it again."
     )
+
+
+@contextmanager
+def as_damage(path: Path) -> Iterator[None]:
+    """Reports any error of a parser as damage. pickle, SciPy and NumPy each raise many types."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise cut_off(path, f"{type(error).__name__}: {error}") from error

@@ -7,9 +7,17 @@ from itertools import islice
 from pathlib import Path
 from posixpath import join
 
+from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.reading import ReadOptions
-from oneshot_fl.data.catalog import BUILT_IN
-from oneshot_fl.data.choose import FORMATS, check_layout, choose, contents, is_doubtful
+from oneshot_fl.data.choose import (
+    FORMATS,
+    check_layout,
+    choose,
+    contents,
+    folders_with_images,
+    is_doubtful,
+    refuse_two_readings,
+)
 from oneshot_fl.data.columns import has_usual_header
 from oneshot_fl.data.label_files import (
     choose_label_files,
@@ -24,7 +32,6 @@ from oneshot_fl.data.layouts import (
     layouts_in,
     official_archive,
 )
-from oneshot_fl.data.levels import folders_with_images, refuse_two_readings
 from oneshot_fl.data.parts import tested_part
 from oneshot_fl.data.tables import TABLE_SUFFIXES, is_leaf, read_text
 from oneshot_fl.data.trees import (
@@ -46,12 +53,6 @@ _SETTINGS = {
     "npz": {"pixel_range"},
     "table": set(ReadOptions.model_fields) - {"levels", "label_files", "pixel_range"},
 }
-
-
-def detect_format(name: str, path: Path, format: str | None) -> str:
-    """The format of the dataset at `path`, or a UserError that says what is there instead."""
-    with open_dataset(name, path, format, open_official=False) as (_, layout):
-        return layout.format
 
 
 def is_vectors(path: Path, format: str | None, reading: ReadOptions) -> bool:

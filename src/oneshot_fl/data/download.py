@@ -6,8 +6,8 @@ from pathlib import Path
 import pooch
 import requests
 
-from oneshot_fl.data.catalog import BUILT_IN
-from oneshot_fl.data.messages import progress
+from oneshot_fl.data.catalog import OFFICIAL_FILES
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.errors import UserError
 from oneshot_fl.store.files import file_digest
 
@@ -17,10 +17,10 @@ CHUNK_BYTES = 1 << 16
 
 def download(name: str, folder: Path) -> None:
     """Fill `folder` with the dataset's files. Those already there and valid are kept."""
-    if name not in BUILT_IN or not BUILT_IN[name].mirrors:
-        known = ", ".join(other for other, dataset in BUILT_IN.items() if dataset.mirrors)
+    if name not in OFFICIAL_FILES:
+        known = ", ".join(OFFICIAL_FILES)
         raise UserError(f"{name} cannot be downloaded; only {known} can. Set datasets.{name}.path.")
-    for file, md5 in BUILT_IN[name].md5_by_file.items():
+    for file, md5 in OFFICIAL_FILES[name].md5_by_file.items():
         try:
             _fetch_from_any_mirror(name, folder / file, md5)
         except OSError as error:
@@ -40,7 +40,7 @@ def _fetch_from_any_mirror(name: str, target: Path, md5: str) -> None:
             _fill(partial, url)
         partial.replace(output)
 
-    for url in (mirror + target.name for mirror in BUILT_IN[name].mirrors):
+    for url in (mirror + target.name for mirror in OFFICIAL_FILES[name].mirrors):
         try:
             pooch.retrieve(url, f"md5:{md5}", target.name, target.parent, downloader=fetch)
             return
@@ -75,10 +75,10 @@ def _append(partial: Path, url: str, start: int) -> bool:
         size = int(answer.headers.get("Content-Length", 0))
         with (
             partial.open("ab" if kept else "wb") as file,
-            progress(f"Downloading {url}", size or None) as advance,
+            Progress(f"Downloading {url}", size or None) as progress,
         ):
             for chunk in answer.iter_content(CHUNK_BYTES):
-                advance(file.write(chunk))
+                progress.advance(file.write(chunk))
     return bool(kept)
 
 

@@ -18,10 +18,9 @@ from oneshot_fl.data.columns import (
     label_columns,
 )
 from oneshot_fl.data.finder import Finder
-from oneshot_fl.data.manifest import split_name
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.names import name_key
-from oneshot_fl.data.parts import composed, role_within
+from oneshot_fl.data.parts import composed, role_within, split_name
 from oneshot_fl.data.tables import MAX_BYTES, TABLE_SUFFIXES, TEXT_SUFFIXES, read_text
 from oneshot_fl.data.trees import Tree
 from oneshot_fl.errors import UserError

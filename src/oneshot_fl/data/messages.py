@@ -2,8 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Self, TypeVar
@@ -82,9 +82,3 @@ def note(text: str) -> None:
 def some_of(names: Sequence[str], limit: int = 10, separator: str = ", ") -> str:
     shown = separator.join(names[:limit])
     return shown if len(names) <= limit else f"{shown}{separator}and {len(names) - limit:,} more"
-
-
-@contextmanager
-def progress(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    with Progress(what, total) as shown:
-        yield shown.advance

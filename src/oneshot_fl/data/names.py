@@ -84,16 +84,3 @@ def printable(name: str) -> str:
 
 def spelt_out(name: str) -> str:
     return printable(repr(name))
-
-
-def lookalike_warnings(kind: str, names: Iterable[str]) -> list[str]:
-    """A sentence for each group of `names` that differ only in case or invisible characters."""
-    groups = defaultdict(list)
-    for name in names:
-        groups[name_key(name)].append(name)
-    return [
-        f"The {kind} {' and '.join(map(spelt_out, group))} differ only in case or invisible "
-        "characters, and are kept apart. If they are one, spell them alike."
-        for group in groups.values()
-        if len(group) > 1
-    ]

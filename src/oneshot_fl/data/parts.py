@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
+from oneshot_fl.store.text import COMPRESSED_SUFFIXES
 
 _ROLES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -78,3 +80,11 @@ def composed(name: str) -> str:
         except UnicodeDecodeError:
             name = raw.decode("cp1252", errors="replace")
     return unicodedata.normalize("NFC", name)
+
+
+def split_name(file: str) -> str:
+    """`train` for train.csv and for train/metadata.jsonl."""
+    path = PurePosixPath(file)
+    stem = PurePosixPath(path.stem if path.suffix in COMPRESSED_SUFFIXES else path).stem
+    folder = path.parent.name
+    return folder if not role_within(stem)[0] and role_within(folder)[0] else stem

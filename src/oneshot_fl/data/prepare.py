@@ -15,7 +15,7 @@ from oneshot_fl.data.catalog import check_class_count
 from oneshot_fl.data.decode import UnreadableImagesError
 from oneshot_fl.data.depth import check_depth, depth_of_files
 from oneshot_fl.data.detect import is_vectors, open_dataset
-from oneshot_fl.data.messages import note, progress, some_of
+from oneshot_fl.data.messages import Progress, note, some_of
 from oneshot_fl.data.readers import cifar, digits, folders, idx, manifest, npz, svhn, tiny_imagenet
 from oneshot_fl.data.source import Depth, Source, Split
 from oneshot_fl.data.subset import Rows, divide
@@ -90,7 +90,7 @@ def find_copies(source: Source) -> np.ndarray:
     """
     splits = [split for split in (source.train, source.test) if split]
     digests: list[bytes | None] = []
-    with progress("Looking for copies", sum(len(split.labels) for split in splits)) as advance:
+    with Progress("Looking for copies", sum(len(split.labels) for split in splits)) as progress:
         for split in splits:
             files = {file: i for i, file in enumerate(split.stored) if isinstance(file, str)}
             found = {}
@@ -98,7 +98,7 @@ def find_copies(source: Source) -> np.ndarray:
                 with suppress(UnreadableImagesError):  # it is named later, if it is used
                     pixels = split.load(np.array([files[file]]), _COMPARED_SIZE)
                     found[file] = sha1(pixels.tobytes()).digest()
-                advance(1)
+                progress.advance()
             digests += (
                 found.get(one) if files else sha1(one.tobytes()).digest() for one in split.stored
             )

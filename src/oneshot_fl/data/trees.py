@@ -26,6 +26,9 @@ _ARCHIVE_ERRORS = (
     zlib.error,
 )
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+# Any other file has to decode, so that photos in an unknown format are not lost unnoticed.
+_SIDECARS: tuple[str, ...] = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml")
+_SIDECARS += (".yml", ".xmp", ".log", ".parquet")
 _COMPRESSED_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 
 
@@ -157,6 +160,14 @@ class _Tar(_Archive):
 
 def named_as_image(file: str) -> bool:
     return file.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_sidecar(file: str) -> bool:
+    return file.lower().endswith(_SIDECARS)
+
+
+def without_sidecars(files: list[str]) -> list[str]:
+    return [file for file in files if not is_sidecar(file)]
 
 
 def top_folder(tree: Tree) -> str:

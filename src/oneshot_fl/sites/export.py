@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor
 
-from oneshot_fl.data.messages import progress
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.encoder_graph import prepend_encoder, trial_rows
@@ -43,7 +43,7 @@ def export(
     if loaded.noun == "text" or not loaded.graph:
         kind = "needs a tokenizer" if loaded.noun == "text" else "mixes its clients in NumPy"
         raise UserError(f"{model} {kind}, which cannot be exported. Run it with `predict`.")
-    with progress("Exporting", None):
+    with Progress("Exporting"):
         if loaded.vectors:
             given, inputs = trial_rows(loaded.form)
             proto = _traced(loaded, inputs[:2], model)

@@ -15,14 +15,13 @@ from oneshot_fl.config.reading import PixelRange
 from oneshot_fl.data.decode import UnreadableImagesError, file_split
 from oneshot_fl.data.depth import check_depth, depth_of_files
 from oneshot_fl.data.direct import NAME, open_directly, speaking_of_flags
-from oneshot_fl.data.entries import without_sidecars
 from oneshot_fl.data.messages import note, some_of
 from oneshot_fl.data.parts import composed, role_of
 from oneshot_fl.data.pixels import fits_8_bits
 from oneshot_fl.data.prepare import refuse_problems
 from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.summary import dark_warnings
-from oneshot_fl.data.trees import Folder
+from oneshot_fl.data.trees import Folder, without_sidecars
 from oneshot_fl.errors import UserError
 from oneshot_fl.sites.classifier import Classifier
 from oneshot_fl.sites.options import Options

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from oneshot_fl.config.heads import HeadSettings
-from oneshot_fl.data.messages import progress, some_of
+from oneshot_fl.data.messages import Progress, some_of
 from oneshot_fl.data.names import printable
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.heads.calibration import (
@@ -77,10 +77,10 @@ def fit_head(
         if reason := why_not(usable, candidates):
             notes.append(f"Confidence is not calibrated, since {reason}.")
             return shrinkage or settings.shrinkage, None
-        with progress("Calibrating", 1000) as advance:
+        with Progress("Calibrating", 1000) as progress:
             fitting = fit, total, deviation, settings, candidates
             centred = method.has_logits
-            return calibrate(*fitting, centred, lambda share: advance(round(1000 * share)))
+            return calibrate(*fitting, centred, lambda share: progress.advance(round(1000 * share)))
 
     if not (shrinkage and temperature):
         shrinkage, found = chosen([shrinkage] if shrinkage else CANDIDATES)

@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from oneshot_fl.config.reading import ReadOptions
-from oneshot_fl.data.entries import without_sidecars
 from oneshot_fl.data.finder import role_by_folder
 from oneshot_fl.data.label_files import discover
-from oneshot_fl.data.levels import list_by_levels
-from oneshot_fl.data.manifest import split_name
+from oneshot_fl.data.listing import list_by_levels
 from oneshot_fl.data.messages import note, some_of
 from oneshot_fl.data.names import matched_names, spelt_out
-from oneshot_fl.data.parts import composed, role_within
+from oneshot_fl.data.parts import composed, role_within, split_name
 from oneshot_fl.data.source import Source
-from oneshot_fl.data.trees import Tree, top_folder
+from oneshot_fl.data.trees import Tree, top_folder, without_sidecars
 from oneshot_fl.errors import UserError
 
 FEW_SAMPLES = 5

@@ -7,7 +7,7 @@ import torch
 
 from oneshot_fl.config.settings import TrainingSettings
 from oneshot_fl.data.images import Images
-from oneshot_fl.data.messages import progress
+from oneshot_fl.data.messages import Progress
 from oneshot_fl.data.seeds import Stream, generator
 from oneshot_fl.data.units import FEWEST_GROUPS
 from oneshot_fl.methods.heads.recipe import Recipe
@@ -46,14 +46,14 @@ def train_site_model(
             Trainer(model, settings, device),
             Images(pixels[rows], labels[rows], SITE_NORMALIZE, device),
         )
-        with progress(title, settings.epochs) as advance:
+        with Progress(title, settings.epochs) as progress:
             for epoch in range(settings.epochs):
                 lr = scheduled(settings.lr, settings.schedule, epoch, settings.epochs)
                 loss = trainer.train_epoch(
                     images, lr, generator(recipe.seed, Stream.BATCHES, epoch)
                 )
                 check_finite(float(loss), f"the loss in epoch {epoch + 1}", "--lr")
-                advance(1)
+                progress.advance()
         trainer.accuracy(images.part(slice(16)), "--lr")  # refuses a last step that diverged
         return model
 

@@ -17,8 +17,7 @@ from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.errors import UserError
 from oneshot_fl.stages.method import METHODS, Method
 from oneshot_fl.stages.stage import Load, Stage
-from oneshot_fl.store.digests import content_digest
-from oneshot_fl.store.files import write_text
+from oneshot_fl.store.files import content_digest, write_text
 from oneshot_fl.store.job_folder import MARKER, JobFolder
 from oneshot_fl.store.results import Result, save_result
 

@@ -21,21 +21,19 @@ from oneshot_fl.config.weights import weights_file, weights_kind
 from oneshot_fl.data.catalog import check_class_count
 from oneshot_fl.data.depth import check_depth, depth_of_files
 from oneshot_fl.data.detect import is_vectors, open_dataset
-from oneshot_fl.data.entries import Listing, without_sidecars
 from oneshot_fl.data.layouts import Layout
-from oneshot_fl.data.levels import list_by_levels
-from oneshot_fl.data.manifest import read_label_files
+from oneshot_fl.data.listing import Listing, list_by_levels
 from oneshot_fl.data.parts import composed, tested_part
 from oneshot_fl.data.pixels import FULL_RANGE
 from oneshot_fl.data.readers import npz, text, vectors
 from oneshot_fl.data.readers.folders import merged_classes
+from oneshot_fl.data.readers.manifest import read_label_files
 from oneshot_fl.data.samples import Samples
 from oneshot_fl.data.source import Depth
 from oneshot_fl.data.subset import TEST_SHARE
-from oneshot_fl.data.trees import Folder, Tree
+from oneshot_fl.data.trees import Folder, Tree, without_sidecars
 from oneshot_fl.errors import UserError
-from oneshot_fl.store.digests import content_digest
-from oneshot_fl.store.files import remember
+from oneshot_fl.store.files import content_digest, remember
 
 _Described = tuple[dict[str, Any], Depth]
 _OF_EACH_ROW = ("labels", "train", "test")

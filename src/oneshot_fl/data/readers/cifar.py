@@ -1,15 +1,17 @@
 """CIFAR-10 and CIFAR-100, in the python and the binary version."""
 
+import io
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from oneshot_fl.data.damage import cut_off
+from oneshot_fl.data.damage import as_damage
 from oneshot_fl.data.decode import array_split
 from oneshot_fl.data.layouts import Layout
-from oneshot_fl.data.readers.cifar_pickle import ForbiddenObjectError, as_text, load_batch
 from oneshot_fl.data.source import Source, Split
 from oneshot_fl.data.trees import Tree
 from oneshot_fl.errors import UserError
@@ -44,12 +46,12 @@ def read(tree: Tree, layout: Layout) -> Source:
 def _class_names(content: bytes, binary: bool, fine: bool) -> list[str]:
     if binary:
         return content.decode().split()
-    names = load_batch(content)["fine_label_names" if fine else "label_names"]
-    return [as_text(name) for name in names]
+    names = _load_batch(content)["fine_label_names" if fine else "label_names"]
+    return [_as_text(name) for name in names]
 
 
 def _python_batch(content: bytes, fine: bool) -> tuple[np.ndarray, np.ndarray]:
-    stored = load_batch(content)
+    stored = _load_batch(content)
     return stored["data"], np.asarray(stored["fine_labels" if fine else "labels"])
 
 
@@ -63,14 +65,75 @@ def _binary_batch(content: bytes, fine: bool) -> tuple[np.ndarray, np.ndarray]:
 
 @contextmanager
 def _naming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ForbiddenObjectError as error:
-        raise UserError(
-            f"{path} asks for {error}, which CIFAR's files never do. A pickle can run code, "
-            "so this one was not loaded. Use the official files."
-        ) from error
-    except MemoryError:
-        raise
-    except Exception as error:  # pickle raises many types on damaged files
-        raise cut_off(path, f"{type(error).__name__}: {error}") from error
+    with as_damage(path):
+        try:
+            yield
+        except _ForbiddenObjectError as error:
+            raise UserError(
+                f"{path} asks for {error}, which CIFAR's files never do. A pickle can run code, "
+                "so this one was not loaded. Use the official files."
+            ) from error
+
+
+class _ForbiddenObjectError(pickle.UnpicklingError):
+    """The pickle names something other than an array of bytes."""
+
+
+class _ByteType:
+    """Stands in for `numpy.dtype`, whose object type would let a file forge pointers."""
+
+    def __init__(self, code: object, *_: object) -> None:
+        if code not in ("u1", b"u1"):
+            raise _ForbiddenObjectError(f"an array of type {code!r}")
+
+    def __setstate__(self, state: object) -> None:
+        """Single bytes have no byte order to restore."""
+
+
+class _ByteArray:
+    """Stands in for `numpy.ndarray` and the function that rebuilds it."""
+
+    array: np.ndarray
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, dtype, is_fortran, content = state
+        self.array = _from_buffer(content, dtype, shape, "F" if is_fortran else "C")
+
+
+def _from_buffer(content: bytes, _: object, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    return np.frombuffer(content, np.uint8).reshape(shape, order=order)
+
+
+# The official files are from Python 2. The other names appear in copies saved by Python 3.
+_ALLOWED = {
+    ("numpy", "dtype"): _ByteType,
+    ("numpy", "ndarray"): _ByteArray,
+    ("numpy.core.multiarray", "_reconstruct"): _ByteArray,
+    ("numpy._core.multiarray", "_reconstruct"): _ByteArray,
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
+    ("numpy._core.numeric", "_frombuffer"): _from_buffer,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),
+}
+
+
+class _AllowListUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED:
+            raise _ForbiddenObjectError(f"{module}.{name}")
+        return _ALLOWED[module, name]
+
+
+def _load_batch(content: bytes) -> dict[str, Any]:
+    """Loads a pickle without running anything that it names."""
+    stored = _AllowListUnpickler(io.BytesIO(content), encoding="bytes").load()
+    return {
+        _as_text(key): value.array if isinstance(value, _ByteArray) else value
+        for key, value in stored.items()
+    }
+
+
+def _as_text(text: str | bytes) -> str:
+    return text.decode() if isinstance(text, bytes) else text

@@ -8,14 +8,13 @@ from posixpath import join
 
 from oneshot_fl.config.reading import PixelRange
 from oneshot_fl.data.decode import file_split
-from oneshot_fl.data.entries import Listing, is_sidecar, without_sidecars
 from oneshot_fl.data.layouts import Layout
-from oneshot_fl.data.levels import list_by_levels
+from oneshot_fl.data.listing import Listing, list_by_levels
 from oneshot_fl.data.messages import note, some_of
 from oneshot_fl.data.names import matched_names, merge_notes, merged_names
 from oneshot_fl.data.parts import composed, tested_part
 from oneshot_fl.data.source import Source, Split
-from oneshot_fl.data.trees import Tree
+from oneshot_fl.data.trees import Tree, is_sidecar, without_sidecars
 
 
 def read(tree: Tree, layout: Layout) -> Source:

@@ -3,7 +3,8 @@
 import math
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from oneshot_fl.config.reading import PixelRange, ReadOptions
-from oneshot_fl.data.damage import cut_off
+from oneshot_fl.data.damage import as_damage
 from oneshot_fl.data.decode import array_split
 from oneshot_fl.data.depth import depth_of_values
 from oneshot_fl.data.layouts import Layout
@@ -80,14 +81,18 @@ def read(tree: Tree, layout: Layout) -> Source:
     )
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[str, str]]]:
+    """The archive, and the member that holds each array."""
+    with as_damage(path), zipfile.ZipFile(path) as archive:
+        yield archive, {name.removesuffix(".npy"): name for name in archive.namelist()}
+
+
 def holds_vectors(path: Path) -> bool:
-    """From the headers alone."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            return _is_flat(_header(archive, members[_first_images(members)])[0])
-    except Exception:  # whoever reads it says what is wrong
-        return False
+    """From the headers alone. If they are damaged, whoever reads the file says so."""
+    with suppress(UserError), _opened(path) as (archive, members):
+        return _is_flat(_header(archive, members[_first_images(members)])[0])
+    return False
 
 
 def _is_flat(shape: tuple[int, ...]) -> bool:
@@ -208,25 +213,21 @@ def describe(path: Path, reading: ReadOptions) -> tuple[int, list[str]]:
 
 def image_side(path: Path) -> int | None:
     """That of its images if all are one square, from the headers alone."""
-    with zipfile.ZipFile(path) as archive:
-        named = {name: _meaning(name.removesuffix(".npy")) for name in archive.namelist()}
-        shapes = [_header(archive, n)[0] for n, what in named.items() if what and "images" in what]
+    with _opened(path) as (archive, members):
+        images = [name for key, name in members.items() if "images" in (_meaning(key) or ())]
+        shapes = [_header(archive, name)[0] for name in images]
     sides = {side for shape in shapes for side in shape[1:] if side > 4}
     return sides.pop() if len(sides) == 1 else None
 
 
 def depth(path: Path) -> Depth:
     """That of its first images, if they have 16 bits."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            if key := _first_images(members):
-                with archive.open(members[key]) as stream:
-                    dtype = _read_header(stream)[1]
-                    if dtype.kind == "u" and dtype.itemsize == 2:
-                        return depth_of_values(np.frombuffer(stream.read(_SAMPLE_BYTES), dtype))
-    except Exception as error:  # zipfile, zlib and NumPy each have their own
-        raise cut_off(path, error) from error
+    with _opened(path) as (archive, members):
+        if key := _first_images(members):
+            with archive.open(members[key]) as stream:
+                dtype = _read_header(stream)[1]
+                if dtype.kind == "u" and dtype.itemsize == 2:
+                    return depth_of_values(np.frombuffer(stream.read(_SAMPLE_BYTES), dtype))
     return Depth()
 
 
@@ -260,22 +261,16 @@ def _load(
 ) -> tuple[dict[str, dict[str, np.ndarray]], list[str]]:
     """The arrays by role and content, and the names of the others."""
     parts: dict[str, dict[str, np.ndarray]] = {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            meanings = _meanings(members)
-            if len(set(meanings.values())) < len(meanings):
-                raise UserError(f"{path} has two names for one array: {some_of([*meanings])}.")
-            _check_headers(path, archive, [members[key] for key in meanings])
-            for key, (role, content) in meanings.items():
-                part = parts.setdefault(role, {})
-                if content in wanted:
-                    with archive.open(members[key]) as stream:
-                        part[content] = npy.read_array(stream, allow_pickle=False)
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # zipfile, zlib and NumPy each have their own
-        raise cut_off(path, error) from error
+    with _opened(path) as (archive, members):
+        meanings = _meanings(members)
+        if len(set(meanings.values())) < len(meanings):
+            raise UserError(f"{path} has two names for one array: {some_of([*meanings])}.")
+        _check_headers(path, archive, [members[key] for key in meanings])
+        for key, (role, content) in meanings.items():
+            part = parts.setdefault(role, {})
+            if content in wanted:
+                with archive.open(members[key]) as stream:
+                    part[content] = npy.read_array(stream, allow_pickle=False)
     roles = {"train", *parts} if needs_training or not parts else parts
     needed = {(role, content) for role in roles for content in required}
     if needed - set(meanings.values()):

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 
-from oneshot_fl.data.damage import cut_off
+from oneshot_fl.data.damage import as_damage
 from oneshot_fl.data.decode import array_split
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.source import Source, Split
@@ -21,13 +21,9 @@ def _read_split(tree: Tree, file: str) -> Split:
     from scipy.io import loadmat  # slow to import, and no other format needs it
 
     content = tree.read_download(file)
-    try:
+    with as_damage(tree.path / file):
         stored = loadmat(io.BytesIO(content))
         pixels, labels = stored["X"], stored["y"].ravel()
-    except MemoryError:
-        raise
-    except Exception as error:  # SciPy raises many types on damaged files
-        raise cut_off(tree.path / file, f"{type(error).__name__}: {error}") from error
     if (
         pixels.dtype != np.uint8
         or pixels.shape[2:] != (3, len(labels))

@@ -10,7 +10,7 @@ import numpy as np
 
 from oneshot_fl.config.reading import Columns, ReadOptions
 from oneshot_fl.data.columns import patient_column, patient_note
-from oneshot_fl.data.messages import progress, some_of
+from oneshot_fl.data.messages import Progress, some_of
 from oneshot_fl.data.names import (
     matched_names,
     merge_notes,
@@ -244,7 +244,7 @@ def _features(
     mark = sheet.decimal_mark(name for name in names if name in numeric and not widths.get(name))
     columns, ids, notes = _Features(), [], []
     exact = bool(sheet.reading.exact_labels)
-    with progress(f"Reading {sheet.path.name}", len(names)) as advance:
+    with Progress(f"Reading {sheet.path.name}", len(names)) as progress:
         for name in names:
             if widths.get(name):
                 columns.vector_widths[name] = widths[name]
@@ -267,7 +267,7 @@ def _features(
                     columns.add(name, _respelt(values, merged))
                     notes += merge_notes(f"categories of {name!r}", merged)
             sheet.release(name)
-            advance(1)
+            progress.advance()
     return columns, notes + [
         f"These columns look like ids or free text, and are not used: {some_of(ids, 30)}. To use "
         "one, list it under `numeric` or `categorical`, or name it as `text`."

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from posixpath import basename, join
 
-from oneshot_fl.data.entries import without_sidecars
 from oneshot_fl.data.layouts import Layout
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.readers.folders import images_by_class, labelled_source
 from oneshot_fl.data.source import Source
-from oneshot_fl.data.trees import Tree
+from oneshot_fl.data.trees import Tree, without_sidecars
 
 _ANNOTATIONS = "val_annotations.txt"
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from oneshot_fl.config.datasets import BUILT_IN
 from oneshot_fl.config.reading import ReadOptions
-from oneshot_fl.data.catalog import BUILT_IN, check_class_count
+from oneshot_fl.data.catalog import check_class_count
 from oneshot_fl.data.encoding import Categorical, Encoding, fitted
 from oneshot_fl.data.messages import some_of
 from oneshot_fl.data.readers import npz, table
