@@ -2,8 +2,8 @@
 
 import ast
 
-_REGISTERING = ("register_method", "register_model", "register_partition", "register_stage")
-_REGISTERING += ("register_figure",)
+_KINDS = ("method", "model", "partition", "stage", "figure")
+_REGISTERING = tuple(f"register_{kind}" for kind in _KINDS)
 # The arguments of a registration that compute a result. The others only plan or present one.
 _COMPUTING = {"settings", "loss", "loss_settings", "upload", "upload_settings", "client_weights"}
 

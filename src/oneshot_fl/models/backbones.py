@@ -83,9 +83,9 @@ class Backbone:
         """For uint8 images of any size, or `tokens`. `whole0` is the last depth, and `whole1` the
         one before."""
         if side := self.description.image_size:
-            images = map(Image.fromarray, pixels)
+            images = (Image.fromarray(one) for one in pixels)
             pixels = np.stack(
-                [one.resize((side, side), Image.Resampling.BICUBIC) for one in images]
+                [np.asarray(one.resize((side, side), Image.Resampling.BICUBIC)) for one in images]
             )
         batch = torch.from_numpy(pixels).to(self.device)
         pooled = self.pooled(batch.flip(2) if mirrored else batch)

@@ -49,7 +49,7 @@ PAPERS = [
     Paper("The pre-training report", design.CITATION, design.DESIGN, claims.claims),
     Paper("FuseFL", fusefl.CITATION, fusefl.DESIGN, fusefl_claims.claims),
 ]
-_TABLES = {**tables.TABLES, **fusefl_tables.TABLES}
+_TABLES: dict[str, Any] = {**tables.TABLES, **fusefl_tables.TABLES}
 _MARKS = {"pretraining_fig1": mark_gaps}
 CHOICES = "report.json"
 _VIEWS = ("accuracy", "confusion", "partition", "synthesis", "summary", "comparison", "classes")

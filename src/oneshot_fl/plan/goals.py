@@ -74,13 +74,11 @@ def figure_goals(plan: Plan) -> list[Goal]:
         goals.append(Goal("figure", target, rows, obstacle=obstacle))
     in_papers = {name for names in PAPER_TARGETS.values() for name in names}
     for name, declared in plan.config.targets.items():
-        if study := plan.studies.get(declared.study):
+        if declared.study in plan.studies:
             from oneshot_fl.report.declarations import runs_needed  # it loads pandas
 
-            rows = [
-                study.rows[run]
-                for run in runs_needed(name, declared, as_planned(plan, declared.study))
-            ]
+            needed = runs_needed(name, declared, as_planned(plan, declared.study))
+            rows = [plan.studies[declared.study].rows[run] for run in needed]
             goals.append(Goal("figure", name, rows, obstacle=missing_from(rows)))
     return goals + [
         Goal("figure", f"{name}/accuracy", study.rows, obstacle=missing_from(study.rows))

@@ -85,7 +85,8 @@ def _dots(ax: Axes, panel: Panel) -> None:
     step = 0.8 / count if is_bar else min(0.04, 0.2 / count) if joined else min(0.18, 0.7 / count)
     own = style.looks(target.x[0], [key[0] for key in places]) if target.x == ["method"] else {}
     for key, cells in series.items():
-        shift, line = step * (dodged.index(key) - (count - 1) / 2) if key in dodged else 0, {}
+        shift = step * (dodged.index(key) - (count - 1) / 2) if key in dodged else 0
+        line: dict[float, float] = {}
         for x, cell in zip(keys_in(cells, target.x), cells.to_dict("records"), strict=True):
             look = own[x[0]] if own and not target.hue else panel.looks[key]
             if is_bar:

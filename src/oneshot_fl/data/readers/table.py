@@ -277,7 +277,7 @@ def _features(
 def _is_label(values: np.ndarray, labels: np.ndarray) -> bool:
     """Whether it has one value for each class, as `label_text` has beside `label`."""
     return len(labels) >= _FEWEST_FOR_IDS and all(
-        np.array_equal(*(first_equal(own[:rows].tolist()) for own in (values, labels)))
+        np.array_equal(first_equal(values[:rows].tolist()), first_equal(labels[:rows].tolist()))
         for rows in (100, None)  # the first few settle it for nearly any column
     )
 
