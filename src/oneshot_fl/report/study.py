@@ -1,10 +1,9 @@
 """A collected study, read back: its runs, their curves, and means over seeds."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from oneshot_fl.report.csvfile import (
     IDENTITY,
     MEASURES,
     OUTCOMES,
-    SEED_COUNTS,
     levels,
     read_csv,
 )
@@ -137,17 +135,6 @@ def summarize(runs: pd.DataFrame, by: Sequence[str], value: str = "accuracy") ->
     cells = runs.assign(**flags).groupby(list(by), sort=False)
     summary = cells[value].agg(mean="mean", std="std", seeds="count", planned="size")
     return summary.assign(**{name: cells[name].sum() for name in flags}).reset_index()
-
-
-def summarize_grid(
-    runs: pd.DataFrame, grid: Mapping[str, Sequence[str]], value: str = "accuracy"
-) -> pd.DataFrame:
-    """Like `summarize`, with a row for every cell of `grid` and for every further value run."""
-    axes = {key: levels([*values, *runs[key]]) for key, values in grid.items()}
-    cells = pd.DataFrame(product(*axes.values()), columns=list(axes), dtype=object)
-    found = summarize(runs, list(axes), value).astype(dict.fromkeys(axes, object))
-    merged = cells.merge(found, how="left", on=list(axes)).fillna(dict.fromkeys(SEED_COUNTS, 0))
-    return merged.astype({"mean": float, "std": float} | dict.fromkeys(SEED_COUNTS, int))
 
 
 def where(frame: pd.DataFrame, **values: str) -> pd.DataFrame:
