@@ -98,7 +98,9 @@ _VALUES = {
     | {"tiny_imagenet": "Tiny-ImageNet"},
     "checkpoint": {"final": "Final", "best_local": "Best local", "learned": "Learned"},
     "regularizer": {"base": "Base", "freeze": "Freezing", "layer_lr_decay": "Layer-wise LR decay"}
-    | {"layer_weight_decay": "Layer-wise weight decay"},
+    | {"layer_weight_decay": "Layer-wise weight decay", "frozen_batch": "Frozen BatchNorm"}
+    | {"rescale": "Rescaled", "present_softmax": "Present softmax"}
+    | {"balanced_softmax": "Balanced softmax"},
     "epsilon": {"unset": "No noise"},
     "calibrate": {"false": "Not calibrated", "true": "Calibrated"},
 }

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from oneshot_fl.report import marks, style
-from oneshot_fl.report.appearance import CURVES, axis_label, capitalized, key_label
+from oneshot_fl.report.appearance import CURVES, axis_label, capitalized, current, key_label
 from oneshot_fl.report.csvfile import FOOTPRINT
 from oneshot_fl.report.fitting import filled
 from oneshot_fl.report.table import measure_text, unit_of
@@ -127,6 +129,7 @@ def _scatter(ax: Axes, panel: Panel) -> None:
         ax.set_xlim(-0.05 * most, 1.1 * most)
     if cost in FOOTPRINT or unit_of(cost):
         ax.xaxis.set(major_formatter=EngFormatter(unit_of(cost)), minor_formatter=NullFormatter())
+    ax.locator_params(axis="x", **{"nbins" if ax.get_xscale() == "linear" else "numticks": 4})
     ax.set_xlabel(_title([cost]))
     ax.grid(axis="x")
 
@@ -154,7 +157,10 @@ def _heatmap(ax: Axes, panel: Panel) -> None:
     ]
     means = np.full((len(down), len(across)), np.nan)
     means[tuple(np.array(spots).T)] = cells["mean"]
-    image = ax.imshow(means, style.colour_map(), aspect="auto", interpolation="none")
+    colours = colormaps[style.colour_map()]
+    if "colour_map" not in current().settings.chosen():  # ours ends in black, which hides steps
+        colours = ListedColormap(colours(np.linspace(0, 0.7, 256)))
+    image = ax.imshow(means, colours, aspect="auto", interpolation="none")
     if every.notna().any():
         image.set_clim(every.min(), every.max())
     for (row, column), cell in zip(spots, cells.to_dict("records"), strict=True):
