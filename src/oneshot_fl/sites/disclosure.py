@@ -75,7 +75,7 @@ def spent(new: Receipt, sharing: Sequence[tuple[Receipt, list[bool]]], noun: str
     earlier, held = [old for old, _ in sharing], np.array([own for _, own in sharing])
     names = some_of(sorted({printable(old.file) for old in earlier}))
     shared = held.any(axis=0).sum()
-    yield f"{shared:,} of its {noun}s are also in: {names}. A model should take only one such file."
+    yield f"{shared:,} of its {noun}s are also in: {names}. Unless by chance, send only one file."
     if not (new.epsilon and new.delta):
         return
     if any(old.origin != new.origin for old in earlier):
