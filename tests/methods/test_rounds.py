@@ -13,6 +13,8 @@ from oneshot_fl.models.build import build_model
 from oneshot_fl.models.live_taps import full_weights
 from oneshot_fl.store.resume import Resume
 
+pytestmark = pytest.mark.slow
+
 SIZES = (4, 6)
 
 
