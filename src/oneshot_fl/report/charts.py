@@ -129,7 +129,7 @@ def _scatter(ax: Axes, panel: Panel) -> None:
         ax.set_xlim(-0.05 * most, 1.1 * most)
     if cost in FOOTPRINT or unit_of(cost):
         ax.xaxis.set(major_formatter=EngFormatter(unit_of(cost)), minor_formatter=NullFormatter())
-    ax.locator_params(axis="x", **{"nbins" if ax.get_xscale() == "linear" else "numticks": 4})
+    ax.locator_params("x", None, **{"nbins" if ax.get_xscale() == "linear" else "numticks": 4})
     ax.set_xlabel(_title([cost]))
     ax.grid(axis="x")
 
