@@ -12,6 +12,7 @@ from oneshot_fl.errors import UserError
 from oneshot_fl.plan.speeds import Speeds
 from oneshot_fl.stages.cost import BASIS, estimate
 from oneshot_fl.stages.job import Job
+from oneshot_fl.stages.rescoring import rescore
 from oneshot_fl.store.job_folder import RESULT
 from oneshot_fl.store.results import Result
 
@@ -90,6 +91,8 @@ class Reasons:
             return "its result was deleted"
         if any(other.result.exists() for other in folder.other_versions()):
             return "the code changed (`keep_old_results: true` keeps the old results)"
+        if job.stage is rescore:
+            return "trained with another test_size, and only scored again"
         differences = [
             [(key, old.get(key), new) for key, new in job.settings.items() if old.get(key) != new]
             for old in self._stored_like(folder.path.parent)
