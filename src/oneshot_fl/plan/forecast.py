@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from oneshot_fl.config.identity import first_defaults
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.speeds import Speeds
 from oneshot_fl.stages.cost import BASIS, estimate
@@ -110,4 +111,5 @@ def _stored_like(named: Path) -> list[dict[str, Any]]:
     slug = named.name.rpartition("-")[0]
     similar = named.parent.glob(f"{slug}-{'?' * 12}") if slug else ()
     results = (next(folder.glob(f"*/{RESULT}"), None) for folder in similar)
-    return [facts["settings"] for path in results if path and (facts := _provenance(path))]
+    stored = (facts["settings"] for path in results if path and (facts := _provenance(path)))
+    return [first_defaults() | settings for settings in stored]  # for those added since
