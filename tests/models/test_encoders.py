@@ -116,6 +116,18 @@ def test_models_that_cannot_serve_are_refused(tmp_path):
         client(images)
 
 
+def test_a_config_does_not_choose_the_code_of_attention(tmp_path):
+    write_transformer(folder := tmp_path / "vit")
+    expected, choice = client(folder)(IMAGES), {"attn_implementation": "its_own"}
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | choice))
+    assert torch.equal(client(folder)(IMAGES), expected)
+    weights, info = hub_backbones.fetch(str(folder))
+    info["transformers"]["architecture"] |= choice  # as in a site's file
+    tensors = {name: torch.from_numpy(value) for name, value in weights.items()}
+    assert hub_backbones.check_runs(hub_backbones.build(hub_backbones.describe(info, 0), tensors))
+
+
 def test_the_fetched_revision_is_recorded(tmp_path, monkeypatch):
     write_transformer(snapshot := tmp_path / "0123abcd")
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(snapshot))

@@ -72,7 +72,7 @@ def test_clients_send_what_they_store_and_models_label_as_they_were_scored(files
 
 def test_lora_updates_merge_as_products(files):
     methods = ["fedavg_oneshot", "task_arithmetic"]
-    plan = run_plan(planned(files, methods, finetune="lora", lr=0.05))
+    plan = run_plan(planned(files, methods, finetune="lora", lr=0.05, clients=3))
     job = plan.studies["mine"].rows[0].job
     clients = [final(client.result) for client in maker(job, "clients")]
     layer = next(name for name in clients[0] if ".lora_A" in name).partition(".lora_A")[0]
@@ -82,7 +82,7 @@ def test_lora_updates_merge_as_products(files):
     for result in results(plan):
         merged = final(result.path)
         np.testing.assert_allclose(merged[f"{layer}.weight"], start + (b @ a).mean(0), atol=1e-6)
-        assert not any("embeddings" in name for name in merged)
+        assert {name for name in merged if "attention" not in name} == {"fc.weight", "fc.bias"}
 
 
 def test_the_other_families_take_such_clients(files):
@@ -146,6 +146,8 @@ def test_the_new_classifier_has_its_own_rate(files, settings, rates):
     ("method", "settings", "message"),
     [
         ("fedavg", {"finetune": "lora"}, "average LoRA's factors"),
+        ("average", {"finetune": "lora", "soup_members": 2, "optimizer": "sgd"}, "LoRA's factors"),
+        ("average", {"soup_members": 2}, "Use `optimizer: sgd`"),
         ("dense", {}, "needs BatchNorm layers that learn"),
         ("fusefl", {}, "looks inside a ResNet"),
         ("ties", {"same_init": False}, "changes to one start"),

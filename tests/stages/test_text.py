@@ -1,6 +1,7 @@
 """Studies on text, with a tiny encoder."""
 
 import csv
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +16,13 @@ from oneshot_fl.config.load import parse_config
 from oneshot_fl.data.texts import Texts
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods import METHODS
+from oneshot_fl.methods.merging.layers import is_matrix
+from oneshot_fl.methods.merging.statistics import measure
 from oneshot_fl.plan.plan import Plan
+from oneshot_fl.sites.workflow_models import dataset_behind
+from oneshot_fl.stages.federation import open_federation
 from oneshot_fl.store.results import Result
+from oneshot_fl.store.resume import Resume
 
 SECRET = "zanzibar"
 WORDS = [SECRET, *"abcdefghijkl"]
@@ -111,6 +117,30 @@ def test_head_first_averages_the_products_of_lora_and_uploads_only_its_factors(f
     assert list(labels) == [f"class {each}" for each in own["predictions"][0]]
     factors = 2 * 2 * 4 * (16 + 16) * 4  # clients, layers, maps, values and bytes
     assert own.info["upload_bytes"] == head.info["upload_bytes"] + factors
+
+
+@pytest.mark.parametrize("backward_passes", [0, 3])
+def test_the_statistics_of_a_merge_are_those_of_each_text_alone(files, backward_passes):
+    plan = run_plan(planned(files, ["average"]), skipped_rules=["train_client"])
+    federation = open_federation(next(job for job in plan.jobs() if job.rule == "train_client"))
+    model, texts = federation.starting_model(None).eval(), federation.training_set(0)
+    texts = texts.part(slice(6))
+
+    def measured(samples):
+        client = SimpleNamespace(model=model, samples=samples, seed_torch=lambda _: None)
+        return measure(client, Resume(), is_matrix, backward_passes)
+
+    alone = [measured(texts.part(slice(row, row + 1))) for row in range(len(texts))]
+    for key, value in measured(texts).items():
+        expected = torch.stack([each[key] for each in alone]).mean(0)
+        assert (value - expected).norm() <= 1e-3 * expected.norm() + 1e-12, key
+
+
+def test_a_model_reads_new_texts_up_to_its_own_limit(files):
+    """Neither limit cuts a text, so both datasets have the same tokens."""
+    plan = run_plan(planned(files, ["central"], {"max_tokens": [20, 30]}, epochs=1))
+    for limit, result in zip((20, 30), results(plan), strict=True):
+        assert dataset_behind(result.path).info["max_tokens"] == limit
 
 
 def maker_of_tokens(job):

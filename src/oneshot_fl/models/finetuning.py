@@ -74,8 +74,8 @@ def merged(model: Network) -> Network:
             layer.merge()
             layer.base_layer.weight.requires_grad_(True)
             model.set_submodule(name, layer.base_layer)
-    model.fixed = frozenset()
-    model.untrained = frozenset(k for k, v in model.named_parameters() if not v.requires_grad)
+    model.fix()
+    model.untrained, model.fixed = model.fixed, frozenset()
     return model
 
 

@@ -20,6 +20,12 @@ from oneshot_fl.models.hub import download_folder
 _PREPROCESSOR = "preprocessor_config.json"
 _TIMM_INPUTS = ("input_size", "fixed_input_size")  # they can shape the network
 _MOST_TOKENS = 512  # for a model that states no limit
+# A config may name kernels on the Hub for these, which transformers would download and run.
+_BUILT_IN_CODE: dict[str, Any] = {
+    "trust_remote_code": False,
+    "attn_implementation": None,
+    "experts_implementation": None,
+}
 Fetched = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
@@ -115,9 +121,9 @@ def _from_transformers(folder: Path) -> Fetched:
     model, loading = AutoModel.from_pretrained(
         folder,
         use_safetensors=True,
-        trust_remote_code=False,
         dtype=torch.float32,
         output_loading_info=True,
+        **_BUILT_IN_CODE,
     )
     # A classifier's file has no pooler. Features never pass through it, so it is left out.
     if missing := sorted(name for name in loading["missing_keys"] if not _is_pooler(name)):
@@ -194,5 +200,5 @@ def _blank(description: BackboneDescription) -> Encoder:
     from transformers import AutoConfig, AutoModel
 
     config = AutoConfig.for_model(**description.architecture)
-    model = AutoModel.from_config(config, trust_remote_code=False)
+    model = AutoModel.from_config(config, **_BUILT_IN_CODE)
     return (TextEncoder if description.is_text else ImageEncoder)(model, description)

@@ -36,7 +36,7 @@ class Network(nn.Module):
     fixed: frozenset[str] = frozenset()
     """The names in its state that every party has from the start. They are not stored or sent."""
     untrained: frozenset[str] = frozenset()
-    """For a client's model on a server: the pre-trained parameters that it left as they were."""
+    """For a client's model on a server: the pre-trained tensors that it left as they were."""
     in_evaluation: tuple[nn.Module, ...] = ()
     """The modules that stay in evaluation mode while the others train."""
 

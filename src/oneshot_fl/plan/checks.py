@@ -104,10 +104,15 @@ def check_client_training(method: Method, used: RunSettings) -> None:
             f"soup_members is {members}, but epochs is {epochs}, and each member needs "
             "one. Raise `epochs`, or use fewer members."
         )
+    if members and used.model.finetune == "lora":
+        raise UserError(
+            "soup_members is set, but a soup would average LoRA's factors, which is not the mean "
+            "of their updates. Unset it, or use another `finetune`."
+        )
     for key in used.differing(*_UNEVEN_STEPS) if members else ():
         raise UserError(
             f"`{key}` is set, but a soup's distance terms take plain steps at `lr`, and would "
-            "be out of balance. Unset it, or `soup_members`."
+            f"be out of balance. Use `{key}: {DEFAULTS[key]}`, or unset `soup_members`."
         )
     if ensemble.checkpoint != "learned":
         return

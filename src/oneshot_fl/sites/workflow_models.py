@@ -118,8 +118,11 @@ def _network(stored: Result, device: torch.device) -> Classifier:
 
 
 def _same_table(settings: RunSettings) -> dict[str, Any]:
-    """Columns in other units give equal arrays and fingerprints, but need another scaling."""
-    return {} if settings.data.image_size else settings.only({"dataset_digest"})
+    """Columns in other units, or a higher limit on tokens, can give equal arrays and fingerprints.
+
+    New samples are then read in another way all the same.
+    """
+    return {} if settings.data.image_size else settings.only({"dataset_digest", "max_tokens"})
 
 
 def dataset_behind(file: Path) -> Result | None:

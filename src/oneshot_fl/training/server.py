@@ -110,7 +110,8 @@ class Teachers:
         states = [model.state_dict() for model in self.models]
         return {
             name: torch.stack([state[name] for state in states]).mean(0)
-            if value.is_floating_point()
+            # The mean of equal values may round to another, which would then have to be stored.
+            if value.is_floating_point() and name not in self.models[0].untrained
             else value
             for name, value in states[0].items()
         }

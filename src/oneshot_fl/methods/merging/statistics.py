@@ -80,13 +80,15 @@ def _terms(
     backward_passes: int,
 ) -> Iterator[tuple[str, Tensor]]:
     """What one batch adds to each sum."""
-    with torch.set_grad_enabled(backward_passes > 0):
+    is_text = not batch.is_floating_point()
+    # With no gradients, an encoder of text would sort the batch by length, and split it.
+    with torch.set_grad_enabled(backward_passes > 0 or is_text):
         logits, calls = of_layer.traced(model, layers, batch)
     for name, own in calls.items():
         if factored(layer := layers[name]):
             inputs = of_layer.multiplied(layer, own.inputs, len(batch))
             inputs = inputs if layer.bias is None else F.pad(inputs, (0, 0, 0, 1), value=1)
-            if not batch.is_floating_point() and inputs.shape[2] == batch.shape[1]:
+            if is_text and inputs.shape[2] == batch.shape[1]:
                 inputs = inputs * (batch >= 0)[:, None]  # a text's padding is no input
             yield f"inputs/{name}", _outer_products(inputs)
     outputs = [output for own in calls.values() for output in own.outputs]
@@ -99,7 +101,10 @@ def _terms(
         for name, own in calls.items():
             layer = layers[name]
             slopes = of_layer.by_position(layer, [next(found) for _ in own.outputs], len(batch))
-            if factored(layer):
+            if factored(layer) and is_text and slopes.shape[2] == batch.shape[1]:
+                lengths = (batch >= 0).sum(1)[:, None, None]
+                yield f"outputs/{name}", _outer_products(slopes / lengths.sqrt())
+            elif factored(layer):
                 yield f"outputs/{name}", _outer_products(slopes) / slopes.shape[2]
             else:
                 inputs = of_layer.multiplied(layer, own.inputs, len(batch))
