@@ -145,6 +145,16 @@ def test_a_clients_code_covers_training_and_not_figures_or_methods():
     assert not any(name.startswith(("report", "analysis", "methods", "plan")) for name in files)
 
 
+def test_a_file_that_an_edit_imports_by_a_relative_name_counts_as_code(tmp_path):
+    training = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name) / "training"
+    (training / "mine.py").write_text("SCALE = 2\n")
+    with (training / "optimizers.py").open("a") as file:
+        file.write("from .mine import SCALE\n")
+    code = "from oneshot_fl.config.code import *; print(source_files('oneshot_fl.stages.client'))"
+    files = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert str(training / "mine.py") in files
+
+
 def test_a_kernels_c_counts_as_code_and_its_comments_do_not(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name)
     code = "from oneshot_fl.config.code import *; print(edits('oneshot_fl.stages.client'))"

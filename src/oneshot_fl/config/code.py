@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 
 from oneshot_fl.config.syntax import canonical, imported_names, without_planning
@@ -66,7 +67,8 @@ def _tree(path: Path) -> ast.Module:
 
 @cache
 def _imports(path: Path) -> frozenset[str]:
-    return imported_names(_tree(path))
+    package = ".".join(path.parent.relative_to(PACKAGE.parent).parts)
+    return frozenset(resolve_name(name, package) for name in imported_names(_tree(path)))
 
 
 def _kernel(path: Path) -> bytes:
