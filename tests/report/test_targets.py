@@ -139,6 +139,15 @@ def test_an_average_is_taken_within_each_seed_and_a_change_is_paired_by_seed(stu
     assert changes["std"].max() < 1e-9
 
 
+@pytest.mark.parametrize("kind", ["line", "bar"])
+def test_a_method_that_ignores_x_changes_from_the_baseline_at_each_value(study, kind):
+    text = "x: alpha, y: change, hue: method, where: {nn.hidden: 4}, baseline: {method: average}"
+    shown = views(study, f"kind: {kind}, {text}")
+    changes = numbers_of(shown).query("method == 'central'")
+    assert changes["mean"].tolist() == pytest.approx([39.9, 39, 30])
+    assert "dashed" not in caption_of(shown)
+
+
 def test_a_table_has_the_marks_of_the_comparison_and_fits_a_column(study, compile_tables):
     results = study.folder.parent
     tabulate_study(study.folder)

@@ -53,7 +53,7 @@ def remarks(views: Sequence[View]) -> list[str]:
         if view.measure == "change":
             base = cell_label({axis: spelt(value) for axis, value in target.baseline.items()})
             found.append(f"Changes are from {base}, paired by seed.")
-        if target.kind == "line" and (view.picked[target.x] == "").all(axis=1).any():
+        if target.kind == "line" and (view.placed[target.x] == "").all(axis=1).any():
             found.append(
                 f"A dashed line does not depend on {listed([*map(axis_label, target.x)])}."
             )

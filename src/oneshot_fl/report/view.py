@@ -100,7 +100,8 @@ class View:
                 )
             runs = self._repeated(runs, axes)
         self._refuse_averaging(whole := self._repeated(runs, self.channels["x"]))
-        runs = runs if self.target.kind == "line" else whole  # which draws a level line instead
+        # A line draws a level instead, but a change has another baseline at each value.
+        runs = runs if self.target.kind == "line" and self.measure != "change" else whole
         ranks = [
             [order.get(key, len(order)) for key in keys_in(runs, axes)]
             for axes in reversed(self.channels.values())
