@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 import zipfile
 from itertools import product
 
@@ -15,6 +17,7 @@ from planning import command, planned, saved
 from oneshot_fl.cli import archive
 from oneshot_fl.cli.gathering import gather
 from oneshot_fl.errors import UserError
+from oneshot_fl.papers.catalog import tabulate_table, write_report
 from oneshot_fl.plan import importing
 from oneshot_fl.plan.importing import import_jobs
 from oneshot_fl.plan.ownership import record_studies
@@ -23,6 +26,7 @@ from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.report.study_file import read_study_file, write_study_file
 from oneshot_fl.report.summary import tabulate_study
 from oneshot_fl.stages.reports import draw
+from oneshot_fl.store.files import write_text
 from oneshot_fl.store.locks import try_lock
 from oneshot_fl.store.results import Result, fingerprint, save_result
 
@@ -139,6 +143,10 @@ def edited(source, to, edit):
             "central, lr 0.01, seed 90.*numbers",
         ),
         (lambda r: r["runs"][1]["settings"].update(epochs=9), "has another `epochs`"),
+        (
+            lambda r: r["runs"][1].update(missing="NaN", run_flag="diverged"),
+            "central, lr 0.01, seed 90.*numbers",
+        ),
         (lambda r: r["runs"][0].update(dataset_digest="other"), "digits has another content"),
         (lambda r: r["axes"].append("start"), "lacks the axis `start`"),
         (lambda r: r.update(tuned=[]), "another `tune`"),
@@ -148,6 +156,47 @@ def edited(source, to, edit):
 def test_parts_that_disagree_are_refused(halves, tmp_path, edit, message):
     with pytest.raises(UserError, match=message):
         gather([halves[0], edited(halves[1], tmp_path / "other", edit)], tmp_path)
+
+
+def test_seeds_that_were_tuned_among_other_candidates_are_refused(halves, tmp_path):
+    study = STUDY | {"methods": ["nn"]}
+    other = study | {"tune": {"nn.lr": [1e-3, 0.1]}}
+    parts = [
+        ran(tmp_path / str(seed), own, like=halves[0], alpha=ALPHAS[0], lr=RATES[0], seed=seed)
+        for seed, own in zip(SEEDS, (study, other), strict=True)
+    ]
+    with pytest.raises(UserError, match="another list of candidates"):
+        gather(parts, tmp_path / "joined")
+
+
+def test_an_archive_warns_of_a_target_that_was_drawn_after_the_page(halves, tmp_path, caplog):
+    here = shutil.copytree(halves[0], tmp_path / "here")
+    main = {"study": "mine", "kind": "table", "row": "method", "col": "lr"}
+    tabulate_table("main", here, ["mine"], None, {"main": main})
+    write_report(here, ["mine"], ["main"], None, {"main": main})
+    archive.write_archive(here, tmp_path / "current.zip")
+    assert "changed since" not in caplog.text
+    tabulate_table("main", here, ["mine"], None, {"main": main | {"where": {"method": "nn"}}})
+    archive.write_archive(here, tmp_path / "stale.zip")
+    assert "changed since: tables/main.csv" in caplog.text
+
+
+def test_a_plug_in_in_another_folder_is_published_once_beside_its_helper(tmp_path):
+    for name, text in {
+        "lib/far.py": "import far_parts.kept\nfrom oneshot_fl.api import register_figure\n"
+        "@register_figure('far')\ndef far(): return far_parts.kept\n",
+        "lib/far_parts/kept.py": "",
+        "work/c.yaml": "{plugins: [../lib/far.py], run: [s], studies: {s: {methods: [average]}}}",
+    }.items():
+        write_text(tmp_path / name, text)
+    code = (
+        "from pathlib import Path; from oneshot_fl.plan.publishing import published_config;"
+        "from oneshot_fl.cli.arguments import config_from_arguments as read;"
+        "values, files = published_config(read([Path('c.yaml')], [], []));"
+        "print(*values['plugins'], *sorted(files))"
+    )
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "work", text=True)
+    assert said.split() == ["plugins/far.py", "plugins/far.py", "plugins/far_parts/kept.py"]
 
 
 def test_a_finished_run_fills_the_gap_of_an_unfinished_report(whole, halves, tmp_path):

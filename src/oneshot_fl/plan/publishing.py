@@ -22,9 +22,10 @@ def published_config(config: Config) -> tuple[dict[str, Any], dict[str, str]]:
         name: own | dict.fromkeys(own.keys() & _NAMING_FILES, HIDDEN)
         for name, own in given.get("datasets", {}).items()
     }
-    listed = {s: Path(s).expanduser().absolute() for s in config.plugins if s.endswith(".py")}
+    listed = {s: Path(s).expanduser().resolve() for s in config.plugins if s.endswith(".py")}
     names: dict[Path, str] = {}
-    for file in sorted({*listed.values(), *plugin_files()}) if config.plugins else ():
+    files = {*listed.values(), *map(Path.resolve, plugin_files())} if config.plugins else set()
+    for file in sorted(files):
         name = _import_path(file)
         names[file] = (
             f"plugins{len(names)}/{name}"
@@ -37,6 +38,7 @@ def published_config(config: Config) -> tuple[dict[str, Any], dict[str, str]]:
 
 def _import_path(file: Path) -> str:
     """As Python finds it, so that the files still import each other from one folder."""
-    roots = (root for root in map(Path, sys.path) if file.is_relative_to(root))
+    folders = (Path(folder).resolve() for folder in sys.path)
+    roots = (folder for folder in folders if file.is_relative_to(folder))
     root = max(roots, key=lambda each: len(each.parts), default=file.parent)
     return file.relative_to(root).as_posix()

@@ -32,7 +32,7 @@ def join_study(parts: Parts, folder: Path) -> CollectedStudy:
         for source, part in parts.items()
         for run in part.records
     ]
-    _check_comparable(every, axes)
+    _check_comparable(every, axes, parts)
     order = {key: _order(key, parts, every) for key in (*axes, "method")}
     placed = sorted(  # a run that ignores an axis stands at its first value
         _distinct(every, axes),
@@ -133,19 +133,25 @@ def _name(run: Run, axes: list[str]) -> str:
     return f"{', '.join([columns['method'], *cell])} of study {columns['study']}"
 
 
-def _check_comparable(runs: list[Placed], axes: list[str]) -> None:
+def _candidates(part: CollectedStudy) -> dict[int, set[tuple[str, ...]]]:
+    """Of each tuned run, by its `run_id`."""
+    runs = part.read("tuning.csv", []).groupby("run_id")
+    return {int(run): {*map(tuple, rows[part.tuned].to_numpy())} for run, rows in runs}
+
+
+def _check_comparable(runs: list[Placed], axes: list[str], parts: Parts) -> None:
     """A cell's seeds are averaged, so they must differ in nothing else."""
     seen: dict[tuple[str, str], tuple[str, Any]] = {}
-    warned = set[str]()
+    warned, shared = set[str](), [axis for axis in axes if axis != "seed"]
+    tried = {source: _candidates(part) for source, part in parts.items()}
     for source, run in (pair for pair in runs if not pair[1]["missing"]):
-        cell, dataset = _name(run, [a for a in axes if a != "seed"]), run["columns"]["dataset"]
-        facts = {"number of candidates": run["candidates"]}
-        if run["candidates"] == 1:  # each seed may choose another
-            facts |= {f"`{key}`": value for key, value in run["settings"].items() if key != "seed"}
-            facts["code"] = run["code"]
+        cell, dataset = _name(run, shared), run["columns"]["dataset"]
+        chosen = _name(run, [*shared, *parts[source].tuned])  # each seed may choose another
+        about = {(chosen, f"`{k}`"): value for k, value in run["settings"].items() if k != "seed"}
+        about[chosen, "code"] = run["code"]
+        about[cell, "list of candidates"] = tried[source].get(run["run_id"])
         if run["columns"]["weights"].startswith("file:"):
-            facts["file of weights"] = run["weights_digest"]
-        about = {(cell, key): value for key, value in facts.items()}
+            about[cell, "file of weights"] = run["weights_digest"]
         about[f"the dataset {dataset}", "content"] = run["dataset_digest"]
         for (what, key), value in about.items():
             other, earlier = seen.setdefault((what, key), (source, value))
@@ -160,18 +166,20 @@ def _check_comparable(runs: list[Placed], axes: list[str]) -> None:
 
 
 def _distinct(runs: list[Placed], axes: list[str]) -> list[Placed]:
-    """Each run once. A finished one stands for one that is missing elsewhere."""
+    """Each run once. One that finished or diverged stands for one that is missing elsewhere."""
 
-    def numbers(run: Run) -> object:
+    def numbers(run: Run) -> str | None:
+        if run["missing"]:
+            return run.get("run_flag")
         return json.dumps([run["measures"] | {"seconds": 0}, run["fingerprint"]], sort_keys=True)
 
     kept: dict[tuple[str, ...], Placed] = {}
     for source, run in runs:
         key = tuple(run["columns"][key] for key in (*axes, "method"))
         other, earlier = kept.setdefault(key, (source, run))
-        if earlier["missing"] and (not run["missing"] or "run_flag" in run):
+        if numbers(run) and not numbers(earlier):
             kept[key] = source, run
-        elif not run["missing"] and numbers(run) != numbers(earlier):
+        elif numbers(run) not in (None, numbers(earlier)):
             raise UserError(
                 f"Not joined: {_name(run, axes)} has other numbers in {other} than in {source}. "
                 "Leave it out of one part's config, and run the workflow there again."
