@@ -181,6 +181,25 @@ def test_an_archive_warns_of_a_target_that_was_drawn_after_the_page(halves, tmp_
     assert "changed since: tables/main.csv" in caplog.text
 
 
+def test_a_path_of_another_machine_is_hidden_and_a_division_is_not():
+    source = 'x = total /count/2\nFILE = "/cluster-scratch/me/start.pth"\n'
+    cleaned = archive._ABSOLUTE.sub(archive._unless_arithmetic, source)
+    assert cleaned == 'x = total /count/2\nFILE = "…"\n'
+
+
+def test_parts_that_start_from_two_files_of_one_name_are_not_joined(halves, tmp_path):
+    def starting_from(content, alpha):
+        def edit(record):
+            for run in record["runs"]:
+                run["columns"] |= {"weights": "file:start", "alpha": alpha}
+                run["weights_digest"] = content
+
+        return edited(halves[0], tmp_path / content, edit)
+
+    with pytest.raises(UserError, match="from file:start has another file of weights"):
+        gather([starting_from("one", "5"), starting_from("other", "7")], tmp_path / "joined")
+
+
 def test_a_plug_in_in_another_folder_is_published_once_beside_its_helper(tmp_path):
     for name, text in {
         "lib/far.py": "import far_parts.kept\nfrom oneshot_fl.api import register_figure\n"

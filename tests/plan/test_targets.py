@@ -108,3 +108,12 @@ def test_a_declared_target_needs_only_the_runs_that_it_shows(tmp_path):
     file = saved(tmp_path / "c.yaml", tiny(top | {"figures": {"labels": {"a": "Start A"}}}))
     shown = command("plan", "one", "--configfile", file)
     assert re.search(r"train_client +2 ", shown) and f"Left out, 2 runs: {NOT_NEEDED}" in shown
+
+
+def test_forcing_a_rule_for_a_target_spares_the_runs_that_it_does_not_show(tmp_path):
+    plan = planned(saved(tmp_path / "c.yaml", config(tmp_path)))
+    pretend_to_run(plan.jobs())
+    invocation = Invocation(plan.config, None, [TARGET])
+    invocation.follow_flags(forced={"train_client", "train_global_model"}, ungrouped=set())
+    pending = {job.rule for job in invocation.plan.pending()}
+    assert "train_client" in pending and "train_global_model" not in pending

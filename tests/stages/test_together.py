@@ -1,6 +1,7 @@
 """Clients that share one process, on the CPU and on the stand-in device."""
 
 import gc
+import json
 import os
 import random
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from backbones import write_transformer
 from checkout import tiny, wait_for
 from pipeline import run_plan
 from reference import CPU
@@ -29,10 +31,10 @@ from oneshot_fl.training.federation import Federation
 from oneshot_fl.training.streams import run_on_streams
 
 
-def planned(folder, device="cpu", skipped="train_client"):
+def planned(folder, device="cpu", skipped="train_client", **more):
     """Three clients, once all before the `skipped` rule has run."""
-    settings = {"clients": 3, "model": "cnn", "batch_size": 8, "epochs": 3, "momentum": 0.9}
-    config = tiny({"results_dir": folder}, **settings)
+    settings = {"clients": 3, "model": "cnn", "batch_size": 8, "epochs": 3, "momentum": 0.9} | more
+    config = tiny({"results_dir": folder}, {"defaults": None} if more else {}, **settings)
     plan = run_plan(Plan(parse_config(config)), skipped_rules=[skipped])
     submissions = plan_submissions(plan, None, device, folder)["train_client"].values()
     return [{"job": s.job, "log": str(folder / f"{i}.log")} for i, s in enumerate(submissions)]
@@ -98,6 +100,20 @@ def test_clients_together_store_the_bits_that_they_would_alone(tmp_path, alone, 
     for member, files in zip(members, alone, strict=True):
         assert log(member).count("epoch 3/3") == log(member).count("Finished") == 1
         assert f"epoch 3/3: loss {files['result.safetensors']['loss'][-1]:.4f}" in log(member)
+
+
+@pytest.mark.slow
+def test_so_do_clients_that_fine_tune_with_dropout(tmp_path):
+    write_transformer(vit := tmp_path / "vit")
+    config = json.loads((vit / "config.json").read_text()) | {"hidden_dropout_prob": 0.3}
+    (vit / "config.json").write_text(json.dumps(config))
+    lora = {"model": "from_weights", "weights": str(vit), "finetune": "lora", "epochs": 2}
+    lora |= {"width": None, "momentum": None}
+    apart = planned(tmp_path / "apart", skipped="ensemble_checkpoints", **lora)
+    members = planned(tmp_path / "together", **lora)
+    assert run(members) == [False] * 3
+    assert any("lora_B" in name for name in stored(members[0])["final.safetensors"])
+    np.testing.assert_equal([*map(stored, members)], [*map(stored, apart)])
 
 
 def test_a_member_that_ends_or_fails_lets_go_of_its_model(tmp_path, at_epoch, monkeypatch):

@@ -160,12 +160,16 @@ def _write_config(record: StudyRecord, choices: dict[str, Any], folder: Path) ->
     given = {key: value for key, value in values.items() if value}
     write_text(folder / "config.yaml", yaml.safe_dump(given, sort_keys=False, allow_unicode=True))
     for name, source in record.sources.items():
-        cleaned = _ABSOLUTE.sub(
-            lambda m: HIDDEN if Path(m[1]).expanduser().exists() else m[0], source
-        )
+        cleaned = _ABSOLUTE.sub(_unless_arithmetic, source)
         if cleaned != source:
             _log.warning("Warning: %s names local paths. The archive has %s there.", name, HIDDEN)
         write_text(folder / name, cleaned)
+
+
+def _unless_arithmetic(found: re.Match[str]) -> str:
+    """Text such as `/n/2` is a path if it starts a string, or if its top folder is here."""
+    starts_string = found.string[: found.start()].endswith(("'", '"'))
+    return HIDDEN if starts_string or Path(found[1]).expanduser().exists() else found[0]
 
 
 def _replacing(inherited: Any, own: Any) -> Any:

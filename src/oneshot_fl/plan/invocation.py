@@ -76,8 +76,8 @@ class Invocation:
 
     def _take(self, whole: Plan) -> Plan:
         """The store's records list the whole studies, whatever part of them the targets need."""
-        self._whole, scope = whole, scope_of(whole, self._targets)
-        self.plan, self.report_jobs, self._files = scope.plan, scope.report_jobs, scope.files
+        self._whole, self._scope = whole, scope_of(whole, self._targets)
+        self.plan, self.report_jobs = self._scope.plan, self._scope.report_jobs
         return self.plan
 
     def follow_flags(self, forced: Set[str], ungrouped: Set[str]) -> None:
@@ -85,7 +85,7 @@ class Invocation:
         if train_client.rule in forced and any(job.stage is rescore for job in self.plan.jobs()):
             self._take(Plan(self.plan.config, forced))
         if forced:
-            self._forced = self.plan.force(forced)
+            self._forced = self.plan.force(forced, among=self._scope.shown)
         rules = self.schedule.submissions.keys()
         splits_groups = any(name in rules or name.endswith(f"/{MARKER}") for name in ungrouped)
         if forced or (self.schedule.cluster and splits_groups):
@@ -228,7 +228,7 @@ class Invocation:
                 record_studies(self._whole)  # a run with nothing to do has not started
             root = self.plan.root.absolute()
             table = root / next(iter(self.plan.studies)) / "summary.md"
-            files, report = [Path(f).absolute() for f in self._files], root / "report.html"
+            files, report = [Path(f).absolute() for f in self._scope.files], root / "report.html"
             send("end", report=has_report and report, table=table, files=files)
             for line in [*files, *[f"Report: {report}"] * has_report]:
                 if LISTENING not in os.environ:

@@ -96,10 +96,13 @@ class Plan:
         """The finished jobs, in order."""
         return [job for job in self.jobs() if job in self.finished]
 
-    def force(self, names: Collection[str]) -> set[Job]:
-        """Read the store, and count the jobs of these rules or markers as outdated."""
+    def force(self, names: Collection[str], among: Collection[Job] = ()) -> set[Job]:
+        """Read the store, and count the jobs of these rules or markers as outdated.
+
+        Given `among`, only those jobs are forced.
+        """
         jobs = self.jobs()
-        forced = {job for job in jobs if job.rule in names or job.marker in names}
+        forced = {job for job in among or jobs if job.rule in names or job.marker in names}
         self.freshness = survey(jobs, forced, self.config.keep_old_results)
         self.finished = self.freshness.finished
         return forced

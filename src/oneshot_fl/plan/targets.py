@@ -11,7 +11,7 @@ from oneshot_fl.config.base import suggest
 from oneshot_fl.config.keys import DEFAULTS, METHOD_GROUPS
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers import PAPER_TARGETS
-from oneshot_fl.plan.goals import figure_goals
+from oneshot_fl.plan.goals import figure_goals, pending_for
 from oneshot_fl.plan.plan import Plan, Row
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.stages.job import Job
@@ -81,6 +81,8 @@ class Scope:
     report_jobs: list[Job]
     files: list[str]
     """Those that its targets stand for. None if it may build anything."""
+    shown: Collection[Job] = ()
+    """The jobs behind the runs that they show."""
 
 
 def scope_of(whole: Plan, words: Sequence[str]) -> Scope:
@@ -103,7 +105,8 @@ def scope_of(whole: Plan, words: Sequence[str]) -> Scope:
     makers = {file: job for job in jobs for file in job.outputs}
     files = [file for word in words for file in _files_of(word, makers)]
     needed = {job for file in files for job in (makers[file], *makers[file].after)}
-    return Scope(plan, [job for job in jobs if job in needed], files)
+    behind = pending_for((row for own in rows for row in own or ()), finished=set())
+    return Scope(plan, [job for job in jobs if job in needed], files, behind)
 
 
 def _files_of(word: str, outputs: Collection[str]) -> list[str]:

@@ -95,7 +95,7 @@ _VALUES = {
     | {"mixed": "Mixed depths", "cnn": "CNN", "lenet": "LeNet", "mlp": "MLP"},
     "dataset": {"digits": "Digits", "mnist": "MNIST", "fashion_mnist": "Fashion-MNIST"}
     | {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "svhn": "SVHN"}
-    | {"tiny_imagenet": "Tiny-ImageNet"},
+    | {"tiny_imagenet": "Tiny-ImageNet", "banking77": "BANKING77"},
     "checkpoint": {"final": "Final", "best_local": "Best local", "learned": "Learned"},
     "regularizer": {"base": "Base", "freeze": "Freezing", "layer_lr_decay": "Layer-wise LR decay"}
     | {"layer_weight_decay": "Layer-wise weight decay", "frozen_batch": "Frozen BatchNorm"}

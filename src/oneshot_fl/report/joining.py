@@ -150,8 +150,9 @@ def _check_comparable(runs: list[Placed], axes: list[str], parts: Parts) -> None
         about = {(chosen, f"`{k}`"): value for k, value in run["settings"].items() if k != "seed"}
         about[chosen, "code"] = run["code"]
         about[cell, "list of candidates"] = tried[source].get(run["run_id"])
-        if run["columns"]["weights"].startswith("file:"):
-            about[cell, "file of weights"] = run["weights_digest"]
+        if (weights := run["columns"]["weights"]).startswith("file:"):
+            start = f"{run['columns']['method']} from {weights}"
+            about[start, "file of weights"] = run["weights_digest"]
         about[f"the dataset {dataset}", "content"] = run["dataset_digest"]
         for (what, key), value in about.items():
             other, earlier = seen.setdefault((what, key), (source, value))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from oneshot_fl.config.keys import DEFAULTS
+from oneshot_fl.config.registry import FROM_WEIGHTS
 from oneshot_fl.report.appearance import cell_label, method_label, value_label
 from oneshot_fl.report.csvfile import AT_CHANCE, DIVERGED, as_text, levels
 from oneshot_fl.report.study import CollectedStudy
@@ -33,7 +34,9 @@ def _models(records: list[dict[str, Any]]) -> list[str]:
     """A narrowed model says so, or it would pass for the full one."""
     full, widths = as_text(DEFAULTS["width"]), defaultdict(list)
     for record in records:
-        model = record["columns"]["model"] or record["columns"]["weights"]  # a head's backbone
+        model = record["columns"]["model"]
+        if model in ("", FROM_WEIGHTS):  # as for a head, the backbone is the model
+            model = record["columns"]["weights"]
         if model != "random":  # a head on vectors has none
             widths[value_label("model", model)].append(
                 as_text(record["settings"].get("width", full))
