@@ -2,7 +2,7 @@
 # It downloads nothing, and takes about a minute on two cores.
 
 results_dir: results/demo
-clients_per_job: 5    # one start of Python and torch then serves a whole federation
+clients_per_job: 5    # one job then trains a whole federation
 run: [demo]
 figures: {small_print: false}    # the page has captions
 
