@@ -194,7 +194,7 @@ def test_every_setting_of_the_papers_methods_is_compared():
     recipe = DESIGN.settings({"study": "mine", "model": "resnet18", "weights": "imagenet"})
     used = {key for key in DEFAULTS if "." not in key or key.startswith(("nn.", "fedadam."))}
     # These have an effect only once another setting differs.
-    used -= {"corruption_strength", "noisy_clients"}
+    used -= {"corruption_strength", "noisy_clients", "lora_rank", "max_tokens"}
     used -= {"shards_per_client", "soup_affinity", "soup_diversity"}
     used -= {"selector_first_seed", "selector_seeds"}
     assert used - set(recipe) == {"alpha", "seed", "threads", "keep_checkpoints"}

@@ -61,6 +61,7 @@ _RECIPE: dict[str, list[Any]] = {
     **{key: [DEFAULTS[key]] for key in ("layer_lr_decay", "checkpoint", "precision")},
     **{key: [DEFAULTS[key]] for key in ("partition", "softmax", "soup_members", "optimizer")},
     **{key: [DEFAULTS[key]] for key in ("corruption", "label_noise", "absent_clients")},
+    **{key: [DEFAULTS[key]] for key in ("finetune", "classifier_lr_factor")},
     "clients": [5],
     "stem": ["cifar"],
     "norm": ["batch"],
