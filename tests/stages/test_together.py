@@ -57,8 +57,13 @@ def log(member):
 def printing_to_files():
     """As outside pytest, where `print` follows the process's own output."""
     kept = {number: os.dup(number) for number in (1, 2)}
-    with open(1, "w", closefd=False) as output, pytest.MonkeyPatch.context() as patch:
+    with (
+        open(1, "w", closefd=False) as output,
+        open(2, "w", closefd=False) as errors,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         patch.setattr(sys, "stdout", output)
+        patch.setattr(sys, "stderr", errors)
         try:
             yield
         finally:

@@ -101,7 +101,7 @@ def test_the_report_and_inspect_show_the_columns(plan, dataset):
     assert "categories" in page and "chêne" not in page  # which is shared, so it shows no cell
     assert "training samples" in page and "training samples" in inspected
     table = (plan.root / "mine/comparison.md").read_text(encoding="utf-8")
-    assert "wine, mlp at width 16, 118 training samples" in table
+    assert "wine (MLP at width 16, 118 training samples" in table
 
 
 def test_a_file_to_label_needs_the_models_columns(outcomes, tmp_path):
