@@ -49,6 +49,7 @@ PRECONDITIONS = {
     "shards_per_client": {"partition": "shards"},
     "corruption_strength": {"corruption": "blur"},
     "lora_rank": {"finetune": "lora"},
+    "momentum": {"optimizer": "sgd"},
     "noisy_clients": {"label_noise": 0.1},
     **{f"soup_{name}": {"soup_members": 2} for name in ("affinity", "diversity")},
     **{f"selector_{name}": {"checkpoint": "learned"} for name in ("first_seed", "seeds")},
