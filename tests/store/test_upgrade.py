@@ -131,6 +131,7 @@ def test_no_number_moves_unless_its_revision_does(folder, last):
         row.run.method for row in plan.studies["mine"].rows
     } == METHODS.keys() - ADDED_SINCE_LAST
     computing = {rule for rule, stage in STAGES.items() if not stage.local}
+    computing -= {"rescore"}  # which the release lacks; test_rescoring.py has it equal a fresh run
     assert computing <= {job.rule for job in plan.jobs()}
     for job in (job for job in plan.jobs() if not was_revised(job)):
         released = last.results_dir / job.folder.path.relative_to(plan.root)
