@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from oneshot_fl.cli import reading
-from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.errors import UserError
 
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
@@ -191,14 +190,16 @@ def predict(
     force: Force = False,
 ) -> None:
     """Label images, rows or texts. Where they have labels, also give the accuracy."""
-    flags = {key: value for key, value in locals().items() if key in ReadOptions.model_fields}
+    options = dict(locals())
     from oneshot_fl import api
+    from oneshot_fl.config.reading import ReadOptions
     from oneshot_fl.sites.predict import describe_accuracy
     from oneshot_fl.sites.receipts import check_outputs
 
     check_outputs("predict", out, force=force)  # before a backbone is fetched
     api.load_plugins(plugin or [])
     loaded = api.load_model(model, backbone=backbone, device=device)
+    flags = {key: value for key, value in options.items() if key in ReadOptions.model_fields}
     labels = api.predict(loaded, paths, out, force=force, **reading.parsed(flags))
     print(f"Wrote {out}: {len(labels):,} {loaded.noun}s.\n{describe_accuracy(labels, loaded.noun)}")
 

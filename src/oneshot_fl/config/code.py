@@ -19,7 +19,7 @@ SHIPPED = Path(__file__).with_name("shipped.txt")
 _PLUMBING = {"api", "errors", "store", "cli", "plan", "cluster", "sites"}
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
 _PLUMBING |= {"data.depth", "data.summary", "models.hub", "training.machine", "training.streams"}
-_PLUMBING |= {"stages.job", "stages.method", "stages.planner", "stages.stage"}
+_PLUMBING |= {"stages.cost", "stages.job", "stages.method", "stages.planner", "stages.stage"}
 # A job names those of these that it uses, such as its dataset's reader.
 _OPTIONAL = tuple(
     f"{PACKAGE.name}.{name}" for name in ("data.readers", "data.stamps", "training.soup")
