@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -99,6 +100,6 @@ def test_a_federation_on_real_cifar10(checkout):
     accuracy = {row["method"]: float(row["accuracy"]) for row in checkout.metrics(metrics)}
     assert accuracy["nn"] >= 33
     assert accuracy["nn"] > accuracy["weighted_average"] > accuracy["average"]
-    for file in checkout.path.glob("results/*/benchmarks/train_client/*/*.tsv"):
-        with file.open() as table:
-            assert float(next(csv.DictReader(table, delimiter="\t"))["max_rss"]) < 1500
+    logs = checkout.path.glob("results/*/logs/train_client/*/*.log")
+    peaks = [int(re.findall(r"Peak memory: (\d+) MB", log.read_text())[0]) for log in logs]
+    assert len(peaks) == 5 and max(peaks) < 1500

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import socket
 import sys
 import traceback
@@ -169,7 +170,9 @@ def compute(job: Job) -> None:
             job.record_code(job.path(folder.plugin_record.name), files)
         save_result(job.path(RESULT), product.arrays, info)
         folder.commit()
-    print(f"Finished in {resume.seconds:.1f} s.", flush=True)
+    # Snakemake's benchmark file misses a job that forked from the shared process.
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1.024e-3
+    print(f"Finished in {resume.seconds:.1f} s. Peak memory: {megabytes:.0f} MB.", flush=True)
 
 
 def _device_name(job: Job) -> str:

@@ -92,13 +92,18 @@ class Resume:
         print(f"Resuming from the state saved after {self._earlier_seconds:.1f} s.", flush=True)
         return arrays
 
-    def track(self, tensors: Mapping[str, Any]) -> None:
-        """Save these tensors from now on, and fill them in from an earlier attempt, if any."""
+    def track(self, tensors: Mapping[str, Any], *, optional: bool = False) -> None:
+        """Save these tensors from now on, and fill them in from an earlier attempt, if any.
+
+        `optional` ones are records that a state from an earlier release may lack.
+        """
         self._tracked |= tensors
         if self._saved is None or self.path is None:
             return
         for name, tensor in tensors.items():
             saved = self._saved.pop(name, None)
+            if saved is None and optional:
+                continue
             if saved is None or saved.shape != tensor.shape:
                 self.path.unlink(missing_ok=True)
                 raise UserError(

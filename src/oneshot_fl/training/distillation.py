@@ -124,7 +124,7 @@ def distil(
     losses = {curve: torch.full_like(shown, torch.nan) for curve in SYNTHESIS_CURVES}
     epochs_done, prepared, taught = (torch.tensor(0) for _ in range(3))
     resume.track({"epochs_done": epochs_done, "prepared": prepared, "taught": taught})
-    resume.track({"agreed": agreed, "shown": shown} | losses)
+    resume.track({"agreed": agreed, "shown": shown} | losses, optional=True)
     resume.track({"accuracies": accuracies} | named("student", student.state_dict()))
     resume.track(named("optimizer", optimizer.state()) | named("images", transfer_set.state()))
 
