@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from contextlib import contextmanager
 
@@ -6,6 +7,9 @@ import pytest
 
 # Set before torch loads. Tests run side by side, on one thread each.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# A shell starts background commands with Ctrl-C ignored, which the runs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LONGEST_FIRST = ("test_slurm", "test_installed", "test_whole_runs", "test_students", "workflow")
 SLOW_FOLDERS = {"workflow", "report", "sites"}  # elsewhere, a file or a test has the mark itself
