@@ -146,10 +146,10 @@ def test_comments_costs_and_unused_readers_rerun_nothing(again):
     again.append("training/optimizers.py", '# why\n\n"""Other words."""')
     for module in ("stages/client.py", "methods/nn.py"):
         again.append(module, "def _only_planned(load):\n    return 2 * load.held")
-    for module in ("data/catalog.py", "data/readers/svhn.py"):
+    for module in ("data/catalog.py", "data/readers/svhn.py", "stages/cost.py"):
         again.append(module, "EDITED = True")
     assert would_run(again, BASE) == {}
-    again.append("stages/cost.py", "EDITED = True")
+    again.append("report/metrics.py", "EDITED = True")
     assert would_run(again, BASE) == VIEWS  # which show each method's costs
 
 
