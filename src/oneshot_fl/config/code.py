@@ -17,6 +17,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = Path(__file__).with_name("shipped.txt")
 # These parts move, name and check data, but compute no result. Editing them re-runs nothing.
 _PLUMBING = {"api", "errors", "store", "cli", "plan", "cluster", "sites"}
+_PLUMBING |= {"project"}  # the workflow's files, which a wheel carries inside the package
 _PLUMBING |= {"data.catalog", "data.damage", "data.detect", "data.messages"}
 _PLUMBING |= {"data.depth", "data.summary", "models.hub", "training.machine", "training.streams"}
 _PLUMBING |= {"stages.cost", "stages.job", "stages.method", "stages.planner", "stages.stage"}

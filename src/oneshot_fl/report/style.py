@@ -51,6 +51,8 @@ _MARKERS = "osD^vP<>"
 
 _RC: dict[Any, Any] = {
     **sns.axes_style("ticks"),
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "pdf.fonttype": 42,  # TrueType; publishers refuse the default Type 3
     "text.parse_math": False,  # a `$` in a user's name is a dollar sign
     "axes.formatter.useoffset": False,
@@ -119,7 +121,7 @@ def saved_figure(stem: Path, notes: list[str]) -> Iterator[Figure]:
             text = figure.text(0.01, 0, note, va="top", fontsize=size(6.5), color=MUTED)
             wrap_to(text, 0.98 * figure.bbox.width)
         figure.draw_without_rendering()
-        figure.set_layout_engine("none")  # laid out once, for both files
+        figure.set_layout_engine(None)  # laid out once. With "none", each file is drawn twice.
         box = _page(figure, stem.name)
         with atomic_path(stem.with_name(f"{stem.name}.pdf")) as path:
             figure.savefig(path, bbox_inches=box, metadata={"CreationDate": None})
