@@ -2,14 +2,20 @@
 
 import atexit
 import csv
+import gc
+import multiprocessing
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
-from contextlib import chdir, suppress
+from contextlib import chdir, contextmanager, suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -17,6 +23,8 @@ import yaml
 from planning import command
 
 from oneshot_fl.config.load import merge, parse_config
+from oneshot_fl.stages import fork_server
+from oneshot_fl.stages.runner import TRAINING_MODULES
 from oneshot_fl.store.results import Result
 
 ROOT = Path(__file__).parents[1]
@@ -56,18 +64,57 @@ def _environment():
     return inherited | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
 
-def _fork_snakemake(words, folder, console):
-    """The command, in a fork of this process. That spares it three seconds of imports."""
-    from snakemake.cli import main
+@cache
+def _import_what_runs_need():
+    from snakemake.cli import get_argument_parser
 
     from oneshot_fl.plan.invocation import Invocation
 
-    with chdir(folder):
+    get_argument_parser()  # which loads Snakemake's plug-ins
+    for module in ("snakemake.workflow", "oneshot_fl.report.summary", *TRAINING_MODULES):
+        import_module(module)
+    with tempfile.TemporaryDirectory() as empty, chdir(empty):
         Invocation(parse_config(tiny()), None)  # which leaves the package's source parsed
+
+
+def _fork_the_server():
+    """The jobs' server as a fork too, made before Snakemake holds a lock or starts a thread."""
+    private = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, private)
+    address = f"{private}/socket"
+    from_workflow, to_server = os.pipe()
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+        if not os.fork():
+            try:
+                os.setsid()
+                os.close(to_server)
+                os.dup2(from_workflow, 0)
+                fork_server._serve(listener)
+                for job in multiprocessing.active_children():  # as Python does when it ends
+                    job.join()
+            finally:
+                os._exit(0)
+
+    @contextmanager
+    def serving():
+        os.environ[fork_server.ADDRESS] = address
+        yield
+
+    fork_server.serving = serving
+
+
+def _fork_snakemake(words, folder, console):
+    """The command, in a fork of this process. That spares it and its jobs their imports."""
+    from snakemake.cli import main
+
+    _import_what_runs_need()
     if pid := os.fork():
         return psutil.Process(pid)
     code = 1
     try:
+        gc.freeze()
         atexit._clear()
         os.setsid()
         os.chdir(folder)
@@ -76,6 +123,7 @@ def _fork_snakemake(words, folder, console):
             os.dup2(file, number)
         sys.stdin, sys.argv = sys.__stdin__, [*map(str, words)]
         sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8")
+        _fork_the_server()
         main()
     except SystemExit as stop:
         code = stop.code or 0
@@ -94,7 +142,7 @@ class Checkout:
 
     def __init__(self, path, copy_of=None):
         self.path, self.env = Path(path), _environment()
-        self.has_own_source = False
+        self.has_own_source, self.may_fork = False, True
         if copy_of:
             shutil.copytree(copy_of.path, path, dirs_exist_ok=True)
             return
@@ -115,7 +163,7 @@ class Checkout:
         cores = [] if {"--cores", "--profile"} & set(arguments) else ["--cores", "2"]
         words = [BIN / "snakemake", *targets, *cores, "--configfile", config, *arguments]
         with (self.path / "console.txt").open("w") as console:
-            if not self.has_own_source and self.env == _environment():
+            if self.may_fork and not self.has_own_source and self.env == _environment():
                 return _fork_snakemake(words, self.path, console)
             return subprocess.Popen(
                 words, cwd=self.path, env=self.env, stdout=console, stderr=console,
@@ -149,7 +197,9 @@ class Checkout:
 
     def python(self, *arguments):
         """What a new process prints, which imports this copy of the package."""
-        paths = os.pathsep.join(map(str, [self.path / "src", ROOT / "tests"]))
+        paths = os.pathsep.join(
+            map(str, [self.path / "src", ROOT / "tests", ROOT / "tests/startup"])
+        )
         env = self.env | {"PYTHONPATH": paths, "COLUMNS": "200"}
         done = subprocess.run(
             [sys.executable, *arguments], cwd=self.path, env=env, capture_output=True, text=True

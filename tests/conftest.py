@@ -1,12 +1,19 @@
+import gc
 import os
+import runpy
 import signal
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 # Set before torch loads. Tests run side by side, on one thread each.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+STARTUP = Path(__file__).with_name("startup")
+runpy.run_path(STARTUP / "sitecustomize.py")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.getenv("PYTHONPATH")]))
 
 # A shell starts background commands with Ctrl-C ignored, which the runs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -27,6 +34,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in SLOW_FOLDERS:
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the test files imported
 
 
 @pytest.fixture(scope="session", autouse=True)

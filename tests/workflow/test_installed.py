@@ -46,7 +46,7 @@ class Installation:
         call(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder.parent)
         (packages,) = folder.glob("lib/*/site-packages")
         (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-        self.env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+        self.env = os.environ | {"PYTHONPATH": str(ROOT / "tests/startup")}
         self.env["PATH"] = f"{folder / 'bin'}{os.pathsep}{self.env['PATH']}"
         self.run(f"python -m pip install --ignore-installed --no-deps '{requirement}'", folder)
         where = self.run("python -c 'import oneshot_fl; print(oneshot_fl.__file__)'", folder)

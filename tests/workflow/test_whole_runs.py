@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
-from checkout import job_counts
+import yaml
+from checkout import METRICS, job_counts
 from page_check import check_page
 from pipeline import make_figures, run_in
 from reference import stock_resnet
@@ -22,6 +23,19 @@ FIGURES = [f"figures/{name}.{kind}" for name in FIGURES for kind in ("pdf", "png
 TABLES = [f"pretraining_table{n}" for n in range(1, 6)]
 TABLES += [f"fusefl_table{name}" for name in ("2", "3", "_ablation", "_costs")]
 TABLES = [f"tables/{name}.{kind}" for name in TABLES for kind in ("csv", "md", "tex")]
+CIFAR10 = """
+run: [mine, full_width]
+defaults:
+  {dataset: cifar10, weights: random, norm: group, normalize: half, batch_size: 32, lr: 0.03}
+studies:
+  mine:
+    set: {model: resnet10, width: 16, train_size: 10000, clients: 5, epochs: 4, nn.lr: 5e-5}
+    methods: [average, size_weighted, weighted_average, nn]
+  full_width:    # for its memory
+    set: {model: resnet18, train_size: 200, clients: 1, epochs: 1}
+    methods: [average]
+override: {test_size: 2000, alpha: 0.1, seed: 90}
+"""
 
 
 def read(path):
@@ -94,12 +108,14 @@ def test_without_the_hub_the_random_arm_runs_and_the_other_is_marked(checkout, t
 
 @pytest.mark.skipif(not os.getenv("ONESHOT_FL_CIFAR10"), reason="ONESHOT_FL_CIFAR10 is not set")
 def test_a_federation_on_real_cifar10(checkout):
-    metrics = "results/cifar10_check/check/metrics.csv"
-    path = f"datasets={{cifar10: {{path: '{os.environ['ONESHOT_FL_CIFAR10']}'}}}}"
-    checkout.run(Path("config/cifar10_check.yaml"), "--config", path, targets=[metrics])
-    accuracy = {row["method"]: float(row["accuracy"]) for row in checkout.metrics(metrics)}
+    """On as much data, `nn` reaches 38.5% with plain ResNet-18s and 26% with untrained clients."""
+    checkout.may_fork = False  # or a job's memory would include that of the tests
+    config = yaml.safe_load(CIFAR10)
+    config["datasets"] = {"cifar10": {"path": os.environ["ONESHOT_FL_CIFAR10"]}}
+    checkout.run(config, targets=[METRICS, "results/full_width/metrics.csv"])
+    accuracy = {row["method"]: float(row["accuracy"]) for row in checkout.metrics()}
     assert accuracy["nn"] >= 33
     assert accuracy["nn"] > accuracy["weighted_average"] > accuracy["average"]
-    logs = checkout.path.glob("results/*/logs/train_client/*/*.log")
+    logs = checkout.path.glob("results/logs/train_client/*/*.log")
     peaks = [int(re.findall(r"Peak memory: (\d+) MB", log.read_text())[0]) for log in logs]
-    assert len(peaks) == 5 and max(peaks) < 1500
+    assert len(peaks) == 5 + 1 and max(peaks) < 1500

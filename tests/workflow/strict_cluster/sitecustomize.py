@@ -1,6 +1,7 @@
 """Takes flock from every Python process, and freezes the job that the file `freeze` names."""
 
 import fcntl
+import gc
 import os
 import sys
 import time
@@ -21,6 +22,7 @@ def freeze_when_its_attempt_starts(event, arguments):
             time.sleep(3600)
 
 
+gc.set_threshold(50_000)  # as in tests/startup, which this file hides
 fcntl.flock = no_flock
 if "SLURM_JOB_ID" in os.environ:
     sys.addaudithook(freeze_when_its_attempt_starts)
