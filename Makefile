@@ -28,13 +28,16 @@ quick: install
 	$(BIN)/oneshot-fl run --cores $(CORES) --configfile config/quick.yaml \
 		$(if $(ONESHOT_FL_CIFAR10),--config "datasets={cifar10: {path: \"$$ONESHOT_FL_CIFAR10\"}}")
 
+# A file's tests share a worker, and so their fixtures. tests/conftest.py orders the files.
+BY_FILE := --dist loadfile --no-loadscope-reorder
+
 # One worker more than cores, since the Slurm tests mostly wait.
 test: lint
-	$(BIN)/pytest --numprocesses $$(($(CORES) + 1)) --dist loadgroup --no-loadscope-reorder -m 'not gpu'
+	$(BIN)/pytest --numprocesses $$(($(CORES) + 1)) $(BY_FILE) -m 'not gpu'
 
 test-fast: install
 	$(BIN)/ruff check .
-	$(BIN)/pytest --quiet --numprocesses $(CORES) -m 'not gpu and not slow'
+	$(BIN)/pytest --quiet --numprocesses $(CORES) $(BY_FILE) -m 'not gpu and not slow'
 
 lint: install
 	$(BIN)/ruff check .

@@ -71,7 +71,8 @@ def _import_what_runs_need():
     from oneshot_fl.plan.invocation import Invocation
 
     get_argument_parser()  # which loads Snakemake's plug-ins
-    for module in ("snakemake.workflow", "oneshot_fl.report.summary", *TRAINING_MODULES):
+    drawing = "oneshot_fl.report.summary", "matplotlib.backends.backend_pdf", "fontTools.subset"
+    for module in ("snakemake.workflow", "smart_open", *drawing, *TRAINING_MODULES):
         import_module(module)
     with tempfile.TemporaryDirectory() as empty, chdir(empty):
         Invocation(parse_config(tiny()), None)  # which leaves the package's source parsed

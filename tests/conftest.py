@@ -18,7 +18,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.getenv
 # A shell starts background commands with Ctrl-C ignored, which the runs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-LONGEST_FIRST = ("test_slurm", "test_installed", "test_whole_runs", "test_students", "workflow")
+LONGEST_FIRST = ("test_slurm", "test_installed", "test_whole_runs", "test_students", "workflow/")
+LONGEST_FIRST += ("test_default_rates", "test_upgrade", "sites/", "report/", "training/", "stages/")
 SLOW_FOLDERS = {"workflow", "report", "sites"}  # elsewhere, a file or a test has the mark itself
 
 
@@ -27,7 +28,7 @@ def pytest_collection_modifyitems(items):
     """A long test that started last would leave the other cores idle."""
 
     def rank(item):
-        ranks = (rank for rank, name in enumerate(LONGEST_FIRST) if name in item.nodeid)
+        ranks = (rank for rank, name in enumerate(LONGEST_FIRST) if name in item.location[0])
         return next(ranks, len(LONGEST_FIRST))
 
     items.sort(key=rank)

@@ -30,7 +30,7 @@ from oneshot_fl.store.files import write_text
 from oneshot_fl.store.locks import try_lock
 from oneshot_fl.store.results import Result, fingerprint, save_result
 
-pytestmark = pytest.mark.xdist_group("travel")
+pytestmark = pytest.mark.slow
 
 # `central` ignores α, so every part has its runs. `nn` chooses a rate for each seed.
 METHODS = ["weighted_average", "central", "nn"]

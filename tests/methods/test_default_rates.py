@@ -10,7 +10,7 @@ from oneshot_fl.config.registry import BUILT_IN_MODULES
 from oneshot_fl.methods import METHODS
 from oneshot_fl.plan.plan import Plan
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("default_rates")]
+pytestmark = pytest.mark.slow
 POOL = {"epochs": 5, "generator_steps": 16, "batch_size": 32, "generator_width": 8, "passes": 12}
 BUDGET = {
     **{"dataset": "part", "image_size": 16, "model": "cnn", "clients": 2, "alpha": 1},

@@ -8,7 +8,7 @@ from sklearn.datasets import load_sample_images
 
 from oneshot_fl.store.results import Result
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("students")]
+pytestmark = pytest.mark.slow
 # Clients start apart, so that the mean of their weights, where FedDF starts, knows nothing.
 TASK = {"train_size": 600, "test_size": 300, "image_size": 16, "holdout": 0, "normalize": "none"}
 TASK |= {"stem": "cifar", "norm": "batch", "width": 8, "epochs": 6, "lr": 0.01, "momentum": 0.9}

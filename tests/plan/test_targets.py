@@ -83,6 +83,7 @@ def test_finished_runs_stay_in_the_tables_and_waiting_ones_in_the_records(tmp_pa
     assert {job.drawing.recipe for job in narrowed} < {job.drawing.recipe for job in every}
 
 
+@pytest.mark.slow
 def test_a_run_of_a_target_reaches_its_end_and_names_its_files(tmp_path):
     pilot = config(tmp_path / "results")
     pilot["override"]["test_size"] = 20  # so that the rule `rescore` runs too

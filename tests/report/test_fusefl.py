@@ -12,7 +12,6 @@ from oneshot_fl.report.claims import Verdict, score
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.report.study import Studies, load_studies, where
 
-pytestmark = pytest.mark.xdist_group("fusefl_report")
 FIGURES, TABLES = (
     [n for n in ENTRIES if n.startswith(f"fusefl_{kind}")] for kind in ("fig", "table")
 )

@@ -32,8 +32,6 @@ from oneshot_fl.plan.report_jobs import plan_report_jobs
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.summary import plot_study
 
-pytestmark = pytest.mark.xdist_group("home")
-
 PLUGIN = """
 import torch
 

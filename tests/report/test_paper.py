@@ -9,7 +9,6 @@ from oneshot_fl.papers.pretraining.claims import claims
 from oneshot_fl.report.csvfile import read_csv
 from oneshot_fl.report.study import where
 
-pytestmark = pytest.mark.xdist_group("pretraining_report")
 FIGURES, TABLES = (
     [n for n in ENTRIES if n.startswith(f"pretraining_{kind}")] for kind in ("fig", "table")
 )

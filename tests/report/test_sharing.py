@@ -30,8 +30,6 @@ from oneshot_fl.report.sharing import local_paths, shareable
 from oneshot_fl.report.study_file import read_study_file, write_study_file
 from oneshot_fl.store.results import Result
 
-pytestmark = pytest.mark.xdist_group("sharing")
-
 SITES, FOLDER = ["Charite", "Mayo Clinic"], "ward seven"
 WORDS = [*SITES, FOLDER, "seven", "scan_", "labels.csv", ".pth"]
 COLOUR = (250, 10, 200)  # of every image, but for some noise; no figure has it

@@ -19,6 +19,8 @@ from oneshot_fl.store.resume import Resume
 from oneshot_fl.training.client import train_alone
 from oneshot_fl.training.optimizers import scheduled
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
@@ -97,7 +99,6 @@ def test_the_other_families_take_such_clients(files):
     assert sum(job.rule == "fetch_backbone" for job in plan.jobs()) == 1
 
 
-@pytest.mark.slow
 def test_a_model_exports_with_its_preprocessing(files, tmp_path):
     (result,) = results(run_plan(planned(files, ["task_arithmetic"], finetune="lora")))
     model = api.export(result.path, out := tmp_path / "model.onnx")

@@ -17,7 +17,7 @@ from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.stages.fork_server import ADDRESS, serving
 from oneshot_fl.store.results import Result
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("fork_server")]
+pytestmark = pytest.mark.slow
 SCRIPT = """
 import json, sys
 from oneshot_fl.stages.fork_server import call

@@ -34,6 +34,7 @@ def numbers(plan, without=()):
     ]
 
 
+@pytest.mark.slow
 def test_a_larger_and_a_smaller_test_set_give_a_fresh_runs_numbers(tmp_path):
     study = {"methods": ["weighted_average", "nn", "fisher_merge", "fusefl"]}
     study |= {"vary": {"checkpoint": ["final", "best_local"]}, "tune": {"nn.lr": [1e-3, 1e-2]}}

@@ -26,11 +26,7 @@ from pipeline import make_figures, run_all
 
 from oneshot_fl.plan.report_jobs import plan_report_jobs
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:.*fork"),
-    pytest.mark.xdist_group("histories"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork")]
 HISTORIES = int(os.getenv("ONESHOT_FL_HISTORIES", "0"))
 DRIVER = getattr(commands, os.getenv("ONESHOT_FL_DRIVER", "forked"))
 SMALL = {"model": "lenet", "image_size": 16, "epochs": 1, "train_size": 40, "fedavg.rounds": 1}

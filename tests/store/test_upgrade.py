@@ -21,7 +21,7 @@ from oneshot_fl.plan.plan import Plan
 from oneshot_fl.stages.stage import STAGES
 from oneshot_fl.store.results import Result
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("upgrade")]
+pytestmark = pytest.mark.slow
 FIRST = "dde888131b0efca4ae365cf77f37b9ab6dbe8bcd"
 LAST = "5edb6e1ebf6d03b4539de4c950a8f3ee17ef8670"
 REVISIONS_OF_LAST = {}

@@ -22,7 +22,6 @@ from oneshot_fl.cli.arguments import config_from_arguments
 from oneshot_fl.models.hub import why_unreachable
 from oneshot_fl.plan.plan import Plan
 
-pytestmark = pytest.mark.xdist_group("installed")
 # The pages' commands run as they are written, but on little data.
 SMALL = "override={clients: 2, epochs: 1, train_size: 60, alpha: 1, nn.epochs: 2}"
 SHELL = f"""set -eu

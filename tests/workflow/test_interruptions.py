@@ -8,8 +8,6 @@ import pytest
 from checkout import METRICS, Checkout, job_counts, tiny, wait_for
 from pipeline import run_in
 
-pytestmark = pytest.mark.xdist_group("interruptions")
-
 LONG = tiny(
     {"save_every_seconds": 0.2, "studies": {"mine": {"methods": ["average"]}}},
     alpha=100, epochs=60, augment="crop_flip", momentum=0.5, weight_decay=0.01, norm="batch",

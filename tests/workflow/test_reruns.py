@@ -15,8 +15,6 @@ from reference import our_model
 
 from oneshot_fl.store.results import Result
 
-pytestmark = pytest.mark.xdist_group("reruns")
-
 BASE = tiny(
     {"datasets": {"shapes": {"path": "my data/shapes"}}},
     dataset="shapes", train_size=60, test_size=20, weights="start.safetensors",

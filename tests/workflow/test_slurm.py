@@ -16,7 +16,7 @@ from pipeline import run_in
 
 from oneshot_fl.cluster.waiting_list import PATIENCE
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.slurm
 
 SANDBOX = Path(__file__).with_name("slurm_sandbox.sh")
 STRICT = Path(__file__).with_name("strict_cluster")

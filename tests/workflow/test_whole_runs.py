@@ -16,7 +16,6 @@ from reference import stock_resnet
 
 from oneshot_fl.plan.plan import Plan
 
-pytestmark = pytest.mark.xdist_group("whole_runs")  # so that no other long group queues behind them
 FIGURES = [f"pretraining_fig{n}" for n in range(1, 7)]
 FIGURES += [f"fusefl_fig{name}" for name in ("2", "_spurious", "_bytes")]
 FIGURES = [f"figures/{name}.{kind}" for name in FIGURES for kind in ("pdf", "png", "csv")]
