@@ -18,6 +18,7 @@ from oneshot_fl.stages.reports import draw
 from oneshot_fl.store.files import write_text
 from oneshot_fl.store.locks import try_lock
 
+pytestmark = pytest.mark.slow
 STORE = Path("results/store")
 
 

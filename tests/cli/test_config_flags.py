@@ -84,6 +84,7 @@ def test_run_refuses_an_endless_file_before_snakemake_reads_it():
         arguments.snakemake_arguments(["--configfile", "a"])
 
 
+@pytest.mark.slow
 def test_a_dry_run_takes_files_that_snakemake_cannot_read():
     study = {"set": {"dataset": "digits", "clients": 2}, "methods": ["average"]}
     Path("a").write_text(json.dumps({"run": "s", "studies": {"s": study}}), "utf-16")

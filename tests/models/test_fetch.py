@@ -91,6 +91,7 @@ def without_torchvisions_host(tmp_path, monkeypatch):
         ("resnet50", [1.3335e-02, 1.4664e-02, -1.5351e-02]),
     ],
 )
+@pytest.mark.slow
 def test_the_hubs_copy_stands_in_and_says_so(without_torchvisions_host, model, printed):
     if (reason := why_unreachable(f"timm/{model}.tv_in1k")) and not os.getenv("CI"):
         pytest.skip(reason)

@@ -87,6 +87,7 @@ def test_a_head_equals_scikit_learn_on_the_features_of_transformers(files):
     assert cut.startswith(f"{long} of its 120 texts have more than 14 tokens")
 
 
+@pytest.mark.slow
 def test_every_method_that_needs_no_images_runs_on_texts_that_are_tokenised_once(files):
     names = [name for name, method in METHODS.items() if "images" not in method.needs]
     short = {"fedavg.rounds": 1, "fedadam.rounds": 1, "fedfisher.steps": 2, "fens.rounds": 2}
