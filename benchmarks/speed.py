@@ -6,11 +6,12 @@ On the CPU it counts processor time, so other work on the machine disturbs it le
 
 import argparse
 import contextlib
+import gc
 import io
 import os
 import statistics
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from unittest.mock import patch
 
 import numpy as np
@@ -19,8 +20,10 @@ import plain
 import torch
 
 from oneshot_fl.models.layers import product
+from oneshot_fl.store.resume import Resume, yield_control
 from oneshot_fl.training import machine, replay, server
 from oneshot_fl.training.devices import configure_numerics, gpu_name, open_device
+from oneshot_fl.training.streams import run_on_streams
 
 
 class Bench:
@@ -134,6 +137,31 @@ def federation(bench: Bench) -> None:
     bench.compare("resnet18 clients at batch 16 on one GPU, images/s", len(data[1]), works, 3)
 
 
+def turns(bench: Bench) -> None:
+    """What the host spends on passing turns, when queuing a step keeps it busy for 100 µs."""
+    clients, steps, busy = 20, 250, 1e-4
+
+    def seconds_lost(between_steps: Callable[[], None]) -> float:
+        spans = []
+
+        def queue_steps() -> None:
+            start = time.thread_time()
+            for _ in range(steps):
+                between_steps()
+                end = time.thread_time() + busy
+                while time.thread_time() < end:
+                    pass
+            spans.append(time.thread_time() - start)
+
+        run_on_streams([queue_steps] * clients, bench.device)
+        return statistics.mean(spans) / steps - busy
+
+    print(f"The host's time for the turns of {clients} clients, µs per step")
+    for name, way in {"at each step": yield_control, "ours": Resume().save_if_due}.items():
+        lost = np.array([1e6 * seconds_lost(way) for _ in range(bench.repeats)])
+        print(f"  {name:<22}{_spread(lost, '.0f')}", flush=True)
+
+
 def regularizers(bench: Bench) -> None:
     data = bench.images(320)
     settings = {
@@ -210,7 +238,7 @@ def dense_full(bench: Bench) -> None:
 
 
 CASES = [resnet18, resnet50, federation, regularizers, evaluation, aggregator, fusefl, dense]
-CASES += [dense_full]
+CASES += [dense_full, turns]
 
 
 def main() -> None:
@@ -222,7 +250,7 @@ def main() -> None:
     if unknown := set(options.cases) - cases.keys():
         parser.error(f"there is no case {min(unknown)}; choose from {', '.join(cases)}")
 
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # as a job of several clients does
+    gc.freeze()  # as a job does
     configure_numerics(1)
     machine.keep_freed_memory()  # for the baselines too, which gain from it
     device = open_device("cuda" if torch.cuda.is_available() else "cpu", "fp32", {})

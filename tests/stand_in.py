@@ -29,7 +29,12 @@ class Stream:
     _ids = count()
 
     def __init__(self):
-        self.stream_id = next(self._ids)
+        self.stream_id, self.is_busy = next(self._ids), False
+
+    def query(self):
+        """After a replay, it is done the second time that it is asked."""
+        was_busy, self.is_busy = self.is_busy, False
+        return not was_busy
 
     def wait_stream(self, other):
         assert isinstance(other, Stream)
@@ -172,6 +177,7 @@ class Graph:
 
     def replay(self):
         self.replayed_on.append(_thread.stream)
+        _thread.stream.is_busy = True
         with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
             for kernel, args, kwargs, outputs in self.calls:
                 results = tree_leaves(kernel(*args, **kwargs))

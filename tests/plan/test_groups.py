@@ -55,13 +55,14 @@ def small_plan(folder, methods=("average", "nn", "fusefl"), top=None, **override
 
 
 def test_the_full_plan_needs_a_third_of_the_gpu_submissions_and_no_gpus_memory(tmp_path):
-    plan = Plan(load_config([ROOT / "config/config.yaml"], {"results_dir": tmp_path}))
+    alone = {"results_dir": tmp_path, "clients_per_job": 1}
+    plan = Plan(load_config([ROOT / "config/config.yaml"], alone))
     submitted = Submitted(plan).all
     assert 3 * sum(each.gpu for each in submitted) <= sum(bool(j.gpu_load) for j in plan.jobs())
     assert max(each.memory_mb for each in submitted) < 16_000
 
 
-@pytest.mark.parametrize("at_once", [1, 2])
+@pytest.mark.parametrize("at_once", [1, 2, None])
 @pytest.mark.parametrize("seconds", [0, 7, 13, 20, 45, 1800])
 def test_a_target_runs_just_the_jobs_that_it_needs_each_once_and_in_order(
     tmp_path, seconds, at_once
@@ -81,7 +82,7 @@ def test_a_target_runs_just_the_jobs_that_it_needs_each_once_and_in_order(
         run = {r for path in submitted.behind(target.marker) for r in submitted.results(path)}
         assert run == needed(target)
     groups = [path for path in submitted.paths if "/groups/" in path]
-    assert bool(groups) == bool(seconds) or at_once > 1
+    assert bool(groups) == bool(seconds) or at_once != 1
     for path in groups:
         group, results = submitted.makers[path], submitted.results(path)
         assert group.seconds <= seconds
@@ -109,6 +110,7 @@ def test_a_rule_or_result_that_a_flag_names_keeps_its_own_jobs(tmp_path):
 
 def test_forced_members_run_in_their_group_though_their_results_exist(tmp_path):
     plan = run_all(tmp_path, {"methods": ["average"]})
+    plan = Plan(plan.config.model_copy(update={"clients_per_job": 1}))
     clients = {job.marker for job in plan.force({"train_client"})}
     submitted = Submitted(plan)
     (group,) = (path for path in submitted.paths if "/groups/" in path)
@@ -134,7 +136,7 @@ def test_clients_that_share_a_process_ask_for_its_core_and_its_own_memory_once(t
     ],
 )
 def test_a_member_that_dies_is_named_and_loses_no_other(tmp_path, monkeypatch, how, ran, cause):
-    plan = small_plan(tmp_path, ["fusefl"], clients=3)
+    plan = small_plan(tmp_path, ["fusefl"], {"clients_per_job": 1}, clients=3)
     members = max((each.job for each in Submitted(plan).all if type(each.job) is list), key=len)
     members = [member | {"job": member["job"] | {"execution": {"gpus": {}}}} for member in members]
     by_result = {job.result: job for job in plan.jobs()}

@@ -22,6 +22,8 @@ from oneshot_fl.plan.cluster import cluster_of_run
 from oneshot_fl.plan.invocation import PASSED_ON, Invocation, frozen_schedule
 from oneshot_fl.plan.schedule import stopping_on_user_error
 from oneshot_fl.plan.report_jobs import targets_of
+from oneshot_fl.plan.submissions import WHOLE_GPU
+from oneshot_fl.training.machine import visible_gpus
 
 
 def planned(*names):
@@ -79,6 +81,9 @@ def follow_flags():
             ungrouped={our_name(name) for flag in flags for name in flag or ()},
         )
     workflow.dag.forcefiles.update(invocation.outdated_files())
+    if workflow.local_exec and WHOLE_GPU not in workflow.global_resources:
+        if gpus := visible_gpus():  # or a pack for each core would share one GPU's memory
+            workflow.register_resource(WHOLE_GPU, len(gpus))
     if IS_MODULE:  # profiles/default does not reach it, and the other rules keep their triggers
         for file in all_outputs(None):
             workflow.persistence.cleanup_metadata(IOFile(file))

@@ -67,7 +67,7 @@ use rule stage as compute_upload with:
         done("uploads"),
 
 
-# With `clients_per_job` above 1: several clients' jobs at once on one GPU, with all their inputs.
+# Several clients' jobs at once on one GPU, with all their inputs.
 use rule stage as train_clients with:
     pathvars:
         rule="train_clients",
@@ -75,6 +75,8 @@ use rule stage as train_clients with:
         unpack(planned()),
     output:
         touch(f"{schedule.scratch}/packs/{{name}}.done"),
+    resources:
+        **schedule.resources(WHOLE_GPU),
 
 
 # On a cluster: several short jobs one after another, with all their inputs.

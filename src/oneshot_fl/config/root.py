@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator
 
-from oneshot_fl.config.base import Integer, Real, Section
+from oneshot_fl.config.base import NUMBER, Real, Section
 from oneshot_fl.config.figures import FigureSettings
 from oneshot_fl.config.reading import ReadOptions
 from oneshot_fl.config.targets import Target, TargetName
@@ -69,8 +69,8 @@ class Config(Section):
     """Where everything a run writes goes."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is CUDA on a cluster or where there is an NVIDIA GPU, otherwise the CPU."""
-    clients_per_job: Integer = Field(1, ge=1, le=64)
-    """Clients that train at once in one job: in one process on a GPU, or one each on the CPU."""
+    clients_per_job: Annotated[int, Field(ge=1, le=64), NUMBER] | None = None
+    """Clients that train at once in one job. Unset, those with small steps share a GPU."""
     save_every_seconds: Real = Field(300, ge=0)
     """How often a long job saves its state for resuming."""
     keep_old_results: bool = False

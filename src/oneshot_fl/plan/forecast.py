@@ -45,6 +45,7 @@ class Forecast:
             if job.gpu_load and len(pairs[_kind(job)]) < _SAMPLES_PER_KIND:
                 facts = _provenance(job.folder.result)
                 if facts and facts["device"].endswith(" CPU") == (device == "cpu"):
+                    # A result that has `at_once` counted the whole time of the process.
                     own_share = facts["job_seconds"] / facts.get("at_once", 1)
                     pairs[_kind(job)].append((own_share, self._guess(job)))
         self._factors = {

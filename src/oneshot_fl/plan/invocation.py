@@ -88,7 +88,7 @@ class Invocation:
             self._forced = self.plan.force(forced, among=self._scope.shown)
         rules = self.schedule.submissions.keys()
         splits_groups = any(name in rules or name.endswith(f"/{MARKER}") for name in ungrouped)
-        if forced or (self.schedule.cluster and splits_groups):
+        if forced or (splits_groups and (self.schedule.cluster or self.device == "cuda")):
             self._submit(forced, ungrouped)
 
     def _submit(self, forced: Set[str], ungrouped: Set[str]) -> None:

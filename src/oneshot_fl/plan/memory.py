@@ -59,7 +59,7 @@ class Memory:
             self.host, self.gpu = host_memory(), gpu_memory() if device == "cuda" else None
             self.limit = f"this machine has {decimal(round(self.host))}"
 
-    def check(self, will_run: Iterable[Job], clients_per_job: int = 1) -> None:
+    def check(self, will_run: Iterable[Job], clients_per_job: int | None = None) -> None:
         """A federation's clients have one estimate, so it is made once for all."""
         first, siblings = dict[tuple[str, str, int], Job](), Counter[object]()
         for job in will_run:
@@ -67,7 +67,7 @@ class Memory:
             first.setdefault(key, job)
             siblings[key] += job.is_per_client
         for key, job in first.items():
-            at_once = max(1, min(clients_per_job, siblings[key]))
+            at_once = max(1, min(clients_per_job or 1, siblings[key]))
             self.check_needs(job, estimate(job, self.device).needs, at_once)
 
     def check_needs(self, job: Job, needs: Sequence[Need], at_once: int = 1) -> None:

@@ -114,7 +114,7 @@ class Schedule:
         )
         return _call(self.submissions[stage.rule][name])
 
-    def resources(self) -> dict[str, Callable[[Any, int], Any]]:
+    def resources(self, *more: str) -> dict[str, Callable[[Any, int], Any]]:
         def resource(key: str) -> Callable[[Any, int], Any]:
             return asked_per_job(
                 lambda wildcards, attempt: (
@@ -127,4 +127,4 @@ class Schedule:
             [self.cluster.placement(gpus, 0) for gpus in ([], ["any"])] if self.cluster else []
         )
         keys = [key for placement in placements for key, value in placement.items() if value]
-        return {key: resource(key) for key in ("mem_mb", "runtime", "gpu", *keys)}
+        return {key: resource(key) for key in ("mem_mb", "runtime", "gpu", *keys, *more)}

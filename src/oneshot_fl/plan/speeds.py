@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from oneshot_fl.errors import UserError
 from oneshot_fl.models.sizes import FORWARD_AND_BACK, Shape, model_size
 from oneshot_fl.plan.cluster import Profile
+from oneshot_fl.plan.packs import gains_from_sharing
 from oneshot_fl.stages.cost import GPU_FLOPS, GPU_SECONDS_PER_LAYER, GPU_STEP_SECONDS, Cost
 from oneshot_fl.stages.job import Job
 from oneshot_fl.store.files import write_text
@@ -65,7 +66,7 @@ def store_speeds(profile: Profile | None, measured: dict[str, Measurement]) -> N
 class Speeds:
     """Those of this machine, or of a profile's GPUs."""
 
-    def __init__(self, profile: Profile | None = None, clients_per_job: int = 1) -> None:
+    def __init__(self, profile: Profile | None = None, clients_per_job: int | None = None) -> None:
         places = _read()
         self._cluster, self._clients_per_job = profile and profile.cluster, clients_per_job
         self._measured = places.pop(_place(profile), {})
@@ -98,9 +99,12 @@ class Speeds:
         if not cost.is_graphed:  # such steps wait for the host, which a pack shares
             return rates.get(EAGER, EXPECTED_SMALL)
         alone = rates.get(ALONE, EXPECTED_SMALL)
-        if self._clients_per_job == 1 or not job.is_per_client:
+        at_once = self._clients_per_job or (
+            job.settings.split.clients if gains_from_sharing(job, cost) else 1
+        )
+        if at_once == 1 or not job.is_per_client:
             return alone
-        share = min(self._clients_per_job / _MEASURED_TOGETHER, 1)
+        share = min(at_once / _MEASURED_TOGETHER, 1)
         return max(alone, share * rates.get(TOGETHER, 0))
 
     def basis(self, otherwise: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from oneshot_fl.plan.cluster import Cluster
 from oneshot_fl.plan.groups import Siblings, Task, common_gpus, plan_groups, work_of
+from oneshot_fl.plan.packs import Packing, packing_of
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.report_jobs import plugins_to_load
 from oneshot_fl.stages.cost import PROCESS_BYTES, Cost, estimate
@@ -22,6 +23,8 @@ TOGETHER = "train_clients"
 GROUP = "run_group"
 """The rule that runs several short jobs one after another."""
 TORCH_CHECKED = "torch_checked"
+WHOLE_GPU = "whole_gpu"
+"""The resource of a pack that fills a GPU. A machine has one for each of its GPUs."""
 SPARE_MINUTES = 10
 # Covers a slow node, and a skewed split's largest client. A job that still runs out resumes.
 TIME_MARGIN = 3
@@ -39,6 +42,7 @@ class Submission:
     memory_mb: float = 0
     gpu: int = 0
     gpus: list[str] = field(default_factory=list)
+    fills_gpu: bool = False
     priority: int = 0
     function: str = "oneshot_fl.stages.runner:run_job"
     """It is called with `job` and the path of a log."""
@@ -55,7 +59,7 @@ class Submission:
             memory_mb = min(memory_mb, cluster.max_memory_gb * 1000)
             placement = cluster.placement(self.gpus, zlib.crc32(name.encode()) + attempt)
         size = {"runtime": math.ceil(minutes), "mem_mb": math.ceil(memory_mb), "gpu": self.gpu}
-        return size | placement
+        return size | placement | {WHOLE_GPU: int(self.fills_gpu)}
 
 
 Submissions = dict[str, dict[str, Submission]]
@@ -136,14 +140,16 @@ def plan_submissions(
         if (work := work_of(job)) not in costs:
             costs[work] = estimate(job, sent.execution.device)
         of[job] = _submission(sent, costs[work], _awaited(job, plan.finished), may_fork=not cluster)
-    steps = _steps(pending, plan.config.clients_per_job)
-    packs = {
-        f"{jobs[0].name}-of{len(jobs)}": jobs
-        for tasks in steps
-        for jobs in tasks
-        if plan.config.clients_per_job > 1 and jobs[0].is_per_client
-    }
-    together = {name: _together(jobs, of, plan.root) for name, jobs in packs.items()}
+    steps, packs, together = [], dict[str, list[Job]](), dict[str, Submission]()
+    for alike in _siblings(pending):
+        is_named = any(job.rule in ungrouped or job.marker in ungrouped for job in alike)
+        chosen = plan.config.clients_per_job or (1 if is_named else None)
+        packing = packing_of(alike, costs[work_of(alike[0])], chosen, cluster)
+        size = packing.per_job
+        steps.append([alike[start : start + size] for start in range(0, len(alike), size)])
+        for jobs in steps[-1] if packing.at_once > 1 else ():
+            name = f"{jobs[0].name}-of{len(jobs)}"
+            packs[name], together[name] = jobs, _together(jobs, packing, of, plan.root)
     will_run = [job for job in pending if not job.stage.local]
     submitted = [*map(of.__getitem__, will_run), *together.values()]
     if cluster and device == "cuda" and any(job.gpu_load for job in will_run):
@@ -180,15 +186,12 @@ def plan_submissions(
     return submissions
 
 
-def _steps(pending: list[Job], at_once: int) -> list[list[list[Job]]]:
-    """Each step lists the jobs that do the same work for different clients, `at_once` to a list."""
+def _siblings(pending: list[Job]) -> list[list[Job]]:
+    """Each list has the jobs that do the same work for different clients, or one other job."""
     siblings = defaultdict(list)
     for job in pending:
         siblings[work_of(job) if job.is_per_client else job].append(job)
-    return [
-        [jobs[start : start + at_once] for start in range(0, len(jobs), at_once)]
-        for jobs in siblings.values()
-    ]
+    return list(siblings.values())
 
 
 def _groups(
@@ -229,18 +232,23 @@ def _all_inputs(parts: Iterable[Submission], made_within: Set[str] = frozenset()
     return {key: list(paths) for key, paths in inputs.items()}
 
 
-def _together(jobs: list[Job], of: dict[Job, Submission], root: Path) -> Submission:
+def _together(
+    jobs: list[Job], packing: Packing, of: dict[Job, Submission], root: Path
+) -> Submission:
     parts = [of[job] for job in jobs]
     one_process = parts[0].job["execution"]["device"] == "cuda"
-    shared_mb = (len(parts) - 1) * PROCESS_BYTES / 1e6 if one_process else 0
+    running = parts[: packing.at_once]
+    shared_mb = (len(running) - 1) * PROCESS_BYTES / 1e6 if one_process else 0
+    sharing = {"at_once": packing.at_once, "gpu_bytes": packing.gpu_bytes}
     return Submission(
         _all_inputs(parts),
-        [_member(job, of[job], root) for job in jobs],
+        [_member(job, of[job], root) | sharing for job in jobs],
         threads=(max if one_process else sum)(each.threads for each in parts),
         seconds=sum(each.seconds for each in parts),  # if sharing the GPU gains nothing
-        memory_mb=sum(each.memory_mb for each in parts) - shared_mb,
+        memory_mb=sum(each.memory_mb for each in running) - shared_mb,
         gpu=parts[0].gpu,
         gpus=parts[0].gpus,
+        fills_gpu=packing.fills_gpu,
         function="oneshot_fl.stages.together:run_together",
         shared_imports=min(each.shared_imports for each in parts),
     )

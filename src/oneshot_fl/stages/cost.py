@@ -21,6 +21,7 @@ GPU_FLOPS = 10e12
 CPU_FLOPS = 120e9
 START_SECONDS = 3
 PROCESS_BYTES = 3e9  # Python, torch and CUDA
+STREAM_BYTES = 5e8  # what a CUDA stream keeps for cuDNN, cuBLAS and the batches that it scores
 # A Hub model's shape is unknown until it is fetched, so plans assume ViT-B/16 at 224 px.
 HUB_BACKBONE, HUB_FEATURES = Size(parameters=86_000_000, multiply_adds=17_500_000_000), 768
 HUB_ACTIVATIONS, HUB_LAYERS = 16_000_000, 74
@@ -56,6 +57,14 @@ class Cost:
     """Whether a GPU replays its steps as graphs."""
     needs: Sequence[Need] = ()
     """All held at once. A job is refused if they cannot fit."""
+    gpu_bytes: float = 0
+    """Of a GPU's memory, with a margin."""
+
+    @property
+    def leaves_gpu_idle(self) -> bool:
+        """Whether its steps are so small, and so quickly queued, that others fit beside them."""
+        arithmetic, launches = self.gpu_limits
+        return self.is_graphed and launches > arithmetic
 
 
 @dataclass(frozen=True)
@@ -210,11 +219,14 @@ class Workload:
         weights, stored = 4 * self.size.parameters, stored + work.stored_bytes
         memory = PROCESS_BYTES + 3 * self.pixel_bytes + work.models * weights + 4 * stored
         memory += work.kept_bytes
-        if device != "cuda":  # a GPU holds these in its own memory
-            memory += 16 * work.activations + work.cached_bytes
+        on_device = 16 * work.activations + work.cached_bytes
+        memory += on_device * (device != "cuda")
+        gpu_bytes = STREAM_BYTES + self.pixel_bytes + work.models * weights + on_device
         is_graphed = work.is_graphed and not self.is_own_model
         disk = work.stored_models * weights + stored
-        return Cost(START_SECONDS + seconds, memory, disk, limits, is_graphed, work.needs)
+        return Cost(
+            START_SECONDS + seconds, memory, disk, limits, is_graphed, work.needs, gpu_bytes
+        )
 
 
 def estimate(job: Job, device: str) -> Cost:

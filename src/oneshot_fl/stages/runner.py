@@ -62,6 +62,8 @@ def logged(log: str) -> Iterator[None]:
             details = f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc()
             print(details, flush=True)
         sys.exit(1)
+    finally:
+        os.close(console)  # one process may run a thousand clients
 
 
 def load(frozen: dict[str, Any]) -> Job:
@@ -156,7 +158,7 @@ def compute(job: Job) -> None:
             "versions": machine.versions(),
             "device": _device_name(job),
             "threads": job.threads,
-            "at_once": job.execution.at_once,
+            "clients_at_once": job.execution.at_once,
             "code": code,
             "job_seconds": resume.seconds,
         } | {key: job.source[key] for key in job.source.keys() & {"preparation"}}

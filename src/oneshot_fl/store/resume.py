@@ -20,14 +20,21 @@ from oneshot_fl.errors import DamagedFileError, UserError
 from oneshot_fl.store.results import Result, fingerprint, save_result
 
 SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+TURN_SECONDS = 0.005  # passing a turn costs the host more than queuing a replayed step does
 this_thread = threading.local()
 """It has a `runner` if its job shares the process with others, as `training.streams` arranges."""
 
 
-def yield_control() -> None:
-    """Let the process's other jobs run, if it has any, and then handle this job's signals."""
+def yield_control(after_seconds: float = 0) -> None:
+    """Let the process's other jobs run, if this one has run so long. Then handle its signals."""
     if runner := getattr(this_thread, "runner", None):
-        runner.pause()
+        runner.pause(after_seconds)
+
+
+def _own_time() -> float:
+    """A clock that stops during other jobs' turns, so that all their times add up to the GPU's."""
+    runner = getattr(this_thread, "runner", None)
+    return time.monotonic() - (runner.paused_seconds if runner else 0)
 
 
 def _set_handler(number: int, handler: Any) -> Any:
@@ -60,7 +67,7 @@ class Resume:
         self._made_from, self._device_name = dict(made_from or {}), device_name
         self._earlier_devices: list[str] = []
         self._tracked: dict[str, Any] = {}
-        self._started = self._last_save = time.monotonic()
+        self._started, self._last_save = _own_time(), time.monotonic()
         self._earlier_seconds = 0.0
         self._save_requested = False
         self._stop_signal: str | None = None
@@ -69,7 +76,7 @@ class Resume:
     @property
     def seconds(self) -> float:
         """Time spent on the job, with what earlier attempts spent up to their last save."""
-        return self._earlier_seconds + time.monotonic() - self._started
+        return self._earlier_seconds + _own_time() - self._started
 
     @property
     def devices(self) -> list[str]:
@@ -114,7 +121,7 @@ class Resume:
 
     def save_if_due(self) -> None:
         """Call it wherever the tracked tensors agree with each other, such as between steps."""
-        yield_control()
+        yield_control(TURN_SECONDS)
         due = self._save_requested or time.monotonic() - self._last_save >= self.every_seconds
         if not due or self.path is None:
             return

@@ -1,12 +1,13 @@
 """Starts torch on a job's device."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 
 import torch
 
 from oneshot_fl.errors import UserError
-from oneshot_fl.training.machine import BF16_CAPABILITY
+from oneshot_fl.training.machine import BF16_CAPABILITY, MOST_STREAMS
 
 
 def configure_numerics(threads: int, *, tf32: bool = False) -> None:
@@ -59,6 +60,8 @@ def open_device(kind: str, precision: str, expected: Mapping[str, float]) -> tor
     """
     if kind == "cpu":
         return torch.device("cpu")
+    # With CUDA's default of 8 queues, a ninth stream waits behind another.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", str(MOST_STREAMS))
     if not torch.cuda.is_available():
         raise UserError(
             f"This job needs a GPU, but torch {torch.__version__} finds none that it can use. "
@@ -92,3 +95,8 @@ def gpu_name() -> str:
 
 def free_gpu_bytes() -> int:
     return torch.cuda.mem_get_info()[0]
+
+
+def room_for(client_bytes: float) -> int:
+    """The clients of that size that fit in the GPU's free memory, and at least one."""
+    return max(1, int(0.8 * free_gpu_bytes() / client_bytes))  # short jobs may come beside them

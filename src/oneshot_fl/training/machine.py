@@ -18,6 +18,7 @@ from oneshot_fl.store.locks import try_lock
 
 _PACKAGES = ("torch", "torchvision", "numpy", "safetensors", "PIL", "transformers", "timm", "peft")
 FEATURE_CACHE_BYTES = 8 * 10**9  # the most that a job spends on keeping frozen features
+MOST_STREAMS = 32  # torch has no more, nor has CUDA more queues
 BF16_CAPABILITY = 8.0  # and that of tf32. Below it, torch emulates the one and ignores the other.
 
 
@@ -56,8 +57,8 @@ def visible_gpus() -> list[str]:
 
 
 @contextmanager
-def least_busy_gpu() -> Iterator[None]:
-    """Narrow CUDA_VISIBLE_DEVICES to the GPU that runs the fewest of this user's jobs.
+def least_busy_gpu(kind: str = "jobs") -> Iterator[None]:
+    """Narrow CUDA_VISIBLE_DEVICES to the GPU that runs the fewest of this user's jobs of a kind.
 
     Snakemake counts GPUs but assigns none. Seats are lock files, taken a row at a time.
     """
@@ -65,7 +66,7 @@ def least_busy_gpu() -> Iterator[None]:
     if len(gpus) < 2:
         yield
         return
-    seats = Path(tempfile.gettempdir()) / f"oneshot-fl-gpus-{os.getuid()}"
+    seats = Path(tempfile.gettempdir()) / f"oneshot-fl-gpus-{os.getuid()}" / kind
     for row in itertools.count():
         for gpu in gpus:
             if seat := try_lock(seats / f"{gpu.replace('/', '-')}.{row}"):

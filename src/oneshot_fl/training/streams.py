@@ -11,6 +11,7 @@ import random
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -52,10 +53,17 @@ def _random_state_kept(device: torch.device) -> Iterator[None]:
 
 
 def run_on_streams(
-    tasks: Sequence[Callable[[], object]], device: torch.device, signals: Collection[int] = ()
+    tasks: Sequence[Callable[[], object]],
+    device: torch.device,
+    signals: Collection[int] = (),
+    at_once: int | None = None,
 ) -> list[BaseException | None]:
-    """Return what each task raised. Each yields to the next in `Resume.save_if_due`."""
+    """Return what each task raised. Each yields to the next in `Resume.save_if_due`.
+
+    The first `at_once` start together, and each later one takes the place of one that has ended.
+    """
     start = _RandomState(device)
+    idle: list[torch.cuda.Stream] = []  # torch would deal a later task a stream that is in use
 
     def run(task: Callable[[], object]) -> object:
         start.restore()
@@ -63,14 +71,24 @@ def run_on_streams(
             return task()
         # In torch 2.11 graphs that share a generator's state read their seeds from one tensor.
         _cuda_generator().graphsafe_set_state(_cuda_generator().clone_state())
-        stream = torch.cuda.Stream()
+        stream = idle.pop() if idle else torch.cuda.Stream()
         stream.wait_stream(torch.cuda.default_stream())
-        with torch.cuda.stream(stream):
-            return task()
+        try:
+            with torch.cuda.stream(stream):
+                return task()
+        finally:
+            idle.append(stream)
 
     keep = partial(_random_state_kept, device)
     with keep():
-        return _round_robin([partial(run, task) for task in tasks], keep, signals)
+        return _round_robin([partial(run, task) for task in tasks], keep, signals, at_once)
+
+
+def yield_while_busy(device: torch.device) -> None:
+    """Call it before reading a value back, which would hold the turn until the stream is done."""
+    if device.type == "cuda" and (runner := getattr(this_thread, "runner", None)):
+        while runner.waiting and not torch.cuda.current_stream().query():
+            runner.pause()
 
 
 Keeper = Callable[[], AbstractContextManager[object]]
@@ -105,64 +123,84 @@ def _flush() -> None:
 class _Runner:
     """Runs one task on a thread, and pauses it while the others run."""
 
-    def __init__(self, waiting: "deque[_Runner]", keep: Keeper) -> None:
-        self._waiting, self._keep = waiting, keep
+    def __init__(
+        self,
+        task: Callable[[], object],
+        waiting: "deque[_Runner]",
+        unstarted: "deque[_Runner]",
+        keep: Keeper,
+    ) -> None:
+        self.waiting, self._unstarted, self._keep = waiting, unstarted, keep
         self.handlers: dict[int, Any] = {}
         self.signals: deque[int] = deque()
         self.error: BaseException | None = None
+        self.paused_seconds = self._turn_began = 0.0
+        self.thread = threading.Thread(target=self._run, args=(task,), daemon=True)
         self._may_run = threading.Lock()
         self._may_run.acquire()
-        waiting.append(self)
 
-    def run(self, task: Callable[[], object], restore_output: Callable[[], None]) -> None:
+    def start(self) -> None:
+        self.waiting.append(self)
+        self.thread.start()
+
+    def _run(self, task: Callable[[], object]) -> None:
         this_thread.runner = self
         self._may_run.acquire()
+        self._turn_began = time.monotonic()
         try:
-            restore_output()
             task()
         except BaseException as error:
             self.error = error.with_traceback(None)  # whose frames would hold the GPU's memory
             error.__context__ = error.__cause__ = None
         finally:
             gc.collect()  # a trainer and its graphs refer to each other, and hold the GPU's memory
+            if self._unstarted:
+                self._unstarted.popleft().start()
             self.wake_next()
 
     def wake_next(self) -> None:
-        if self._waiting:
-            self._waiting.popleft()._may_run.release()
+        if self.waiting:
+            self.waiting.popleft()._may_run.release()
 
-    def pause(self) -> None:
-        if self._waiting:
+    def pause(self, after_seconds: float = 0) -> None:
+        if self.waiting and time.monotonic() - self._turn_began >= after_seconds:
             with _output_kept(), self._keep():
-                self._waiting.append(self)
+                self.waiting.append(self)
+                paused = time.monotonic()
                 self.wake_next()
                 self._may_run.acquire()
+                self._turn_began = time.monotonic()
+                self.paused_seconds += self._turn_began - paused
         while self.signals and (handler := self.handlers.get(self.signals[0])):
             handler(self.signals.popleft(), None)
 
 
 def _round_robin(
-    tasks: Sequence[Callable[[], object]], keep: Keeper, signals: Collection[int] = ()
+    tasks: Sequence[Callable[[], object]],
+    keep: Keeper,
+    signals: Collection[int],
+    at_once: int | None,
 ) -> list[BaseException | None]:
     """Run each task to its end, and return what each raised. Each gets every one of `signals`."""
-    waiting: deque[_Runner] = deque()
-    runners = [_Runner(waiting, keep) for _ in tasks]
+
+    def run(task: Callable[[], object]) -> None:
+        restore_output()
+        task()
 
     def forward(number: int, frame: object) -> None:
         for runner in runners:
             runner.signals.append(number)
 
+    waiting, unstarted = deque[_Runner](), deque[_Runner]()
+    runners = [_Runner(partial(run, task), waiting, unstarted, keep) for task in tasks]
+    unstarted += runners
     with _output_kept() as restore_output, ExitStack() as stack:
         for number in signals:
             stack.callback(signal.signal, number, signal.signal(number, forward))
-        threads = [
-            threading.Thread(target=runner.run, args=(task, restore_output), daemon=True)
-            for runner, task in zip(runners, tasks, strict=True)
-        ]
-        for thread in threads:
-            thread.start()
+        for _ in runners[:at_once]:
+            unstarted.popleft().start()
         runners[0].wake_next()
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(0.1)  # a signal that lands on another thread does not wake this one
+        for runner in runners:  # each has started by the time that those before it have ended
+            while runner.thread.is_alive():
+                runner.thread.join(0.1)  # a signal that lands on another thread does not wake it
     return [runner.error for runner in runners]
