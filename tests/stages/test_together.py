@@ -8,7 +8,9 @@ import signal
 import sys
 import weakref
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,15 +22,18 @@ from reference import CPU
 from stand_in import CUDA, stand_in
 
 from oneshot_fl.config.load import parse_config
+from oneshot_fl.models.build import LAYOUT_SWITCH
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.submissions import plan_submissions
 from oneshot_fl.stages.job import Job
 from oneshot_fl.stages.together import in_one_process, run_together
+from oneshot_fl.store import resume
 from oneshot_fl.store.locks import try_lock
 from oneshot_fl.store.results import Result
-from oneshot_fl.store.resume import this_thread, yield_control
+from oneshot_fl.store.resume import Resume, this_thread, yield_control
+from oneshot_fl.training import devices, replay, streams
 from oneshot_fl.training.federation import Federation
-from oneshot_fl.training.streams import run_on_streams
+from oneshot_fl.training.streams import run_on_streams, yield_while_busy
 
 
 def planned(folder, device="cpu", skipped="train_client", **more):
@@ -37,7 +42,10 @@ def planned(folder, device="cpu", skipped="train_client", **more):
     config = tiny({"results_dir": folder}, {"defaults": None} if more else {}, **settings)
     plan = run_plan(Plan(parse_config(config)), skipped_rules=[skipped])
     submissions = plan_submissions(plan, None, device, folder)["train_client"].values()
-    return [{"job": s.job, "log": str(folder / f"{i}.log")} for i, s in enumerate(submissions)]
+    return [
+        {"job": each.job, "log": str(folder / f"{index}.log"), "at_once": 3, "gpu_bytes": 0}
+        for index, each in enumerate(submissions)
+    ]
 
 
 def folder_of(member):
@@ -83,9 +91,16 @@ def alone(tmp_path_factory):
     return [stored(member) for member in members]
 
 
+@pytest.fixture(autouse=True)
+def in_the_cpus_layout(monkeypatch):
+    """In the other one, the stand-in rounds differently."""
+    monkeypatch.setenv(LAYOUT_SWITCH, "1")
+
+
 @pytest.fixture
 def at_epoch(monkeypatch):
-    """Maps a client and an epoch to what happens as that epoch starts."""
+    """Maps a client and an epoch to what happens as that epoch starts. A turn is one step."""
+    monkeypatch.setattr(resume, "TURN_SECONDS", 0)
     events, batch_order = {}, Federation.batch_order
 
     def eventful(federation, client, epoch):
@@ -158,7 +173,7 @@ def test_on_a_gpu_each_has_its_own_stream_and_one_that_fails_loses_no_other(
     assert ["An earlier attempt" in log(member) for member in members] == [True, False, True]
     for member, files in zip(members, alone, strict=True):
         assert "No CUDA graph" not in log(member)
-        assert Result(folder_of(member).result).info["provenance"]["at_once"] == 3
+        assert Result(folder_of(member).result).info["provenance"]["clients_at_once"] == 3
         for name, weights in files["final.safetensors"].items():
             np.testing.assert_allclose(
                 stored(member)["final.safetensors"][name], weights, atol=1e-5
@@ -179,6 +194,97 @@ def test_a_signal_saves_them_all(tmp_path, alone, at_epoch, number, stops):
     assert run(members) == [False] * 3
     assert ["Resuming from" in log(member) for member in members] == [stops] * 3
     np.testing.assert_equal([stored(member) for member in members], alone)
+
+
+def test_those_that_do_not_fit_follow_on_the_same_streams_largest_first(
+    tmp_path, alone, at_epoch, monkeypatch
+):
+    members, events = [each | {"gpu_bytes": 1e9} for each in planned(tmp_path, "cuda")], []
+    split = Job.from_plain(members[0]["job"]).input("split")
+    sizes = np.bincount(split["owners"][split["held"] == 0])
+    largest, middle, smallest = np.argsort(-sizes, kind="stable")
+    members = [members[client] for client in (smallest, largest, middle)]
+    for client in range(3):
+        at_epoch[client, 0] = partial(events.append, ("starts", client))
+        at_epoch[client, 2] = partial(events.append, ("last epoch", client))
+    monkeypatch.setattr(devices, "free_gpu_bytes", lambda: 3e9)
+    with stand_in() as graphs:
+        assert run(members) == [False] * 3
+    assert events[:2] == [("starts", largest), ("starts", middle)]
+    assert events[2][0] == "last epoch" and ("starts", smallest) in events[3:]
+    assert len({graph.stream for graph in graphs}) == 2
+    for member, client in zip(members, (smallest, largest, middle), strict=True):
+        assert log(member).count("Finished") == 1
+        for name, weights in alone[client]["final.safetensors"].items():
+            found = stored(member)["final.safetensors"][name]
+            np.testing.assert_allclose(found, weights, atol=1e-5)
+
+
+def test_after_a_stop_no_waiting_client_starts(tmp_path, alone, at_epoch):
+    members = [member | {"at_once": 2} for member in planned(tmp_path)]
+
+    def send():
+        os.kill(os.getpid(), signal.SIGTERM)
+        wait_for(lambda: this_thread.runner.signals, "the signal")
+        at_epoch.clear()
+
+    at_epoch |= {(client, 1): send for client in range(3)}
+    assert run(members) == [True] * 3
+    started = [member for member in members if Path(member["log"]).exists()]
+    assert [log(member).count("Saved the state") for member in started] == [1, 1]
+    assert run(members) == [False] * 3
+    np.testing.assert_equal([stored(member) for member in members], alone)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """It stands still unless a test moves it."""
+    clock = SimpleNamespace(now=0.0)
+    clock.monotonic = lambda: clock.now
+    for module in (streams, resume):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+def test_a_turn_lasts_several_quick_steps_and_each_counts_only_its_own_time(clock):
+    order, seconds, step = "", {}, 0.4 * resume.TURN_SECONDS
+
+    def task(name, steps):
+        nonlocal order
+        own = Resume()
+        for _ in range(steps):
+            own.save_if_due()
+            order += name
+            clock.now += step
+        seconds[name] = own.seconds
+
+    assert run_on_streams([partial(task, "a", 8), partial(task, "b", 4)], CPU) == [None, None]
+    assert order == "aaabbbaaabaa"
+    assert seconds == pytest.approx({"a": 8 * step, "b": 4 * step})
+
+
+def test_a_signal_does_not_wait_for_the_end_of_a_turn(clock):
+    def task():
+        with (own := Resume()).handling_signals():
+            os.kill(os.getpid(), signal.SIGTERM)
+            wait_for(lambda: this_thread.runner.signals, "the signal")
+            own.save_if_due()
+
+    errors = run_on_streams([task, task], CPU, [signal.SIGTERM])
+    assert [type(error) for error in errors] == [resume.Stopped] * 2
+
+
+def test_one_whose_stream_is_busy_lets_the_others_queue_their_steps(clock):
+    order = []
+
+    def first():
+        replay.replayed(torch.neg, [], CUDA, "Steps")(torch.ones(2, device=CUDA))
+        yield_while_busy(CUDA)
+        order.append("read back")
+
+    with stand_in():
+        assert run_on_streams([first, lambda: order.append("queued")], CUDA) == [None, None]
+    assert order == ["queued", "read back"]
 
 
 def test_the_others_train_while_one_waits_for_its_lock(tmp_path, alone, at_epoch):

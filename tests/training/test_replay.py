@@ -7,12 +7,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from federations import make_ensemble, make_federation, run_interrupted
-from fusions import NARROW, make_server
+from fusions import NARROW, fusing_federation, make_server, train_stages
 from reference import CPU
 from stand_in import CUDA, Graph, stand_in
 
 from oneshot_fl.cluster.checkup import check_paths
 from oneshot_fl.methods import METHODS, adi, coboosting, dafl, dense, feddf, fens, nn
+from oneshot_fl.models.build import LAYOUT_SWITCH, placed
+from oneshot_fl.models.stacked import stacked
 from oneshot_fl.store.resume import Resume
 from oneshot_fl.training import replay
 from oneshot_fl.training.client import train_alone
@@ -116,6 +118,67 @@ def test_the_check_leaves_no_trace_in_a_resumed_run(tmp_path, step):
 
     with stand_in():
         np.testing.assert_equal(run_interrupted(run, tmp_path / "state", 5), run(Resume()))
+
+
+def layouts_in(model, inputs):
+    """Whether each convolution's input and weight are channels-last, where their shapes tell."""
+    seen = set()
+
+    def note(conv, given, output):
+        tensors = (each for each in (given[0], conv.weight) if each.shape[-1] > 1)
+        seen.update(not each.is_contiguous() for each in tensors)
+
+    for conv in (module for module in model.modules() if isinstance(module, torch.nn.Conv2d)):
+        conv.register_forward_hook(note)
+    return seen, model(inputs).cpu()
+
+
+@pytest.mark.parametrize(
+    ("norm", "precision", "switch", "is_last"),
+    [
+        ("batch", "fp32", "", False),
+        ("batch", "tf32", "", True),
+        ("batch", "bf16", "", True),
+        ("group", "bf16", "", False),
+        ("group", "fp32", "1", True),
+        ("batch", "bf16", "0", False),
+    ],
+)
+def test_a_gpu_takes_one_layout_throughout(tmp_path, monkeypatch, norm, precision, switch, is_last):
+    monkeypatch.setenv(LAYOUT_SWITCH, switch)
+    federation = make_federation(tmp_path, **NARROW | {"norm": norm})
+    inputs, model = next(federation.test_set().in_order()), federation.starting_model(0).eval()
+    on_cpu, expected = layouts_in(placed(federation.starting_model(0).eval(), CPU), inputs)
+    with stand_in():
+        placed(model, CUDA)  # as a model may be placed twice, and the last time counts
+        seen, found = layouts_in(placed(model, CUDA, precision), inputs.to(CUDA))
+    assert (on_cpu, seen) == ({True}, {is_last})
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_stacked_teachers_stay_channels_first(tmp_path):
+    federation = make_federation(tmp_path, **NARROW)
+    with stand_in():
+        models = [placed(federation.starting_model(client), CUDA, "bf16") for client in (0, 1)]
+        inputs = federation.test_set().first().to(CUDA)
+        assert layouts_in(stacked(models, CUDA, "bf16"), inputs)[0] == {False}
+
+
+def test_fusefls_frozen_modules_are_replayed_too(tmp_path, capsys):
+    def fused(device):
+        own = {"augment": "crop_flip", "epochs": 4, "batch_size": 4, "lr": 1e-3}
+        return train_stages(fusing_federation(tmp_path, 2, (10, 4), device=device, **own)).shared
+
+    expected = fused(CPU)[-1]
+    with stand_in() as graphs:
+        found = fused(CUDA)[-1]
+    log = capsys.readouterr().out
+    assert "No CUDA graph" not in log and log.count("Frozen features of") == 3
+    # Each of the second stage's three steps has one before it, which is replayed as often.
+    replays = [len(graph.replayed_on) for graph in graphs[3:]]
+    assert replays[::2] == replays[1::2] and min(replays) > 2
+    for name, weights in expected.items():
+        np.testing.assert_allclose(found[name], weights, atol=1e-4, err_msg=name)
 
 
 GENERATOR = {"noise": 8, "generator_width": 4}

@@ -66,7 +66,7 @@ class Backbone:
             hub_backbones.check_runs(model)
             self._depths = model.depths
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        placed(model, device).requires_grad_(False).eval()
+        placed(model, device, precision).requires_grad_(False).eval()
         colours = torch.tensor([description.mean, description.deviation], device=device)
         self._mean, self._deviation = 255 * colours
         self.batch_size, self._tokenizer = _TEXTS_PER_BATCH, weights.get(TOKENIZER)

@@ -1,6 +1,7 @@
 """Builds a model at its starting weights: a seeded draw, then any pre-trained ones over it."""
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.store.results import Result
 
 Module = TypeVar("Module", bound=nn.Module)
+LAYOUT_SWITCH = "ONESHOT_FL_CHANNELS_LAST"
 
 
 def empty_model(settings: ModelSettings, classes: int, image_size: int) -> ResNet:
@@ -91,10 +93,38 @@ def model_to_load(settings: ModelSettings, classes: int, inputs: int | InputShap
         return SmallNetwork(settings.model, classes, side_of(shape))
 
 
-def placed(model: Module, device: torch.device) -> Module:
-    layout = torch.preserve_format if getattr(model, "is_plugin", False) else torch.channels_last
+def placed(model: Module, device: torch.device, precision: str = "fp32") -> Module:
+    """Move a model to the device, in the memory layout that suits it there at this precision."""
+    if getattr(model, "is_plugin", False):
+        return model.to(device)
+    layout = torch.channels_last
+    if device.type == "cuda" and not is_channels_last_on_gpu(model, precision):
+        layout = torch.contiguous_format
+        for module in model.modules():
+            if isinstance(module, nn.Conv2d):
+                module.register_forward_pre_hook(_input_like_weight)
     model.to(device, memory_format=layout)  # type: ignore[call-overload]
     return model
+
+
+def is_channels_last_on_gpu(model: nn.Module, precision: str) -> bool:
+    """That layout is for tensor cores, which fp32 leaves unused.
+
+    CUDA's GroupNorm has no kernel for it, so each norm would copy its maps there and back, and
+    torch's own compiler avoids it for convolutions with groups of several channels.
+    """
+    if chosen := os.environ.get(LAYOUT_SWITCH):
+        return chosen != "0"
+    return precision != "fp32" and not any(
+        isinstance(module, nn.GroupNorm)
+        or (isinstance(module, nn.Conv2d) and 1 < module.groups < module.in_channels)
+        for module in model.modules()
+    )
+
+
+def _input_like_weight(conv: nn.Conv2d, inputs: tuple[Tensor, ...]) -> Tensor | None:
+    """cuDNN works channels-last if either its input or its weight is so, and images come so."""
+    return inputs[0].contiguous() if conv.weight.stride(-1) == 1 else None
 
 
 def load_weights(empty: Module, weights: Mapping[str, np.ndarray]) -> Module:

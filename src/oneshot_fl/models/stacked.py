@@ -48,11 +48,11 @@ def _side_by_side(layers: Sequence[Any], shares_input: bool) -> nn.Module:
     return wide
 
 
-def stacked(models: Sequence[Network], device: torch.device) -> Network:
+def stacked(models: Sequence[Network], device: torch.device, precision: str) -> Network:
     """Each map holds the first model's channels, then the second's, and so do the logits."""
     wide = copy.deepcopy(models[0])
     names = [name for name, layer in wide.named_modules() if list(layer.parameters(recurse=False))]
     for name in names:
         layers = [model.get_submodule(name) for model in models]
         wide.set_submodule(name, _side_by_side(layers, shares_input=name == names[0]))
-    return placed(wide, device).requires_grad_(False).eval()
+    return placed(wide, device, precision).requires_grad_(False).eval()

@@ -69,7 +69,7 @@ def combine_models(job: Job, resume: Resume) -> Product:
     extra_bytes = sum(value.nbytes for upload in sent for value in upload.values())
     server = Server(
         teachers=Teachers(client_models(job, "clients", federation), step.precision, device),
-        student=placed(federation.starting_model(None), device),
+        student=placed(federation.starting_model(None), device, step.precision),
         test_set=federation.test_set(),
         unlabelled=job.input("unlabelled")["train_images"] if "unlabelled" in job.inputs else None,
         step=step,

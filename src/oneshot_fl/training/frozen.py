@@ -11,6 +11,7 @@ from oneshot_fl.data.images import Images
 from oneshot_fl.training.devices import free_gpu_bytes
 from oneshot_fl.training.loop import LabelledInputs, forward
 from oneshot_fl.training.machine import FEATURE_CACHE_BYTES
+from oneshot_fl.training.replay import replayed
 
 Encoder = Callable[[Tensor], Tensor]
 
@@ -19,6 +20,8 @@ class Recomputed:
     def __init__(self, images: Images, encoder: Encoder, precision: str) -> None:
         self.images, self.labels = images, images.labels
         self.encode = torch.no_grad()(lambda inputs: forward(encoder, inputs, precision))
+        # FuseFL runs every client's modules here, which is more launches than its step has.
+        self._encode_batch = replayed(self.encode, [], self.labels.device, "Frozen features")
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -30,7 +33,7 @@ class Recomputed:
         self, sizes: Sequence[int], kind: str, generator: np.random.Generator, skip: int = 0
     ) -> Iterator[tuple[Tensor, Tensor]]:
         for inputs, labels in self.images.shuffled(sizes, kind, generator, skip):
-            yield self.encode(inputs), labels
+            yield self._encode_batch(inputs), labels
 
 
 class Cached:

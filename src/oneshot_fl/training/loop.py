@@ -21,6 +21,7 @@ from oneshot_fl.models.networks import Network
 from oneshot_fl.models.resnet import ResNet
 from oneshot_fl.training.optimizers import SGD, LayerAdam
 from oneshot_fl.training.replay import Step, replayed
+from oneshot_fl.training.streams import yield_while_busy
 
 Function = Callable[[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -64,7 +65,7 @@ class Trainer:
         is_whole_resnet = isinstance(model, ResNet) and not model.fixed
         if live_taps and is_whole_resnet and _idle_taps_move_alike(settings):
             use_live_taps(cast(ResNet, model))
-        self.model = placed(model, device)
+        self.model = placed(model, device, settings.precision)
         self.settings, self.device, self._loss = settings, device, loss
         self._objective = make_objective() if make_objective else None
         self._runs_own_code = model.is_plugin or bool(make_objective)
@@ -107,6 +108,7 @@ class Trainer:
             part = (int(self._steps_done) + 0.5) / len(sizes)
             self._step(inputs, labels, lr(part) if callable(lr) else lr)
             self._steps_done += 1
+        yield_while_busy(self.device)
         mean_loss = self._loss_sum / len(images)
         self._loss_sum.zero_()
         self._steps_done.fill(0)

@@ -33,7 +33,9 @@ class Teachers:
     """The clients' models, frozen. The ensemble is their logits, mixed by `weights`."""
 
     def __init__(self, models: list[Network], precision: str, device: torch.device) -> None:
-        self.models = [placed(model, device).requires_grad_(False).eval() for model in models]
+        self.models = [
+            placed(each, device, precision).requires_grad_(False).eval() for each in models
+        ]
         self.precision = precision
         self.weights = torch.full((len(models),), 1 / len(models), device=device)
         self._is_batched = False
@@ -75,7 +77,8 @@ class Teachers:
             for start in range(0, len(clients), MOST_IN_A_STACK):
                 some = clients[start : start + MOST_IN_A_STACK]
                 models = [self.models[client] for client in some]
-                wide = stacked(models, self.weights.device) if len(some) > 1 else models[0]
+                device = self.weights.device
+                wide = stacked(models, device, self.precision) if len(some) > 1 else models[0]
                 stacks.append((wide, some))
         return stacks
 
@@ -124,10 +127,12 @@ def _sizes(classifier: nn.Module, features: Tensor, count: int) -> Tensor:
 def _statistics_distances(norm: _BatchNorm, maps: Tensor, count: int) -> Tensor:
     if isinstance(norm, MeasuringNorm) and norm.can_measure(maps):
         return norm.distance(maps)
-    values = maps.movedim(1, -1).flatten(0, -2)
-    mean = values.mean(0)
+    # Rows are faster on the CPU. A GPU's maps may be channels-first, and would have to be copied.
+    values = maps.movedim(1, -1).flatten(0, -2) if maps.is_cpu else maps
+    over = [0, *range(2, values.ndim)]
+    mean = values.mean(over)
     # `Tensor.var` is slow on the CPU, and centring first would keep a second copy of every map.
-    variance = values.square().mean(0) - mean.square()
+    variance = values.square().mean(over) - mean.square()
     gaps = mean - norm.get_buffer("running_mean"), variance - norm.get_buffer("running_var")
     of_mean, of_variance = (gap.view(count, -1).norm(dim=1) for gap in gaps)
     return of_mean + of_variance
@@ -164,7 +169,7 @@ class Server:
     def start(self) -> Network:
         """The model that every client started from, frozen. It needs `same_start`."""
         assert self._start
-        return placed(self._start(), self.device).requires_grad_(False).eval()
+        return placed(self._start(), self.device, self.step.precision).requires_grad_(False).eval()
 
     @property
     def classes(self) -> int:

@@ -27,7 +27,7 @@ class LastingGenerator(TransferSet):
         self.server, self.settings = server, settings
         shape = settings.noise, settings.generator_width, server.image_size
         generator = new_generator(*shape, server.random("generator weights"), server.channels)
-        self.generator = placed(generator, server.device)
+        self.generator = placed(generator, server.device, server.step.precision)
         use_large_batch_kernels(self.generator, server.student, *server.teachers.models)
         self.adam = Adam(self.generator.parameters(), BETAS)
         changed = [*self.adam.changed(), [*self.generator.buffers()]]

@@ -103,7 +103,8 @@ def run(fusion: Fusion, federation: "Federation", settings: FuseFLSettings) -> O
     if settings.calibrate:
         calibrate(model.fc, fusion.statistics, settings, federation.settings.split.seed)
     weights = {name: value.numpy() for name, value in model.state_dict().items()}
-    model, precision = placed(model, federation.device), federation.settings.training.precision
+    precision = federation.settings.training.precision
+    model = placed(model, federation.device, precision)
     classes = classified(model, federation.test_set(), precision, "lr` or `fusefl.calibration_lr")
 
     # A client needs the others' modules for each later stage, and the last ones to calibrate.

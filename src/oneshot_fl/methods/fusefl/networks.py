@@ -228,7 +228,9 @@ def train_branch(
     else:
         draw = generator(federation.settings.split.seed, "adapter", client, stage)
         branch = blueprint.branch(client, stage, kept, draw)
-        prefix = placed(folded(blueprint.prefix(stage, shared)), federation.device)
+        prefix = placed(
+            folded(blueprint.prefix(stage, shared)), federation.device, settings.precision
+        )
         samples = frozen_features(prefix, images, settings)
     trainer = Trainer(branch, settings, federation.device)
 
@@ -258,10 +260,8 @@ def train_branch(
 def summed_features(federation: Federation, client: int, weights: Arrays) -> tuple[np.ndarray, ...]:
     """What the whole fused model makes of a client's training images, and their labels."""
     blueprint = Blueprint.of(federation.settings, federation.classes)
-    model, images = (
-        placed(blueprint.fused(weights), federation.device),
-        federation.training_set(client),
-    )
-    features = predict(model.features, images, federation.settings.training.precision)
+    images, precision = federation.training_set(client), federation.settings.training.precision
+    model = placed(blueprint.fused(weights), federation.device, precision)
+    features = predict(model.features, images, precision)
     check_finite(float(features.abs().max()), "the largest feature", "lr")
     return features.cpu().numpy(), images.labels.cpu().numpy()

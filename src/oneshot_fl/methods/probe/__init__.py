@@ -119,11 +119,11 @@ def train_probes(job: Job, resume: Resume) -> Product:
         trained = job.input("fused")
         fused = Blueprint.of(job.settings, federation.classes).fused(trained.under("model/"))
         depths = [federation.model_settings(client).model for client in range(federation.clients)]
-        features = partial(fused_features, placed(fused, federation.device), depths)
+        features = partial(fused_features, placed(fused, federation.device, job.precision), depths)
     else:
         trained, (own,) = job.all_inputs("clients")[0], client_models(job, "clients", federation)
         assert isinstance(own, ResNet)
-        features = partial(isolated_features, placed(own, federation.device).eval())
+        features = partial(isolated_features, placed(own, federation.device, job.precision).eval())
     outcome = call_method(job, features, federation=federation, resume=resume)
     info = describe_federation(federation) | starting_weights(trained)
     return as_product(job, outcome, federation.split["class_counts"], {}, info)

@@ -36,7 +36,7 @@ class GeneratedPool(TransferSet):
         self.synthesis_steps = settings.generator_steps
         shape = settings.noise, settings.generator_width, server.image_size
         generator = new_generator(*shape, server.random("generator weights"), server.channels)
-        self.generator = placed(generator, server.device)
+        self.generator = placed(generator, server.device, server.step.precision)
         use_large_batch_kernels(self.generator, server.student, *server.teachers.models)
         self.noise = torch.zeros(settings.batch_size, settings.noise, device=server.device)
         self.labels = self.noise.new_zeros(settings.epochs, settings.batch_size, dtype=torch.int64)
