@@ -14,19 +14,21 @@ from checkout import tiny
 from planning import command, planned, saved
 from stand_in import stand_in
 
-from oneshot_fl.cluster import checks, doctor, node_checks
+from oneshot_fl.cluster import checks, choices, doctor, node_checks
 from oneshot_fl.cluster.checkup import PathCheck, check_paths
+from oneshot_fl.models.build import LAYOUT_SWITCH
 from oneshot_fl.plan.cluster import load_profile
 from oneshot_fl.plan.forecast import Forecast
 from oneshot_fl.plan.speeds import ALONE, LARGE, TOGETHER, Speeds, speeds_file
 from oneshot_fl.stages.cost import START_SECONDS
-from oneshot_fl.training import devices
+from oneshot_fl.training import devices, replay, server
 
 pytestmark = pytest.mark.slow
 
 CLUSTER = {"gpus": {"a100": 8.0, "v100": 7.0}, "heavy": ["a100"], "light": ["a100", "v100"]}
 PARTITIONS = "cpu* up infinite 200000\na100 up 2-00:00:00 200000\nv100 up 1-00:00:00 200000"
 RUN_HERE, SUBMIT, ONES = doctor.run_here, doctor.submit, torch.ones
+IMAGES_PER_SECOND = choices.images_per_second
 
 
 class Lab:
@@ -46,6 +48,8 @@ class Lab:
         self.patch(doctor, "run_here", node_checks.answer)
         self.patch(doctor, "submit", self.submit)
         self.patch(node_checks, "check_paths", self.check_paths)
+        self.patch(choices, "images_per_second", lambda way: 1000)
+        self.patch(torch.cuda, "mem_get_info", lambda: (80e9, 80e9))
         self.patch(torch.cuda, "is_available", lambda: bool(self.capability))
         self.patch(torch.cuda, "get_device_name", lambda: f"Card {self.capability}")
         self.patch(torch.cuda, "get_device_capability", lambda: (int(self.capability), 0))
@@ -138,6 +142,7 @@ def test_each_kind_of_node_is_measured_and_plan_uses_the_speeds(lab):
 
     assert client_rate() == pytest.approx(8000, rel=0.01)
     assert [*map(client_rate, (2, 4, 8))] == pytest.approx([16_000, 32_000, 32_000], rel=0.01)
+    assert client_rate(None) == pytest.approx(16_000, rel=0.01)  # the federation's two
     assert client_rate(4, soup_members=2) == pytest.approx(80, rel=0.01)
     assert client_rate(4, "fafi") == pytest.approx(80 / 2, rel=0.01)  # of two views
     assert client_rate(stem="cifar", batch_size=128) == pytest.approx(4000, rel=0.01)
@@ -243,3 +248,80 @@ def test_the_real_paths_give_the_speeds_that_plan_reads(lab):
         command("doctor")
     ((measured,),) = (gpus.values() for gpus in json.loads(speeds_file().read_text()).values())
     assert {ALONE, TOGETHER, LARGE} <= measured["images_per_second"]["fp32"].keys()
+
+
+def advice(*words):
+    said = command("doctor", *words).splitlines()
+    return "\n".join(line for line in said if line.startswith("  warning"))
+
+
+def test_it_says_where_to_put_each_choice_that_wins(lab, monkeypatch):
+    lab.stand_in("nvidia-smi", "echo GPU-1")
+    lab.capability = 8.0
+    gains = {(LAYOUT_SWITCH, "1"): 1.5, (server.SWITCH, "0"): 2, (replay.SWITCH, "0"): 1.05}
+
+    def rate(way):
+        if way.at_once == 20:
+            raise torch.OutOfMemoryError("no room")
+        factors = (gains.get(switch, 1) for switch in way.switches.items())
+        return 1000 * way.at_once * math.prod(factors) * (1 + (way.settings["precision"] != "fp32"))
+
+    lab.patch(choices, "images_per_second", rate)
+    saved(
+        Path("config.yaml"),
+        tiny({"device": "auto", "clients_per_job": None}, clients=20, train_size=800, epochs=50),
+    )
+    said = command("doctor", "--config", "clients_per_job=20")
+    assert "model resnet10" in said and "20 at once: failed (OutOfMemoryError: no room)" in said
+    assert "Put `clients_per_job: 10` at the top level of your config" in said
+    assert re.findall("`export (.*?)`", said) == [f"{LAYOUT_SWITCH}=1", f"{server.SWITCH}=0"]
+    assert "Keep graphs" in said  # against a gain that may be noise
+    assert "note    precision: fp32: 4,000 images/s; tf32: 8,000" in said
+
+    monkeypatch.setenv(LAYOUT_SWITCH, "1")
+    monkeypatch.setenv(server.SWITCH, "0")
+    assert advice("--config", "clients_per_job=10") == ""
+    lab.patch(torch.cuda, "mem_get_info", lambda: (4e9, 4e9))
+    said = command("doctor")  # 80% of that holds six, of just over 0.5 GB each
+    assert re.findall(r"(\d+) at once:", said) == ["1", "4", "6"] and "Keep 6 at once" in said
+    assert "None is timed" in command("doctor", "--config", "override={soup_members: 2}")
+
+
+def test_only_the_gpus_that_train_clients_time_the_costliest_kind(lab):
+    study = {"vary": {"batch_size": [64, 8, 32]}}
+    saved(Path("config.yaml"), tiny({"device": "auto", "studies": {"mine": study}}, epochs=500))
+    a100, v100 = command("doctor", "--profile", "slurm").split("A node with v100")
+    assert "batch_size 8," in a100 and "memory layout" in a100 and "memory layout" not in v100
+
+
+def test_each_way_that_is_timed_is_the_one_that_it_is_called(lab):
+    small = {"model": "cnn", "width": 4, "batch_size": 2, "precision": "fp32"}
+    trial = checks.Trial(
+        settings=small, clients=4, at_once=1, gpu_bytes=1, is_limited=True, steps=1
+    )
+    seen, convolutions, convolve = [], set(), torch.nn.Conv2d._conv_forward
+
+    def noting(conv, maps, *rest):
+        convolutions.add((conv.weight.stride(-1) > 1, conv.groups))
+        return convolve(conv, maps, *rest)
+
+    def rate(way):
+        graphs.clear(), convolutions.clear()
+        found = IMAGES_PER_SECOND(way)
+        seen.append((len({graph.stream for graph in graphs}), *max(convolutions)))
+        return found
+
+    lab.patch(torch.nn.Conv2d, "_conv_forward", noting)
+    lab.patch(torch, "ones", ONES)
+    for name, value in {"images_per_second": rate, "ROUNDS": 1, "TEACHER_STEPS": 1}.items():
+        lab.patch(choices, name, value)
+    lab.patch(choices, "TEACHERS", choices.TEACHERS | small | {"clients": 2})
+    with stand_in() as graphs:
+        said = [finding.text for finding in choices.time_choices(trial, ["fp32"])]
+    assert not any("failed" in text for text in said), said
+    assert seen == [  # the streams with a graph, whether it is channels-last, and the most groups
+        *[(1, False, 1), (4, False, 1)],
+        *[(1, False, 1), (1, True, 1)],
+        *[(0, False, 1), (1, False, 1)],
+        *[(1, False, 1), (1, False, 2)],
+    ]

@@ -1,5 +1,7 @@
 """`make test-gpu`. These need a CUDA device, and fail without one. They need no Snakemake."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,10 @@ from federations import StopAfter, make_ensemble, make_federation, run_interrupt
 from fusions import NARROW, fusing_federation, make_server, train_stages
 from reference import CPU
 
+from oneshot_fl.cluster.checks import Trial, trial_of
 from oneshot_fl.cluster.checkup import check_paths
+from oneshot_fl.cluster.choices import time_choices
+from oneshot_fl.config.load import parse_config
 from oneshot_fl.config.run_settings import RunSettings
 from oneshot_fl.config.settings import StepSettings
 from oneshot_fl.errors import UserError
@@ -28,9 +33,11 @@ from oneshot_fl.methods.fens import FensSettings
 from oneshot_fl.methods.nn import NNSettings
 from oneshot_fl.methods.probe import ProbeSettings
 from oneshot_fl.models.backbones import Backbone, describe_backbone
+from oneshot_fl.models.build import LAYOUT_SWITCH
+from oneshot_fl.plan.plan import Plan
 from oneshot_fl.store.resume import Resume, Stopped
 from oneshot_fl.training.client import train_alone
-from oneshot_fl.training.devices import open_device, start_torch
+from oneshot_fl.training.devices import open_device, room_for, start_torch
 from oneshot_fl.training.loop import Trainer
 from oneshot_fl.training.replay import replayed
 from oneshot_fl.training.streams import run_on_streams
@@ -60,7 +67,9 @@ def train(folder, device, resume=None, **settings):
     [{}, NARROW | {"augment": "rotate_flip"}, {"affinity": 1, "freeze": 0.25}],
     ids=str,
 )
-def test_a_client_trains_as_on_the_cpu(tmp_path, cuda, settings):
+@pytest.mark.parametrize("channels_last", ["0", "1"])
+def test_a_client_trains_as_on_the_cpu(tmp_path, cuda, settings, channels_last, monkeypatch):
+    monkeypatch.setenv(LAYOUT_SWITCH, channels_last)
     on_gpu, on_cpu = (train(tmp_path, device, **settings) for device in (cuda, CPU))
     np.testing.assert_allclose(on_gpu["loss"], on_cpu["loss"], rtol=0.02)
     np.testing.assert_allclose(on_gpu["checkpoints/test"], on_cpu["checkpoints/test"], atol=0.1)
@@ -131,8 +140,11 @@ def test_fp32_keeps_the_digits_that_tf32_drops(cuda):
         assert min(errors("tf32")) > 1e-4
 
 
-@pytest.mark.parametrize("count", [4, 34])  # torch has 32 streams, so then some share one
-def test_clients_train_together_as_alone_and_one_that_fails_loses_no_other(tmp_path, cuda, count):
+# torch has 32 streams, so of 34 some share one. With 3 at once, later clients take over a stream.
+@pytest.mark.parametrize(("count", "at_once"), [(4, None), (34, None), (8, 3)])
+def test_clients_train_together_as_alone_and_one_that_fails_loses_no_other(
+    tmp_path, cuda, count, at_once
+):
     federation = make_federation(tmp_path, range(9, 9 + count), device=cuda, **CLIENT | NARROW)
     together = {}
 
@@ -140,7 +152,8 @@ def test_clients_train_together_as_alone_and_one_that_fails_loses_no_other(tmp_p
         return train_alone(federation, client, resume, lambda *_: None)
 
     tasks = [lambda c=c: together.update({c: run(c, Resume())}) for c in range(count)]
-    errors = run_on_streams([*tasks, lambda: run(0, StopAfter(tmp_path / "state", 3))], cuda)
+    tasks.append(lambda: run(0, StopAfter(tmp_path / "state", 3)))
+    errors = run_on_streams(tasks, cuda, at_once=at_once)
     assert [type(error) for error in errors] == [type(None)] * count + [Stopped]
     for client in (0, 1, count - 2, count - 1):
         np.testing.assert_allclose(
@@ -164,6 +177,29 @@ def test_clients_together_draw_the_random_numbers_that_they_would_alone(cuda):
     assert len(set(found[0] + found[1])) == 30
 
 
+def test_the_reports_clients_together_take_no_more_memory_than_planned(tmp_path, cuda):
+    report = {"clients": 20, "model": "resnet18", "batch_size": 16, "epochs": 2}
+    study = {"set": report | {"dataset": "cifar10", "weights": "random"}, "methods": ["average"]}
+    config = {"results_dir": tmp_path / "results", "run": ["one"], "studies": {"one": study}}
+    planned = trial_of(Plan(parse_config(config)), None).gpu_bytes
+    count = min(20, room_for(planned))
+    federation = make_federation(
+        tmp_path, [300] * count, device=cuda, **CLIENT | {"batch_size": 16}
+    )
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    tasks = [partial(train_alone, federation, c, Resume(), lambda *_: None) for c in range(count)]
+    assert run_on_streams(tasks, cuda) == [None] * count
+    assert torch.cuda.max_memory_reserved() <= count * planned
+
+
+def test_the_doctor_times_every_choice(cuda):
+    settings = {"model": "resnet18", "width": 64, "batch_size": 16, "precision": "fp32"}
+    trial = Trial(settings=settings, clients=4, at_once=4, gpu_bytes=1e9, is_limited=True, steps=20)
+    _, *timed = time_choices(trial, ["fp32"])
+    assert [each.text.count("images/s") for each in timed] == [2, 2, 2, 2], timed
+
+
 def test_fedadam_runs_as_on_the_cpu(tmp_path, cuda):
     settings = FedAdamSettings(rounds=2, lr=1e-4)
     on_gpu, on_cpu = (
@@ -184,13 +220,15 @@ def test_aggregators_train_as_on_the_cpu(cuda, method, settings):
 
 
 @pytest.mark.parametrize("augment", ["none", "crop_flip"])
-def test_fusefls_stages_train_as_on_the_cpu(tmp_path, cuda, augment):
+def test_fusefls_stages_train_as_on_the_cpu(tmp_path, cuda, augment, capsys):
     on_gpu, on_cpu = (
         train_stages(fusing_federation(tmp_path, 4, device=device, augment=augment, lr=1e-4))
         for device in (cuda, CPU)
     )
     for name, weights in on_cpu.shared[-1].items():
         np.testing.assert_allclose(on_gpu.shared[-1][name], weights, atol=1e-2, err_msg=name)
+    log = capsys.readouterr().out
+    assert "No CUDA graph" not in log and ("Frozen features of" in log) == (augment != "none")
 
 
 GENERATOR = {"noise": 8, "generator_width": 4}

@@ -3,18 +3,23 @@
 import math
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 from rich.filesize import decimal
 
 from oneshot_fl.cluster import slurm
+from oneshot_fl.models.sizes import FORWARD_AND_BACK
 from oneshot_fl.plan.cluster import Profile
+from oneshot_fl.plan.groups import work_of
+from oneshot_fl.plan.packs import packing_of
 from oneshot_fl.plan.plan import Plan
 from oneshot_fl.plan.speeds import Measurement
-from oneshot_fl.stages.cost import estimate
+from oneshot_fl.stages.cost import GPU_FLOPS, Workload, estimate
+from oneshot_fl.stages.job import Job
 
 
 class Finding(NamedTuple):
@@ -25,6 +30,20 @@ class Finding(NamedTuple):
 
 
 Findings = Iterator[Finding]
+
+
+class Trial(BaseModel):
+    """The training on which a GPU times the choices that change no result."""
+
+    settings: dict[str, Any]
+    clients: int
+    at_once: int
+    """The most that the run would train at once."""
+    gpu_bytes: float
+    """Of each client."""
+    is_limited: bool
+    """Whether the run would start no more than fit in the GPU."""
+    steps: int
 
 
 class NodeRequest(BaseModel):
@@ -39,6 +58,7 @@ class NodeRequest(BaseModel):
     """The GPU that was asked of Slurm."""
     precisions: list[str] = []
     """Those that the run would use here."""
+    trial: Trial | None = None
 
 
 class Report(BaseModel):
@@ -53,6 +73,35 @@ def report_path(request: Path) -> Path:
 
 def log_path(request: Path) -> Path:
     return request.with_suffix(".log")
+
+
+def trial_of(plan: Plan, profile: Profile | None) -> Trial | None:
+    """The costliest kind of client that trains a built-in image model on the usual loss."""
+    siblings: dict[object, list[Job]] = {}
+    for job in plan.jobs():
+        if job.is_per_client and job.stage.long:
+            siblings.setdefault(work_of(job), []).append(job)
+    cluster, chosen = profile.cluster if profile else None, plan.config.clients_per_job
+    seconds, trials = Counter[str](), dict[str, Trial]()
+    for jobs in siblings.values():
+        load, cost, run = Workload(jobs[0]), estimate(jobs[0], "cuda"), jobs[0].settings
+        if not cost.is_graphed or load.features:
+            continue
+        shape = {key: getattr(load.shape, key) for key in ("model", "stem", "width", "image_size")}
+        keys = "batch_size", "optimizer", "momentum", "precision"
+        settings = shape | {"norm": run.model.norm} | {k: getattr(run.training, k) for k in keys}
+        flops = 2 * FORWARD_AND_BACK * load.size.multiply_adds * run.training.batch_size
+        packing = packing_of(jobs, cost, chosen, cluster)
+        seconds[repr(settings)] += round(len(jobs) * cost.seconds)
+        trials[repr(settings)] = Trial(
+            settings=settings,
+            clients=len(jobs),
+            at_once=min(packing.at_once, len(jobs)),
+            gpu_bytes=cost.gpu_bytes,
+            is_limited=bool(packing.gpu_bytes),
+            steps=min(200, max(4, int(GPU_FLOPS / flops))),  # a second's worth, at most
+        )
+    return trials[max(seconds, key=seconds.__getitem__)] if trials else None
 
 
 def check_folder(plan: Plan, on_cluster: bool) -> Findings:

@@ -76,13 +76,31 @@ def federation_of(
         return Federation(data, data, None, values, device)
 
 
+def random_federation(steps: int, device: torch.device, **settings: Any) -> Federation:
+    """With seeded images for so many steps."""
+    count, side = (
+        max(steps, COMPARED_STEPS) * settings["batch_size"],
+        settings.get("image_size", 32),
+    )
+    draw = np.random.default_rng(0)
+    pixels = draw.integers(0, 256, (count, side, side, 3), np.uint8)
+    return federation_of(pixels, draw.integers(0, CLASSES, count), device, **settings)
+
+
 def server_of(federation: Federation) -> Server:
     """Its teachers are the clients' starting models."""
     device, step = federation.device, federation.settings.training
     models = [federation.starting_model(client) for client in range(federation.clients)]
     teachers, student = Teachers(models, step.precision, device), federation.starting_model(None)
     return Server(
-        teachers, placed(student, device), federation.test_set(), None, step, 0, 0, device
+        teachers,
+        placed(student, device, step.precision),
+        federation.test_set(),
+        None,
+        step,
+        0,
+        0,
+        device,
     )
 
 
@@ -92,7 +110,7 @@ def client(federation: Federation, index: int = 0, *, graph: bool = True) -> Tra
 
     def take_steps(count: int) -> None:
         some, order = images.part(slice(count * step.batch_size)), federation.batch_order(index, 0)
-        trainer.train_epoch(some, step.lr, order, yield_control)
+        trainer.train_epoch(some, step.lr, order, Resume().save_if_due)
 
     return Training(take_steps, trainer.optimizer.parameters, step.batch_size)
 
@@ -111,7 +129,7 @@ def _student(federation: Federation) -> Training:
     return Training(take_steps, sgd.parameters, size)
 
 
-def _generator(federation: Federation) -> Training:
+def generator(federation: Federation) -> Training:
     server = server_of(federation)
     images = _images(server, federation)
     images.generator.redraw(server.random("generator weights", 0))  # as its first step does
@@ -159,7 +177,7 @@ def measure(
 
     Several trainings run together, and their images add up.
     """
-    changes, started, images = {}, [], []
+    changes, images, warming, started = {}, [], set(range(len(starts))), list[float]()
 
     def now() -> float:
         if device.type == "cpu":
@@ -168,12 +186,17 @@ def measure(
         return time.perf_counter()
 
     def run(index: int) -> None:
-        training = starts[index]()
-        before = _vector(training.weights)
-        training.take_steps(COMPARED_STEPS)
-        changes[index] = _vector(training.weights) - before
-        yield_control()  # so that all have warmed up
-        started.append(now())
+        try:
+            training = starts[index]()
+            before = _vector(training.weights)
+            training.take_steps(COMPARED_STEPS)
+            changes[index] = _vector(training.weights) - before
+        finally:
+            warming.remove(index)
+        while warming:
+            yield_control()
+        if not started:  # a later reading would wait for the steps that others have queued
+            started.append(now())
         images.append(steps * training.batch_size)
         if steps:
             training.take_steps(steps)
@@ -211,7 +234,7 @@ def check_paths(
         paths["graphed client"] = [client], {}
         paths["clients together"] = [partial(client, index=index) for index in range(4)], {}
         paths["large batch"] = [client], large
-    paths |= {"student": ([_student], small), "generator": ([_generator], small)}
+    paths |= {"student": ([_student], small), "generator": ([generator], small)}
     paths["aggregator"] = [_aggregator], {}
 
     def trained(name: str, on: torch.device, kind: str, count: int) -> tuple[list[Tensor], float]:
@@ -219,9 +242,7 @@ def check_paths(
         settings: dict[str, Any] = {"model": model, "width": width, "batch_size": 16}
         # At a low rate the second step does not magnify the rounding of the first.
         settings |= own | {"lr": 1e-4, "precision": kind}
-        draw, images = np.random.default_rng(0), max(steps, COMPARED_STEPS) * settings["batch_size"]
-        pixels = draw.integers(0, 256, (images, 32, 32, 3), np.uint8)
-        federation = federation_of(pixels, draw.integers(0, CLASSES, images), on, **settings)
+        federation = random_federation(steps, on, **settings)
         return measure([partial(start, federation) for start in starts], on, count)
 
     def check(name: str) -> PathCheck:

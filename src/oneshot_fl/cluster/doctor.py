@@ -119,6 +119,7 @@ class _Doctor:
         self.console = Console(markup=False, highlight=False, emoji=False)
         self.counts = Counter[str]()
         self.speeds: dict[str, Measurement] = {}
+        self.trial = checks.trial_of(plan, profile)
         self.uses = {(job.gpu_load, job.precision) for job in plan.jobs() if job.gpu_load}
         """Each kind of GPU with each precision that the plan's jobs want of it."""
 
@@ -165,7 +166,7 @@ class _Doctor:
         elif profile:
             wanted["build_for"] = profile.cluster.gpus_in_use()
         elif visible_gpus():
-            wanted["train_on"] = "cuda"
+            wanted |= {"train_on": "cuda", "trial": self.trial}
         elif device == "cuda":
             fix = "Give --profile to check a cluster's GPUs, or set `device: cpu`."
             text = f"`device` is cuda, but `nvidia-smi` shows no GPU. {fix}"
@@ -176,6 +177,9 @@ class _Doctor:
             )
             findings.append(Finding("note", "GPU", f"{text} --profile checks a cluster's GPUs."))
             wanted["train_on"] = "cpu"
+        if device != "cpu" and (profile or visible_gpus()) and not self.trial:
+            text = "None is timed, as no client trains a built-in image model on the usual loss."
+            findings.append(Finding("note", "choices", text))
         request = self.ask("here", **wanted)
         with Progress("Checking torch on this machine"):
             run_here(request)
@@ -198,7 +202,11 @@ class _Doctor:
         device = "cpu" if self.plan.config.device == "cpu" else "cuda"
         requests: dict[str | None, Path] = {None: self.ask("cpu")}
         for number, (gpu, capability) in enumerate(cluster.gpus_in_use().items()):
-            wanted = {"expected": {gpu: capability}, "precisions": sorted(precisions[gpu])}
+            wanted: dict[str, object] = {
+                "expected": {gpu: capability},
+                "precisions": sorted(precisions[gpu]),
+            }
+            wanted |= {"trial": self.trial if gpu in cluster.heavy else None}
             requests[gpu] = self.ask(f"gpu{number}", train_on=device, **wanted)
         self.check_nodes(profile, requests, wait_minutes)
 

@@ -1,5 +1,6 @@
 """The checks on one node. They have a process of their own, which a broken GPU may well kill."""
 
+import gc
 import os
 import socket
 import sys
@@ -9,6 +10,7 @@ import torch
 
 from oneshot_fl.cluster.checks import Finding, Findings, NodeRequest, Report, report_path
 from oneshot_fl.cluster.checkup import PathCheck, check_paths
+from oneshot_fl.cluster.choices import time_choices
 from oneshot_fl.errors import UserError
 from oneshot_fl.plan.speeds import Measurement
 from oneshot_fl.store.files import write_text
@@ -99,6 +101,8 @@ def _gpu(request: NodeRequest, report: Report) -> Findings:
         rates = {check.name: check.images_per_second for check in checks if check.ok}
         report.speeds.images_per_second[precision] = rates
         yield from (_path(check, "cuda", precision, is_used) for check in checks)
+    if request.trial and request.trial.settings["precision"] in precisions:
+        yield from time_choices(request.trial, precisions)
 
 
 def _checks(path: Path, report: Report) -> Findings:
@@ -125,4 +129,5 @@ def answer(request: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or each graph's capture walks all that importing torch made
     answer(Path(sys.argv[1]))
