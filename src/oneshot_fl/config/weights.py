@@ -97,7 +97,8 @@ def is_transformers_model(source: str) -> bool:
 def check_installed(library: str, what: str) -> None:
     if not find_spec(library):
         raise UserError(
-            f"{what} needs the {library} library. Install it: `pip install 'oneshot-fl[hub]'`."
+            f"{what} needs the {library} library. In the folder that oneshot-fl was installed "
+            "from, run `pip install '.[hub]'`."
         )
 
 

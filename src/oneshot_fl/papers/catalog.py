@@ -23,7 +23,7 @@ from oneshot_fl.papers.fusefl import claims as fusefl_claims
 from oneshot_fl.papers.fusefl import design as fusefl
 from oneshot_fl.papers.fusefl import tables as fusefl_tables
 from oneshot_fl.papers.pretraining import claims, design, tables
-from oneshot_fl.papers.pretraining.figures import mark_gaps
+from oneshot_fl.papers.pretraining.figures import mark_figure_1
 from oneshot_fl.report import charts, style
 from oneshot_fl.report.appearance import Figures, axis_label, shown_as, value_label
 from oneshot_fl.report.captions import caption_of, captioned, remarks
@@ -50,7 +50,7 @@ PAPERS = [
     Paper("FuseFL", fusefl.CITATION, fusefl.DESIGN, fusefl_claims.claims),
 ]
 _TABLES: dict[str, Any] = {**tables.TABLES, **fusefl_tables.TABLES}
-_MARKS = {"pretraining_fig1": mark_gaps}
+_MARKS = {"pretraining_fig1": mark_figure_1}
 CHOICES = "report.json"
 _VIEWS = ("accuracy", "confusion", "partition", "synthesis", "summary", "comparison", "classes")
 
@@ -97,7 +97,7 @@ def draw_entry(
     notes += [*figure_notes([shown_runs(views)]), *remarks(views)]
     drawn = charts.draw(figure, views, notes)
     if name in _MARKS:
-        _MARKS[name](drawn)
+        _MARKS[name](drawn, notes)
     return numbers_of(views)
 
 

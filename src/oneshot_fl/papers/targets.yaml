@@ -4,7 +4,7 @@
 pretraining_fig1:
   title: Figure 1
   caption: >-
-    What skewed data costs multi-round FedAdam and the one-shot ensemble. Arrows mark the gap
+    What skewed data costs, from random and from pre-trained weights. Arrows mark the gap
     between the lowest and the highest α.
   parts: [{study: heterogeneity, kind: line, x: alpha, hue: weights, col: method}]
 pretraining_fig2:

@@ -94,7 +94,7 @@ class ClaimGoals:
         except (NoEvidence, ExtraAxisError) as error:
             return Goal("claim", claim.text, [], obstacle=str(error))
         rows: list[Row] = []
-        for name in list(asked):
+        for name in [name for name in asked if name in self._plan.studies]:
             stand_in, unused = self._stand_in(name), set()
             for ids, gaps in stand_in.slices:
                 if claim.measure(Studies(asked, **{name: gaps})).values.equals(evidence.values):

@@ -213,7 +213,7 @@ class Invocation:
             raise UserError(
                 f"This machine has no GPU, and the plan has {len(submissions):,} jobs that would "
                 f"take about {hours:,.0f} CPU-hours. Choose one:\n"
-                "  a smaller run    --configfile config/demo.yaml (or quick.yaml, laptop.yaml)\n"
+                "  a smaller run    --configfile config/demo.yaml (or quick.yaml, figure1.yaml)\n"
                 "  a cluster        --profile profiles/slurm\n"
                 "  this CPU anyway  --config device=cpu"
             )

@@ -59,9 +59,7 @@ def _heterogeneity() -> list[Claim]:
             "Tables I, II, V",
             "pre-trained − random, points",
             ABOVE_ZERO,
-            lambda s: ours.contrast(
-                s, "model_size", "weights", ("imagenet", "random"), ours.skewed, model="resnet18"
-            ),
+            ours.pretraining_gain,
             mean(pretrained) - published_mean("table 1", model="resnet18"),
             "α = 0.05, 0.1",
         ),

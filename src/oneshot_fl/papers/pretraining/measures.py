@@ -75,6 +75,16 @@ def gap_narrowing(studies: Studies, method: str) -> Evidence:
     return (random - pretrained).about(f"α = {high[0]} against {low[0]}")
 
 
+def _with_resnet18(studies: Studies) -> str:
+    """Figure 1's study has the same ResNet-18 ensembles, at fewer α."""
+    return "model_size" if studies["model_size"].records else "heterogeneity"
+
+
+def pretraining_gain(studies: Studies) -> Evidence:
+    arms = ("imagenet", "random")
+    return contrast(studies, _with_resnet18(studies), "weights", arms, skewed, model="resnet18")
+
+
 def resnet50_gain(studies: Studies, weights: str, alphas: Alphas = every_alpha) -> Evidence:
     arms = ("resnet50", "resnet18")
     return contrast(studies, "model_size", "model", arms, alphas, weights=weights)
@@ -186,10 +196,10 @@ def seed_91_deficit(studies: Studies) -> Evidence:
 
 
 def accuracy(studies: Studies, weights: str) -> Evidence:
-    runs = _runs(studies, "model_size")
+    study = studies[_with_resnet18(studies)]
+    runs = _runs(studies, study.name)
     alphas = most_skewed(runs)
     values = per_seed(runs, method="nn", model="resnet18", weights=weights, alpha=alphas)
-    study = studies["model_size"]
     used = where(runs, method="nn", model="resnet18", weights=weights).index
     arm = CollectedStudy(
         study.name, study.axes, [study.records[run_id] for run_id in used], study.folder
