@@ -1,4 +1,4 @@
-"""How near confidence comes to accuracy, for three small sites. docs/confidence.md has the table.
+"""How near confidence comes to accuracy, for three small sites. docs/results.md has the table.
 
 Usage: python benchmarks/confidence.py results/privacy
 It reads the features of CIFAR-10 that `config/privacy.yaml` has stored there.

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=schema.json
 # Past the papers, at full size: closed-form heads, and the pre-training report's future work.
-# For two cores, add laptop_beyond.yaml after this file. docs/beyond.md has the results.
+# docs/pretraining.md describes the studies, and docs/results.md has the results of the heads.
 
 run: [
   heads, head_features, head_resolution, head_backbones, soups, own_pretraining,

@@ -1,4 +1,4 @@
-# Does bf16 cost accuracy? docs/speed.md has the result. Narrow, since a CPU without bf16 emulates it.
+# Does bf16 cost accuracy? docs/results.md has the result. Narrow, since a CPU without bf16 emulates it.
 
 results_dir: results/bf16_check
 clients_per_job: 5

@@ -1,5 +1,5 @@
 # The leaderboard: every family of method on the same split and seeds, with two candidates each.
-# docs/choosing.md has the table. The head fetches a ResNet-18 from the Hugging Face Hub.
+# docs/results.md has the table. The head fetches a ResNet-18 from the Hugging Face Hub.
 
 results_dir: results/merging
 clients_per_job: 5

@@ -1,5 +1,5 @@
 # Merging weights on all of Fashion-MNIST, with the training recipe of FedFisher's code.
-# docs/merging.md has the results and how long they took.
+# docs/results.md has the results and how long they took.
 
 results_dir: results/merging_fashion
 clients_per_job: 5

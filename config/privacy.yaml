@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# What differential privacy costs a head, on all of CIFAR-10. docs/privacy.md has the results.
+# What differential privacy costs a head, on all of CIFAR-10. docs/results.md has the results.
 
 results_dir: results/privacy
 run: [privacy]

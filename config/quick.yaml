@@ -1,5 +1,5 @@
 # The pre-training report's central finding on a tenth of CIFAR-10: random against pre-trained weights.
-# docs/pretraining.md has the result and how long it took.
+# docs/results.md has the result and how long it took.
 
 results_dir: results/quick
 clients_per_job: 5    # one start of Python and torch then serves a whole federation

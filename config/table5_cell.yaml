@@ -1,5 +1,5 @@
 # One cell of the pre-training report's Table V, on all of CIFAR-10, for 20 of its 500 epochs.
-# docs/pretraining.md has the result and how long it took.
+# docs/results.md has the result and how long it took.
 
 results_dir: results/table5_cell
 run: [regularization]

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# One-shot learning on text: each family of methods on BANKING77. docs/text.md has the results.
+# One-shot learning on text: each family of methods on BANKING77. docs/results.md has the results.
 # It needs the `hub` extra, and downloads 1 MB of data and a model of 90 MB.
 # BANKING77 is by Casanueva, Temčinas, Gerz, Henderson and Vulić (PolyAI, 2020), under CC BY 4.0.
 

@@ -1,4 +1,4 @@
-# DINOv2 on a small part of CIFAR-10: LoRA against a linear probe. docs/weights.md has the results.
+# DINOv2 on a small part of CIFAR-10: LoRA against a linear probe. docs/results.md has the results.
 
 results_dir: results/finetuning_cifar10
 clients_per_job: 4

@@ -1,5 +1,5 @@
 # The CIFAR-10 row at α = 0.1 of FedFiOT's Table 1 (Nguyen et al., 2026), after 30 epochs.
-# docs/merging.md has the results, how long they took, and what differs from the paper.
+# docs/results.md has the results, how long they took, and what differs from the paper.
 
 results_dir: results/merging_cifar10
 plugins: [examples/fedfisher_cnn.py]

@@ -50,9 +50,6 @@ SHIPPED = {
     "config/cifar10_check": "00bea3e29cee",
     "config/demo": "822de7b2c2d4",
     "config/fusefl": "a01579c860bb",
-    "config/laptop": "be581b1775e6",
-    "config/laptop_distill": "d25bb4fd67d0",
-    "config/laptop_fusefl": "47fa3eb4d5bc",
     "config/merging": "7495759ae424",
     "config/merging_fashion": "377e24b462ff",
     "config/pretraining": "96f4d8a982e4",
@@ -61,7 +58,6 @@ SHIPPED = {
     "config/smoke": "0105a7ffaddc",
     "config/starter": "c30926fafb4c",
     "config/table5_cell": "18f758f726f4",
-    "config/beyond config/laptop_beyond": "2b69f57bf63b",
     "examples/merging_cifar10": "3c2e56e4b3ae",
 }
 OVERLAYS = {

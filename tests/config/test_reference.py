@@ -41,8 +41,7 @@ def validator():
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.name)
 def test_every_shipped_config_is_valid(path, validator):
     validator.validate(yaml.safe_load(path.read_text()))
-    under = [ROOT / "config/beyond.yaml"] * path.stem.endswith("_beyond")
-    assert expand_studies(load_config([ROOT / "config/config.yaml", *under, path]))
+    assert expand_studies(load_config([ROOT / "config/config.yaml", path]))
 
 
 @pytest.mark.parametrize("config", [{"override": {"epocs": 1}}, {"defaults": {"alpha": 0}}])

@@ -48,7 +48,7 @@ def test_both_papers_are_planned_but_not_even_one_study_starts_on_a_cpu(checkout
 
 
 def test_the_reports_studies_share_their_clients(checkout):
-    report = {"run": yaml.safe_load((ROOT / "config/laptop.yaml").read_text())["run"]}
+    report = {"run": yaml.safe_load((ROOT / "config/pretraining.yaml").read_text())["run"]}
     jobs = would_run(checkout, report)
     # 36 federations by size, 6 of ResNet-8, 27 regularized and 9 with affinity. The rest share.
     assert jobs["train_client"] == 20 * (36 + 6 + 27 + 9)

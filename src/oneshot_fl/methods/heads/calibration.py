@@ -1,7 +1,7 @@
 """Chooses a head's shrinkage and temperature from the sums that it is fitted on, with no more data.
 
 Both heads are ridge regressions at heart, so generalised cross-validation gives the moments that
-their scores would have on samples left out. docs/confidence.md has the method and its limits.
+their scores would have on samples left out. docs/sites.md has the method and its limits.
 """
 
 from collections.abc import Callable, Iterator, Sequence
