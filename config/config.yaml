@@ -5,7 +5,6 @@
 
 results_dir: results
 device: auto
-clients_per_job: 1
 save_every_seconds: 300
 
 run: [
