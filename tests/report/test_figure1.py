@@ -1,17 +1,32 @@
 """The README's figure: the report's points beside ours, from the archives in docs/figure1."""
 
 import pytest
+from checkout import ROOT
+from planning import command
 from report.synthetic import make_paper_study
 
 from oneshot_fl.papers.catalog import plot_figure, write_report
 from oneshot_fl.report.csvfile import read_csv
 
-NAME = "pretraining_fig1"
+NAME, COMMITTED = "pretraining_fig1", ROOT / "docs/figure1"
 
 
 def cells(results):
     data = read_csv(results / f"figures/{NAME}.csv", numbers=["mean"])
     return data.set_index(["method", "weights", "alpha"])
+
+
+def test_the_archives_give_the_committed_numbers_and_scorecard(tmp_path):
+    command("report", "--results", *sorted(COMMITTED.glob("*.zip")), "--out", tmp_path)
+    for file in (f"figures/{NAME}.csv", "tables/scorecard.md"):
+        assert (tmp_path / file).read_text() == (COMMITTED / file.split("/")[1]).read_text()
+    assert (
+        "50000 training images, 20 clients, 60 local epochs, 1 seed"
+        in (tmp_path / "tables/scorecard.md").read_text()
+    )
+    manual = (ROOT / "docs/results.md").read_text()
+    measured = cells(tmp_path)["mean"].dropna()
+    assert len(measured) and all(f"{accuracy:.2f}" in manual for accuracy in measured)
 
 
 def test_the_published_points_stand_beside_ours_on_cifar10_alone(tmp_path, pdf_text):

@@ -48,7 +48,7 @@ def test_the_manuals_script_gives_predicts_labels_with_onnxruntime_and_pillow_al
     Image.merge("LA", [odd, odd]).save(photos / "NA/clear.png")
 
     page = (ROOT / "docs/sites.md").read_text(encoding="utf-8")
-    (script,) = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    _, script, _ = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     start = "import importlib.util; assert not importlib.util.find_spec('torch')\n"
     options = {"cwd": tmp_path, "env": {"PYTHONPATH": packages, "PYTHONUTF8": "1"}, "text": True}
     printed = subprocess.check_output([sys.executable, "-S", "-c", start + script], **options)

@@ -113,8 +113,8 @@ def test_exported_models_equal_predict(pooled, tmp_path, capsys):
     new = pd.read_csv("new.csv")
     new.loc[0, ["age", "ward"]], new.loc[1, "dose"] = (150, "CAFÉ"), -999
     new.to_csv("new.csv", index=False)
-    page = (ROOT / "docs/site_tables.md").read_text(encoding="utf-8")
-    (script,) = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    page = (ROOT / "docs/sites.md").read_text(encoding="utf-8")
+    *_, script = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     for model in ("exact.st", "private.st", network.path):
         assert "`numbers` and `categories`" in command("export", model, "--out", "model.onnx")
         about = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map

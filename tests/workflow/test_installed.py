@@ -30,6 +30,15 @@ oneshot-fl() {{
     command oneshot-fl "$@"
 }}
 """
+VOTE = """
+plugins: [vote.py]
+run: [mine]
+studies:
+  mine:
+    set: {dataset: digits, clients: 5, epochs: 6}
+    vary: {alpha: [0.1, 1], vote.temperature: [1, 4]}
+    methods: [weighted_average, vote]
+"""
 
 
 def call(*words, cwd, env=None):
@@ -150,11 +159,14 @@ def test_a_git_url_installs_a_workflow_that_runs(repository, tmp_path):
     assert list(tmp_path.glob("results/demo/store/splits/*/*/result.safetensors"))
 
 
-def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
+def test_the_readme_and_then_a_plug_in(installed, tmp_path, checkout):
     made, anywhere, papers = blocks("README.md", "sh")
     # This is `make test`, the demo is above, and the papers take days. So these are only planned.
     planned = installed.run(made.replace("make ", "make -n "), ROOT)
     assert re.findall(r"config/(\w+)\.yaml", planned) == ["demo", "quick"]
+    redraw, papers = papers.split("\n", 1)
+    shutil.copytree(ROOT / "docs/figure1", tmp_path / "docs/figure1")
+    assert "results/redrawn/report.html" in installed.run(redraw, tmp_path)
     dry = papers.replace("snakemake", "snakemake --dry-run --quiet rules")
     dry = "\n".join(
         f"{line.partition('#')[0]} --config 'run=[affinity]'" for line in dry.splitlines()
@@ -171,7 +183,9 @@ def test_the_readme_and_then_the_plug_in_page(installed, tmp_path, checkout):
     assert (folder / "config.yaml").read_text() == "edited"
 
     shutil.copy(ROOT / "examples/vote.py", folder)
-    assert "train_client" not in follow("docs/python.md", installed.run, folder)
+    (folder / "vote.yaml").write_text(VOTE)
+    output = installed.run("oneshot-fl run --configfile vote.yaml --cores 2", folder)
+    assert "train_client" not in output
     assert column(folder / "results/mine/metrics.csv", "method").count("vote") == 2
 
 
@@ -192,14 +206,13 @@ def test_the_page_from_a_table_to_a_paper(tmp_path):
     page = "docs/own_table.md"
     columns = blocks(page, "csv")[0].split()[0].split(",")
     wines().replace("west", "north")[columns].to_csv(tmp_path / "wine.csv", index=False)
-    (tmp_path / "confident.py").write_text(*blocks(page, "python"))
     assert "categories: chêne, clay, steel" in follow(page, in_this_process, tmp_path)
     study = tmp_path / "results/wine/cultivars"
-    assert column(study / "metrics.csv", "method") == ["average", "confident"] * 2
-    assert set(column(study / "metrics.csv", "confident.power")) <= {"", "1", "4"}
+    assert column(study / "metrics.csv", "method") == ["average", "gaussian_head"] * 2
+    assert set(column(study / "metrics.csv", "gaussian_head.shrinkage")) <= {"", "0.05", "0.3"}
     rows = (study / "comparison.tex").read_text(encoding="utf-8").splitlines()
     assert [row.split(" & ")[0] for row in rows if " & " in row and r"\pm" in row] == [
-        "Ensemble", "confident",
+        "Ensemble", "Gaussian head",
     ]  # fmt: skip
 
 
@@ -214,7 +227,7 @@ def test_the_page_on_own_data(birds):
 def test_the_pages_on_sites(installed, birds):
     assert "Accuracy: 100.00% on 9 images" in follow("docs/sites.md", in_this_process, birds)
     assert (birds / "model.onnx").exists() and (birds / "evaluation.html").exists()
-    (birds / "page.py").write_text(*blocks("docs/python.md", "python"))
+    (birds / "page.py").write_text(blocks("docs/sites.md", "python")[0])
     assert installed.run("python page.py", birds).split()[-1] == "1.0"
     assert "differentially private with ε = 8" in follow("docs/privacy.md", in_this_process, birds)
 
