@@ -98,7 +98,8 @@ def _members(owner: type) -> Iterator[tuple[str, str]]:
                 yield f"`{node.target.id}`", after.value.value
         elif isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
             member = getattr(owner, node.name)
-            if owner in _IN_PART and not member.__doc__:
+            is_setter = any(ast.unparse(each).endswith(".setter") for each in node.decorator_list)
+            if is_setter or (owner in _IN_PART and not member.__doc__):
                 continue
             shown = _call(node.name, member) if callable(member) else f"`{node.name}`"
             yield shown, _docstring(node.name, member)

@@ -18,8 +18,8 @@ from oneshot_fl.models.hub import download_file, download_weights
 from oneshot_fl.models.published import PublishedWeights, read_published
 from oneshot_fl.store.results import Result, fingerprint
 
-# timm publishes torchvision's V1 weights on the Hub. These are the fingerprints of those that
-# docs/methods.md says were compared, so that a later upload cannot pass for them.
+# timm publishes torchvision's V1 weights on the Hub. These are their fingerprints, so that a
+# later upload cannot pass for them.
 HUB_COPIES = {
     ("resnet18", "IMAGENET1K_V1"): ("timm/resnet18.tv_in1k", "107df59c2fe75044ea328de976953e87"),
     ("resnet50", "IMAGENET1K_V1"): ("timm/resnet50.tv_in1k", "dce277a28806fc4ee16679619c1ad79f"),
