@@ -80,5 +80,5 @@ def test_a_model_that_masks_at_random_is_refused(tmp_path):
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text("{}")
     monkeypatch.setattr("oneshot_fl.config.weights.find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"oneshot-fl\[hub\]"):
+    with pytest.raises(UserError, match=r"pip install .\.\[hub\]"):
         opened(tmp_path)

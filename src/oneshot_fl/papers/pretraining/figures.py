@@ -12,7 +12,7 @@ from oneshot_fl.report.charts import Panel, places_on_x
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 7, "linestyle": "--", "linewidth": 0.8}
 _SOURCE = (
     "Stars are Limozin’s means of three seeds after 500 epochs: Tables I and V at α = 0.05, "
-    "and those plus the published gap at α = 1."
+    "and those plus the published rise at α = 1."
 )
 
 
