@@ -72,6 +72,8 @@ FORMS = {
     "lists.parquet": in_one_column(list).to_parquet(),
     "t.csv.gz": gzip.compress(CSV.encode("utf-16")),
     "unpacked by the browser.csv.gz": CSV,
+    "ended by an old program.csv": CSV + "\x1a\0\0",
+    "PAR1 first.csv": CLEAN.add_prefix("PAR1").rename(columns={"PAR1label": "label"}),
     "t.csv.bz2": bz2.compress(CSV.encode()),
     "t.csv.xz": lzma.compress(CSV.encode()),
     "t.csv.zst": pa.compress(CSV.encode(), "zstd", asbytes=True),
@@ -171,6 +173,7 @@ SHORT_VECTOR = in_one_column(lambda row: str(row.tolist()[: 11 if row[0] == X[3,
     [
         ("t.parquet", CLEAN.to_parquet()[:-20], "label", "cut off or damaged"),
         ("t.csv.gz", gzip.compress(CSV.encode())[:-20], "label", "cannot be unpacked"),
+        ("t.csv", CSV.encode("utf-16")[:-1], "label", "not in utf-16.*Save it again"),
         ("t.zip", zipped(a=CSV, b=CSV), "label", "holds 2 files"),
         ("t.xlsx", zipped(**{"xl/workbook.xml": ""}), "label", "saved as CSV"),
         ("t.csv", SHORT_VECTOR, "label", "line 5, .* vectors have 12 finite numbers"),
@@ -185,7 +188,7 @@ SHORT_VECTOR = in_one_column(lambda row: str(row.tolist()[: 11 if row[0] == X[3,
         ("t.csv", relabelled(""), "label", "no label in the column 'label'"),
         ("t.parquet", relabelled([[0, 1]] * 60).to_parquet(), "label", "Give each row one label"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_refusals(read, name, content, label, message):
     with pytest.raises(UserError, match=message):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -80,10 +79,10 @@ def read_text(path: Path, source: bytes | IO[bytes], encoding: str | None = None
     if (raw := Text(path, content)).is_parquet:
         return raw
     text, found = decode(path, content, encoding)
-    utf_8 = content.removeprefix(codecs.BOM_UTF8) if found == "utf_8" else text.encode()
+    del raw, content  # they may be most of the memory in use
     # Old programs end a file with these. Any other NUL becomes another control character.
-    utf_8 = utf_8.rstrip(b"\0\x1a").replace(b"\0", b"\1")
-    return Text(path, utf_8, not (encoding or found.startswith("utf")))
+    utf_8 = text.encode().rstrip(b"\0\x1a").replace(b"\0", b"\1")
+    return Text(path, utf_8, not (encoding or found.startswith("utf") or text.isascii()))
 
 
 def _tidied(line: str, delimiter: str) -> str:

@@ -4,40 +4,40 @@ import bz2
 import gzip
 import io
 import lzma
-import math
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.store.files import is_stray
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _PIECE_BYTES = 2**18
-# Judged by a single character, the first of these that fits wins. Judged by more, UTF-8 such as
-# "20°C" loses to Windows-1252. Only UTF-16 needs more, to tell the order of its bytes.
-_USUAL: dict[str, Any] = {"cp_isolation": ["utf_8", "utf_16", "cp1252", "latin_1"], "chunk_size": 1}
-_WIDE: dict[str, Any] = {"cp_isolation": ["utf_16", "utf_16_le", "utf_16_be"]}
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+_detect = partial(
+    chardet.detect,
+    include_encodings=[*_UNICODE, "cp1252", "latin-1"],  # the last reads any bytes
+    max_bytes=sys.maxsize,
+    prefer_superset=True,
+    compat_names=False,
+)
 
 
 def decode(path: Path, content: bytes, encoding: str | None = None) -> tuple[str, str]:
     """The text and the name of its encoding, which is UTF-8, UTF-16 or Windows-1252 if unset."""
-    if encoding:
-        try:
-            return content.decode(encoding).removeprefix("\ufeff"), encoding
-        except UnicodeError as error:
-            raise UserError(f"{path} is not in {encoding} ({error}). Correct `encoding`.") from None
-    choices = _WIDE if 8 * content.count(0) > len(content) else _USUAL
-    best = from_bytes(
-        content, steps=1, threshold=math.inf, preemptive_behaviour=False, **choices
-    ).best()
-    if best is None:
+    if not (found := encoding or _detect(content)["encoding"]):
         raise UserError(f"{path} is not text. Save it as text in UTF-8.")
-    return str(best), best.encoding
+    try:
+        return content.decode(found).removeprefix("\ufeff"), found
+    except UnicodeError as error:
+        fix = "Correct `encoding`" if encoding else "Save it again, in UTF-8"
+        raise UserError(f"{path} is not in {found} ({error}). {fix}.") from None
 
 
 def _open_zip(stream: IO[bytes]) -> IO[bytes]:
