@@ -6,9 +6,12 @@ from itertools import count
 import numpy as np
 import pandas as pd
 import pytest
+from data.writers import FASHION_START, noise, write_cifar, write_idx, write_svhn
 from PIL import Image
+from scipy.io import loadmat, savemat
 
 from oneshot_fl import api
+from oneshot_fl.data.readers.idx import _FASHION_CLASSES
 from oneshot_fl.errors import UserError
 from oneshot_fl.methods.heads import privacy
 from oneshot_fl.methods.heads.statistics import Statistics
@@ -153,3 +156,56 @@ def test_arrays(sums, tmp_path, names, top):
             assert_neighbours(before, after, label)
     tested = read(pixels[:6], labels, test_images=pixels[:1], test_labels=labels[:1])
     assert tested.samples == 6  # the copy of a test image stays
+
+
+DIGITS = [str(digit) for digit in range(10)]
+
+
+def add_to_idx(root):
+    for kind, header, sample in (("images-idx3", 16, noise(32, 32)), ("labels-idx1", 8, [7])):
+        old = (file := root / f"train-{kind}-ubyte").read_bytes()
+        count = (int.from_bytes(old[4:8]) + 1).to_bytes(4)
+        file.write_bytes(old[:4] + count + old[8:header] + bytes(sample) + old[header:])
+
+
+def add_to_cifar(root):
+    file = root / "data_batch_1.bin"
+    file.write_bytes(bytes([7]) + bytes(noise(3, 32, 32)) + file.read_bytes())
+
+
+def add_to_svhn(root):
+    old = loadmat(file := root / "train_32x32.mat")
+    pixels = np.concatenate([noise(32, 32, 3, 1), old["X"]], 3)
+    savemat(file, {"X": pixels, "y": np.vstack([[7], old["y"]])})
+
+
+@pytest.mark.parametrize(
+    ("format", "write", "add", "classes"),
+    [
+        ("idx", lambda root: write_idx(root, compress=False), add_to_idx, DIGITS),
+        ("svhn", write_svhn, add_to_svhn, DIGITS),
+        (
+            "cifar",
+            lambda root: write_cifar(root, binary=True),
+            add_to_cifar,
+            [f"thing_{digit}" for digit in DIGITS],
+        ),
+    ],
+)
+def test_official_formats(sums, tmp_path, format, write, add, classes):
+    stored = write(tmp_path / "data")
+    before = sums(tmp_path / "data", format=format, classes=classes)
+    add(tmp_path / "data")
+    after = sums(tmp_path / "data", format=format, classes=classes)
+    assert before.samples == len(stored["train_labels"]) == after.samples - 1
+    assert_neighbours(before, after, format)
+
+
+@pytest.mark.parametrize("also", [[], DIGITS])
+def test_one_image_cannot_rename_the_classes_of_idx_files(sums, tmp_path, also):
+    reading = {"format": "idx", "classes": [*_FASHION_CLASSES, *also]}
+    write_idx(tmp_path / "data", FASHION_START, compress=False)
+    before = sums(tmp_path / "data", **reading)
+    assert also or before.samples == 20
+    add_to_idx(tmp_path / "data")
+    assert_neighbours(before, sums(tmp_path / "data", **reading), "a new first label")

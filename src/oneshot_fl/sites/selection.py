@@ -84,6 +84,9 @@ def per_sample(
         raise unsafe(data, "which files are read", f"Give {tree.path} as the path.")
     if format not in ("folders", "manifest", "npz", settings.get("format")):
         raise unsafe(data, "which files are read", f"Give `--format {format}`.")
+    if format == "idx" and len({name.isdigit() for name in agreed}) > 1:
+        fix = "List only numbers or only words in `--classes`."
+        raise unsafe(data, "whether its classes get Fashion-MNIST's names", fix)
 
     if format == "folders":
         is_given = settings.get("format") or reading.levels or reading.splits
