@@ -16,6 +16,7 @@ from planning import command, planned, saved
 
 from oneshot_fl.cli import archive
 from oneshot_fl.cli.gathering import gather
+from oneshot_fl.cli.redraw import redraw
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers.catalog import tabulate_table, write_report
 from oneshot_fl.plan import importing
@@ -169,7 +170,7 @@ def test_seeds_that_were_tuned_among_other_candidates_are_refused(halves, tmp_pa
         gather(parts, tmp_path / "joined")
 
 
-def test_an_archive_warns_of_a_target_that_was_drawn_after_the_page(halves, tmp_path, caplog):
+def test_a_redraw_warns_of_a_target_that_was_drawn_after_the_page(halves, tmp_path, caplog):
     here = shutil.copytree(halves[0], tmp_path / "here")
     main = {"study": "mine", "kind": "table", "row": "method", "col": "lr"}
     tabulate_table("main", here, ["mine"], None, {"main": main})
@@ -178,7 +179,8 @@ def test_an_archive_warns_of_a_target_that_was_drawn_after_the_page(halves, tmp_
     assert "changed since" not in caplog.text
     tabulate_table("main", here, ["mine"], None, {"main": main | {"where": {"method": "nn"}}})
     archive.write_archive(here, tmp_path / "stale.zip")
-    assert "changed since: tables/main.csv" in caplog.text
+    redraw(here, tmp_path / "redrawn", [])
+    assert caplog.text.count("changed since: tables/main.csv") == 2
 
 
 def test_a_path_of_another_machine_is_hidden_and_a_division_is_not():

@@ -19,7 +19,7 @@ from oneshot_fl.config.figures import DEFAULT_FONT, font_file
 from oneshot_fl.config.load import merge
 from oneshot_fl.config.targets import KINDS
 from oneshot_fl.config.typed_yaml import read_yaml
-from oneshot_fl.data.messages import some_of, track
+from oneshot_fl.data.messages import track
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers.catalog import CHOICES, read_choices, tabulate_table
 from oneshot_fl.plan.ownership import StudyRecord, read_records
@@ -28,7 +28,7 @@ from oneshot_fl.report.sharing import HIDDEN
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.study_file import NAME
 from oneshot_fl.report.summary import tabulate_study
-from oneshot_fl.store.files import atomic_path, check_output, file_digest, write_text
+from oneshot_fl.store.files import atomic_path, check_output, write_text
 
 MAX_BYTES, MAX_FILES = 10**9, 10_000
 _READ = re.compile(rf"{re.escape(CHOICES)}|(?:[^./\\\0][^/\\\0]*)/[\w-]+\.(?:json|csv|pdf|png)")
@@ -63,12 +63,6 @@ def write_archive(results: Path, out: Path, *, force: bool = False) -> None:
             _log.warning("Warning: %s", note)
         if not (results / CHOICES).exists():
             _log.warning("Warning: %s has no page yet, so no declared target is known.", results)
-        elif newer := _newer_than_the_page(results):
-            _log.warning(
-                "Warning: the archive has the targets as the page last showed them, and these have "
-                "changed since: %s. Run the workflow without a target, and archive again.",
-                some_of(newer, 5),
-            )
         choices = _portable(read_choices(results))
         write_text(folder / CHOICES, json.dumps(choices, indent=1) + "\n")
         copy_plugin_figures(choices["targets"], results, folder)
@@ -81,14 +75,6 @@ def write_archive(results: Path, out: Path, *, force: bool = False) -> None:
                 undated = zipfile.ZipInfo(path.relative_to(folder).as_posix())
                 undated.external_attr = 0o644 << 16
                 archive.writestr(undated, path.read_bytes(), zipfile.ZIP_DEFLATED)
-
-
-def _newer_than_the_page(results: Path) -> list[str]:
-    """The declarations are recorded with the page, which a run of one target does not draw."""
-    files = sorted([*results.glob("figures/*.csv"), *results.glob("tables/*.csv")])
-    now = {file.relative_to(results).as_posix(): file_digest(file) for file in files}
-    drawn = read_choices(results)["files"]
-    return [name for name in now if drawn.get(name) != now[name]]
 
 
 def copy_plugin_figures(targets: dict[str, Any], source: Path, to: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from oneshot_fl.config.figures import read_figures
 from oneshot_fl.config.load import merge
+from oneshot_fl.data.messages import some_of
 from oneshot_fl.errors import UserError
 from oneshot_fl.papers.catalog import drawing_steps, read_choices
 from oneshot_fl.report.appearance import nameable
@@ -15,7 +16,7 @@ from oneshot_fl.report.csvfile import write_csv
 from oneshot_fl.report.sharing import frame_with_labels, local_paths, shareable
 from oneshot_fl.report.study import CollectedStudy
 from oneshot_fl.report.study_file import INPUTS, NAME, read_study_file, write_study_file
-from oneshot_fl.store.files import write_text
+from oneshot_fl.store.files import file_digest, write_text
 
 _TABLES = ("metrics.csv", "curves.csv", "splits.csv", "confusion.csv", "tuning.csv")
 _log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ def redraw(
     """
     choices = read_choices(results)
     found = find_studies(results, choices["studies"])
+    _warn_of_later_targets(results, choices["files"])
     values = {key: choices[key] for key in ("figures", "targets")}
     for layer in layers:
         values = merge(values, layer)
@@ -40,6 +42,18 @@ def redraw(
     of_the_run = [name for key in ("labels", "colours") for name in choices["figures"].get(key, ())]
     settings.check_names(nameable(columns) | {*of_the_run})
     return drawing_steps(to, list(studies), settings.chosen(), values.get("targets"), results)
+
+
+def _warn_of_later_targets(results: Path, with_page: Mapping[str, str]) -> None:
+    """The declarations are recorded with the page, which a run of one target does not draw."""
+    files = sorted([*results.glob("figures/*.csv"), *results.glob("tables/*.csv")])
+    now = {file.relative_to(results).as_posix(): file_digest(file) for file in files}
+    if with_page and (later := [name for name in now if with_page.get(name) != now[name]]):
+        _log.warning(
+            "Warning: the targets are taken as the page last showed them, and these have changed "
+            "since: %s. Run the workflow without a target first.",
+            some_of(later, 5),
+        )
 
 
 def _copy(study: CollectedStudy, folder: Path, samples: bool) -> CollectedStudy:
