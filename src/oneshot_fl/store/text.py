@@ -8,11 +8,8 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
-
-import chardet
 
 from oneshot_fl.errors import UserError
 from oneshot_fl.store.files import is_stray
@@ -20,18 +17,23 @@ from oneshot_fl.store.files import is_stray
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _PIECE_BYTES = 2**18
 _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
-_detect = partial(
-    chardet.detect,
-    include_encodings=[*_UNICODE, "cp1252", "latin-1"],  # the last reads any bytes
-    max_bytes=sys.maxsize,
-    prefer_superset=True,
-    compat_names=False,
-)
+
+
+def _encoding_of(content: bytes) -> str | None:
+    import chardet  # few jobs read text
+
+    return chardet.detect(
+        content,
+        include_encodings=[*_UNICODE, "cp1252", "latin-1"],  # the last reads any bytes
+        max_bytes=sys.maxsize,
+        prefer_superset=True,
+        compat_names=False,
+    )["encoding"]
 
 
 def decode(path: Path, content: bytes, encoding: str | None = None) -> tuple[str, str]:
     """The text and the name of its encoding, which is UTF-8, UTF-16 or Windows-1252 if unset."""
-    if not (found := encoding or _detect(content)["encoding"]):
+    if not (found := encoding or _encoding_of(content)):
         raise UserError(f"{path} is not text. Save it as text in UTF-8.")
     try:
         return content.decode(found).removeprefix("\ufeff"), found
