@@ -41,8 +41,9 @@ def fetch_weights(job: Job, resume: Resume) -> Product:
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
     account.append(
-        f"{settings.model} with `norm: {settings.norm}` takes {len(used)} of {len(weights)} "
-        "tensors. The classifier is always new, and a GroupNorm takes nothing from a BatchNorm."
+        f"A {settings.model} that trains with `norm: {settings.norm}` takes {len(used)} of "
+        f"{len(weights)} tensors. The classifier is always new, and a GroupNorm takes nothing from "
+        "a BatchNorm. A head's frozen backbone keeps the norms of its weights."
     )
     print(account[-1])
     arrays, info = stored_form(source, weights)
