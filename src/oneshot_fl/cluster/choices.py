@@ -89,7 +89,10 @@ def _switch(topic: str, way: Way, variable: str, names: Sequence[str], is_on: bo
 
 def _clients_at_once(trial: Trial, client: Way, now: int) -> Finding:
     def fix(best: Way) -> str:
-        return f"Put `clients_per_job: {best.at_once}` at the top level of your config."
+        return (
+            f"Put `clients_per_job: {best.at_once}` at the top level of your config. "
+            "It holds for every study there, so move any with larger steps to another config."
+        )
 
     most = min(trial.clients, room_for(trial.gpu_bytes))
     counts = sorted({now, *(count for count in COUNTS if count <= most)})
