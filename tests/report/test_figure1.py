@@ -26,7 +26,7 @@ def test_the_archives_give_the_committed_numbers_and_scorecard(tmp_path):
     )
     manual = (ROOT / "docs/results.md").read_text()
     measured = cells(tmp_path)["mean"].dropna()
-    assert len(measured) and all(f"{accuracy:.2f}" in manual for accuracy in measured)
+    assert len(measured) == 4 and all(f"{accuracy:.2f}" in manual for accuracy in measured)
 
 
 def test_the_published_points_stand_beside_ours_on_cifar10_alone(tmp_path, pdf_text):
